@@ -1,0 +1,74 @@
+//! Times the real training step, guards and optimiser included, or inference. Prints one JSON line.
+//! benches/cpu.py runs it beside PyTorch.
+
+use clap::Parser;
+use std::time::Instant;
+use surefoot::config::{Head, HeadKind, LossPlan, Size};
+use surefoot::loss::Loss;
+use surefoot::model::{Architecture, Labels, Norm, Weights};
+use surefoot::ops::{Engine, Images, Isa};
+use surefoot::train::{Learner, Outcome, StepSettings};
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 8)]
+    batch_size: usize,
+    #[arg(long, default_value_t = 256)]
+    height: usize,
+    #[arg(long, default_value_t = 256)]
+    width: usize,
+    #[arg(long, default_value_t = 1)]
+    outputs: usize,
+    #[arg(long, default_value_t = 10)]
+    steps: usize,
+    #[arg(long)]
+    inference: bool,
+    /// Burn's own layers instead of the fused ones
+    #[arg(long)]
+    portable: bool,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+const WARM_UP: usize = 3;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let args = Args::parse();
+    rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
+    let engine = if args.portable {
+        Engine::portable(surefoot::burn::tensor::Device::flex())
+    } else {
+        Engine::fused_cpu(Isa::best())
+    };
+    let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
+    let weights = Weights::initial(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head }, 42, &engine);
+    let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, class_weights: None }).ok_or("no loss")?;
+    let mut learner = Learner::new(&engine, weights, loss);
+
+    let values: Vec<_> =
+        (0..args.batch_size * size.pixels() * 3).map(|index| (index as f64).powi(2).sin() as f32).collect();
+    let labels: Vec<_> =
+        values.iter().step_by(3).map(|value| ((value + 1.0) * 0.499 * head.classes() as f32) as u8).collect();
+    let images = Images::new(values, size, 3).ok_or("no images")?;
+    let mut seconds = Vec::new();
+    for _ in 0..WARM_UP + args.steps {
+        let (images, labels, started) = (images.clone(), labels.clone(), Instant::now());
+        if args.inference {
+            learner.weights().for_inference().forward(&engine, head, images, Norm::Running).download()?;
+        } else {
+            let settings = StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 };
+            let outcome = learner.step(images, &Labels::new(head, labels, args.batch_size)?, settings)?;
+            assert!(matches!(outcome, Outcome::Learnt { .. }));
+        }
+        seconds.push(started.elapsed().as_secs_f64());
+    }
+    let first = seconds[0];
+    seconds[WARM_UP..].sort_by(f64::total_cmp);
+    let median = seconds[WARM_UP + args.steps / 2];
+    println!(
+        "{}",
+        serde_json::json!({ "step_seconds": median, "first_step_seconds": first, "simd": Isa::best().name() })
+    );
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! What a config means.
+
+mod data;
+mod head;
+
+pub use data::*;
+
+use super::read::{self, Reader};
+use super::{Draft, HeadChoice, VERSION, setting};
+use crate::diagnostic::{Code, Diagnostic, Origin, Result};
+use std::ops::Bound::{Excluded, Unbounded};
+
+/// A valid config. Only [`Plan::new`] builds one.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    settings: Settings,
+    draft: Draft,
+}
+
+/// A [`Plan`]'s values, which can be read but not changed.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub seed: u64,
+    pub data: DataPlan,
+    pub augment: Augment,
+    pub head: HeadChoice,
+    /// The channels of each level of the UNet, from the finest.
+    pub widths: Vec<usize>,
+    pub loss: LossPlan,
+    pub train: TrainPlan,
+}
+
+impl std::ops::Deref for Plan {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flip {
+    None,
+    Horizontal,
+    Both,
+}
+
+const FLIPS: [(&str, Flip); 3] = [("none", Flip::None), ("horizontal", Flip::Horizontal), ("both", Flip::Both)];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Augment {
+    pub flip: Flip,
+    /// Quarter turns, or half turns if the training size isn't square.
+    pub turn: bool,
+}
+
+/// The head decides between binary and multiclass cross-entropy, so they can't disagree.
+#[derive(Clone, Debug)]
+pub struct LossPlan {
+    pub dice: bool,
+    pub class_weights: Option<Vec<f64>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TrainPlan {
+    pub epochs: usize,
+    pub max_steps: Option<usize>,
+    pub batch_size: usize,
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    /// The share of the steps over which the rate rises.
+    pub warmup: f64,
+    pub clip_norm: f64,
+    pub precision: Precision,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Precision {
+    Auto,
+    F32,
+    Bf16,
+}
+
+impl Plan {
+    pub fn new(draft: Draft) -> Result<Self> {
+        let mut reader = Reader { draft: &draft, problems: draft.problems.clone() };
+        let newest = format!("{VERSION}, the newest format that this release reads");
+        reader.get("version", &newest, |value| value.as_integer().filter(|version| (1..=VERSION).contains(version)));
+        let (head, dice) = head::read(&mut reader);
+        let flip = reader.choice("augment.flip", &FLIPS).unwrap_or(Flip::Both);
+        let settings = Settings {
+            seed: reader
+                .get("seed", "a whole number, 0 or more", |seed| seed.as_integer()?.try_into().ok())
+                .unwrap_or(42),
+            data: DataPlan::read(&mut reader),
+            augment: Augment { flip, turn: reader.flag("augment.turn").unwrap_or(flip == Flip::Both) },
+            head,
+            widths: read_widths(&mut reader).unwrap_or_else(|| vec![16, 32, 64, 128, 256]),
+            loss: LossPlan { dice, class_weights: read_class_weights(&mut reader) },
+            train: TrainPlan::read(&mut reader),
+        };
+        let mut problems = reader.problems;
+        let plan = Self { settings, draft };
+        if problems.0.is_empty() {
+            problems.extend(plan.data.size.and_then(|size| plan.too_small(size)));
+            problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
+            problems.extend(plan.map_against_head());
+        }
+        problems.unless_error(plan)
+    }
+
+    pub fn origin(&self, key: &str) -> Option<&Origin> {
+        self.draft.origin(key)
+    }
+
+    /// The file or preset that this came from.
+    pub fn source(&self) -> Option<&str> {
+        self.draft.source()
+    }
+
+    /// What the user wrote, with the defaults and with paths that hold from any folder.
+    pub fn with_defaults(&self) -> Draft {
+        let Self { settings: Settings { seed, data, augment, widths, train, .. }, draft } = self;
+        let flip = FLIPS.iter().find(|(_, flip)| *flip == augment.flip).map_or("both", |(name, _)| name);
+        let lines = [
+            setting("version", VERSION),
+            format!("seed = {seed}"),
+            setting("data.val_fraction", data.val_fraction),
+            setting("data.test_fraction", data.test_fraction),
+            setting("augment.flip", flip),
+            setting("augment.turn", augment.turn),
+            format!("model.widths = {widths:?}"),
+            format!("train.epochs = {}", train.epochs),
+            format!("train.batch_size = {}", train.batch_size),
+            setting("train.learning_rate", train.learning_rate),
+            setting("train.weight_decay", train.weight_decay),
+            setting("train.warmup", train.warmup),
+            setting("train.clip_norm", train.clip_norm),
+        ];
+        let mut draft = draft.clone();
+        lines.into_iter().chain(data.lasting_paths()).for_each(|line| draft.set(&line));
+        draft
+    }
+
+    /// How much smaller than the image the UNet's coarsest level is.
+    pub fn reduction(&self) -> usize {
+        1 << (self.widths.len() - 1)
+    }
+
+    /// Whether the coarsest level is a single pixel, which batch norm can't normalise alone.
+    pub fn needs_two_a_batch(&self, size: Size) -> bool {
+        size.height.max(size.width) <= self.reduction()
+    }
+
+    pub(crate) fn too_small(&self, size: Size) -> Option<Diagnostic> {
+        let (side, reduction) = (size.height.min(size.width), self.reduction());
+        let cause = if side < reduction {
+            format!(
+                "{} levels halve the image {} times, which needs {reduction} pixels a side",
+                self.widths.len(),
+                self.widths.len() - 1
+            )
+        } else if self.needs_two_a_batch(size) && self.train.batch_size == 1 {
+            "the coarsest level is one pixel, and batch norm needs more than one value".into()
+        } else {
+            return None;
+        };
+        let levels = (side.ilog2() as usize).clamp(1, self.widths.len());
+        let error = Diagnostic::error(Code::TooSmall, format!("{size} pixels are too few for this UNet"))
+            .mark(self.origin("data.size"), "too small")
+            .mark(self.origin("model.widths"), format!("{} levels", self.widths.len()))
+            .note(cause)
+            .fix("train at a larger size", [format!("data.size = {}", 2 * reduction)]);
+        Some(if side > 1 {
+            error.fix("or use fewer levels", [format!("model.widths = {:?}", &self.widths[..levels])])
+        } else {
+            error
+        })
+    }
+
+    pub(crate) fn wrong_weights(&self, classes: usize) -> Option<Diagnostic> {
+        let mut weights = self.loss.class_weights.clone().filter(|weights| weights.len() != classes)?;
+        let error = Diagnostic::error(Code::Conflict, format!("{classes} classes need {classes} class weights"))
+            .mark(self.origin("model.num_classes"), format!("{classes} classes, the background included"))
+            .mark(self.origin("loss.class_weights"), format!("{} given", weights.len()));
+        weights.resize(classes, 1.0);
+        Some(error.fix("give one for each class", [setting("loss.class_weights", weights)]))
+    }
+
+    /// `data.labels`, `data.names` and the head each imply a number of classes.
+    fn map_against_head(&self) -> Option<Diagnostic> {
+        let listed = if let Some(StatedLabels::Map(classes)) = &self.data.labels { Some(classes.len()) } else { None };
+        let named = self.data.names.as_ref().map(Vec::len);
+        let classes = listed.or(named)?;
+        let error = Diagnostic::error(Code::Conflict, "the settings disagree on the number of classes");
+        if let Some(named) = named.filter(|&named| named != classes) {
+            let error = error.mark(self.origin("data.labels"), format!("{classes} classes"));
+            let error = error.mark(self.origin("data.names"), format!("{named} names"));
+            return Some(error.help("give one name for each entry of `data.labels`, the background included"));
+        }
+        self.head.for_classes(classes).is_none().then(|| {
+            let key = if listed.is_some() { "data.labels" } else { "data.names" };
+            self.mark_head(error.mark(self.origin(key), format!("{classes} classes, the background included")))
+                .fix(format!("for {classes} classes, set"), self.head_settings(classes))
+        })
+    }
+}
+
+fn read_widths(reader: &mut Reader) -> Option<Vec<usize>> {
+    reader.get("model.widths", "a list of 1 to 8 whole numbers from 1 to 2048, such as [16, 32, 64]", |value| {
+        read::each(value, |width| read::whole(width, &(1..=2048))).filter(|widths| (1..=8).contains(&widths.len()))
+    })
+}
+
+fn read_class_weights(reader: &mut Reader) -> Option<Vec<f64>> {
+    reader.get("loss.class_weights", "a list of numbers from 0 to 1000000 that aren't all 0", |value| {
+        let weights = read::each(value, |weight| read::real(weight).filter(|weight| (0.0..=1e6).contains(weight)))?;
+        weights.iter().any(|&weight| weight > 0.0).then_some(weights)
+    })
+}
+
+impl TrainPlan {
+    fn read(reader: &mut Reader) -> Self {
+        let precisions = [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16)];
+        Self {
+            epochs: reader.whole("train.epochs", 1..=1_000_000).unwrap_or(50),
+            max_steps: reader.whole("train.max_steps", 1..=1_000_000_000),
+            batch_size: reader.whole("train.batch_size", 1..=65_536).unwrap_or(8),
+            learning_rate: reader.real("train.learning_rate", (Excluded(0.0), Unbounded)).unwrap_or(1e-3),
+            weight_decay: reader.real("train.weight_decay", 0.0..=1.0).unwrap_or(1e-2),
+            warmup: reader.real("train.warmup", 0.0..1.0).unwrap_or(0.03),
+            clip_norm: reader.real("train.clip_norm", (Excluded(0.0), Unbounded)).unwrap_or(12.0),
+            precision: reader.choice("train.precision", &precisions).unwrap_or(Precision::Auto),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Copies and groups that lie in more than one split, and so flatter the scores.
+
+use super::offer_to_exclude;
+use crate::config::{Plan, setting};
+use crate::data::fingerprint::{BANDS, POSES};
+use crate::data::pair::Split;
+use crate::data::survey::Sample;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::words::{agree, count};
+use rayon::prelude::*;
+use regex::Regex;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// Two samples that show the same picture, by their positions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Twins {
+    pub first: usize,
+    pub second: usize,
+    pub exact: bool,
+}
+
+pub fn find_twins(samples: &[Sample]) -> Vec<Twins> {
+    /// How many of a crowded bucket are compared. This keeps the search linear; true copies meet in other bands too.
+    const MOST_NEIGHBOURS: usize = 24;
+    let (mut twins, mut originals, mut distinct) = (Vec::new(), HashMap::new(), Vec::new());
+    for (index, sample) in samples.iter().enumerate().filter(|(_, sample)| !sample.facts.image.is_constant()) {
+        match *originals.entry(sample.facts.image.digest).or_insert(index) {
+            first if first < index => twins.push(Twins { first, second: index, exact: true }),
+            _ => distinct.extend(sample.facts.image.fingerprint.as_ref().map(|print| (index, print))),
+        }
+    }
+    // Sorting by the band and the one after it puts the closest of a crowded bucket side by side.
+    let key = |signature: &[u16; BANDS], band: usize| [signature[band], signature[(band + 1) % BANDS]];
+    let near = (0..BANDS).into_par_iter().flat_map_iter(|band| {
+        let mut sorted: Vec<_> =
+            distinct.iter().map(|&(index, print)| (key(&print.signatures[0], band), index, print)).collect();
+        sorted.sort_unstable_by_key(|&(key, index, _)| (key, index));
+        let mut found = Vec::new();
+        for (&(second, print), pose) in distinct.iter().flat_map(|entry| (0..POSES).map(move |pose| (entry, pose))) {
+            let own = key(&print.signatures[pose], band);
+            let at = sorted.partition_point(|entry| entry.0 < own);
+            let neighbours = sorted[at.saturating_sub(MOST_NEIGHBOURS / 2)..].iter().take(MOST_NEIGHBOURS);
+            let alike = neighbours
+                .filter(|(key, first, other)| key[0] == own[0] && *first != second && print.matches(pose, other));
+            found.extend(alike.map(|&(_, first, _)| Twins {
+                first: first.min(second),
+                second: first.max(second),
+                exact: false,
+            }));
+        }
+        found
+    });
+    twins.extend(near.collect::<BTreeSet<_>>());
+    twins
+}
+
+/// The patient, scene or stack that a sample belongs to.
+pub fn group(sample: &Sample, plan: &Plan) -> Option<String> {
+    let matched = |text: &str| {
+        let captures = plan.data.group.as_ref()?.captures(text)?;
+        Some(captures.get(1).or(captures.get(0))?.as_str().to_owned())
+    };
+    matched(&sample.pair.stem()).or_else(|| matched(&sample.pair.name)).or_else(|| sample.pair.group.clone())
+}
+
+/// `seeded` tells whether Surefoot chose the validation split itself.
+pub fn check(samples: &[Sample], twins: &[Twins], plan: &Plan, seeded: bool, diagnostics: &mut Diagnostics) {
+    let same = test_is_validation(samples);
+    if same {
+        let warning = Diagnostic::warning(Code::TestIsValidation, "the test split is the validation split")
+            .mark(plan.origin("data.val"), "these images")
+            .mark(plan.origin("data.test"), "are these")
+            .note("the best model is chosen on them, so a score on them is a validation score, and is labelled so");
+        diagnostics.push(warning.help("keep other images for the test"));
+    }
+    let split = |sample: &Sample| sample.pair.split.map(|split| if same { split.min(Split::Val) } else { split });
+    diagnostics.extend(copies(samples, twins, split, plan));
+    diagnostics.extend(groups(samples, split, plan));
+    diagnostics.extend(likely_groups(samples, plan).filter(|_| seeded));
+}
+
+pub fn test_is_validation(samples: &[Sample]) -> bool {
+    let images = |split| {
+        samples
+            .iter()
+            .filter(|sample| sample.pair.split == Some(split))
+            .map(|sample| sample.facts.image.digest)
+            .collect::<BTreeSet<_>>()
+    };
+    let test = images(Split::Test);
+    !test.is_empty() && test == images(Split::Val)
+}
+
+fn copies(
+    samples: &[Sample],
+    twins: &[Twins],
+    split: impl Fn(&Sample) -> Option<Split>,
+    plan: &Plan,
+) -> Option<Diagnostic> {
+    let mut leaks = Vec::new();
+    for Twins { first, second, exact } in twins {
+        let mut both = [&samples[*first], &samples[*second]];
+        both.sort_by_key(|sample| sample.pair.split);
+        if split(both[0]) != split(both[1]) {
+            leaks.push((both, if *exact { "a copy" } else { "a near copy" }));
+        }
+    }
+    let scored: BTreeSet<_> = leaks.iter().map(|([_, later], _)| &later.pair.name).collect();
+    let name = |sample: &Sample| sample.pair.split.map_or("", Split::name);
+    let findings = leaks.iter().map(|([earlier, later], kind)| {
+        (&later.pair.image, format!("in {}, {kind} of {} in {}", name(later), earlier.pair.image, name(earlier)))
+    });
+    (!leaks.is_empty()).then(|| {
+        let message = format!(
+            "{} that {} scored also {} in another split",
+            count(scored.len(), "image"),
+            agree(scored.len(), "is", "are"),
+            agree(scored.len(), "stands", "stand")
+        );
+        let warning = Diagnostic::warning(Code::Copies, message)
+            .findings(findings)
+            .note("the score will be better than on new images");
+        offer_to_exclude(
+            warning,
+            "to leave out the copies in the earlier split, set",
+            leaks.iter().map(|([earlier, _], _)| *earlier),
+            plan,
+        )
+    })
+}
+
+fn groups(samples: &[Sample], split: impl Fn(&Sample) -> Option<Split>, plan: &Plan) -> Option<Diagnostic> {
+    let mut members = BTreeMap::<_, BTreeMap<_, _>>::new();
+    let mut unmatched = Vec::new();
+    for sample in samples {
+        match group(sample, plan) {
+            Some(group) => drop(members.entry(group).or_default().insert(split(sample), sample)),
+            None => unmatched.push(&sample.pair.image),
+        }
+    }
+    if plan.data.group.is_some() && !unmatched.is_empty() {
+        let warning = Diagnostic::warning(
+            Code::Groups,
+            format!("`data.group` finds no group in the name of {}", count(unmatched.len(), "image")),
+        );
+        let warning = warning.files(unmatched).mark(plan.origin("data.group"), "doesn't match");
+        return Some(warning.help("write a pattern whose first (…) takes the patient or scene from every name"));
+    }
+    members.retain(|_, splits| splits.len() > 1);
+    let findings = members.iter().flat_map(|(group, splits)| {
+        splits.iter().map(move |(split, sample)| {
+            (&sample.pair.image, format!("group {group}, in {}", split.map_or("", Split::name)))
+        })
+    });
+    (!members.is_empty()).then(|| {
+        Diagnostic::warning(
+            Code::Groups,
+            format!("{} {} in more than one split", count(members.len(), "group"), agree(members.len(), "lies", "lie")),
+        )
+        .findings(findings)
+        .note("the score will be better than on new patients or scenes")
+        .help("move each group into one split")
+    })
+}
+
+/// Names such as `p01_s3`, where a random split would put one patient on both sides.
+fn likely_groups(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
+    const PATTERN: &str = r"^(.*\d[A-Za-z]*)[_-][A-Za-z_]*\d+$";
+    let pattern = Regex::new(PATTERN).ok().filter(|_| plan.data.group.is_none())?;
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for sample in samples {
+        let stem = Some(sample.pair.stem())
+            .filter(|stem| sample.pair.group.is_none() && stem.contains(char::is_alphabetic))?;
+        members.entry(pattern.captures(&stem)?[1].to_owned()).or_default().push(sample);
+    }
+    let torn = |(_, samples): &(&String, &Vec<&Sample>)| {
+        samples.iter().any(|sample| sample.pair.split != samples[0].pair.split)
+    };
+    let (group, example) =
+        members.iter().find(torn).filter(|_| members.len() >= 2 && samples.len() >= 2 * members.len())?;
+    Some(
+        Diagnostic::warning(
+            Code::Groups,
+            format!("the names suggest {} patients or scenes, and the random split divides them", members.len()),
+        )
+        .findings(
+            example.iter().map(|sample| {
+                (&sample.pair.image, format!("{group}, in {}", sample.pair.split.map_or("", Split::name)))
+            }),
+        )
+        .note("the score would be better than on new patients or scenes")
+        .fix("to keep each in one split, set", [setting("data.group", PATTERN)]),
+    )
+}

@@ -1,0 +1,214 @@
+//! Faults that make a single pair unusable. Such pairs are taken out, so that the other checks can go on.
+
+use crate::config::{Plan, setting};
+use crate::data::decode::{Fault, FileFault};
+use crate::data::discover::{name_under, side_settings};
+use crate::data::pair::Part;
+use crate::data::survey::{Facts, Sample};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::words::{agree, count};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// An error with its way out or, once the user has taken that, a note.
+fn unless_skipped(error: Diagnostic, skipped: bool, key: &str) -> Diagnostic {
+    if skipped {
+        return Diagnostic {
+            files: error.files,
+            ..Diagnostic::remark(Code::LeftOut, format!("left out: {}", error.message))
+        };
+    }
+    error.fix("to leave these out, set", [setting(key, true)])
+}
+
+pub fn report_faults(mut faults: Vec<FileFault>, plan: &Plan, diagnostics: &mut Diagnostics) {
+    faults.dedup();
+    let (mut unreadable, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (file, fault) in faults {
+        match fault {
+            Fault::Unreadable(cause) => unreadable.push((file, cause)),
+            Fault::Unsupported { cause, fix } => unsupported.entry(fix).or_default().push((file, cause)),
+        }
+    }
+    let damaged = (!unreadable.is_empty()).then(|| {
+        let error = Diagnostic::error(Code::Unreadable, format!("{} can't be read", count(unreadable.len(), "file")));
+        error.findings(unreadable).help("copy, download or export them again")
+    });
+    let refused = unsupported.into_iter().map(|(fix, files)| {
+        let message = files[0].1.clone();
+        let files = files.into_iter().map(|(file, cause)| (file, if cause == message { String::new() } else { cause }));
+        Diagnostic::error(Code::Unsupported, &message).findings(files).help(fix)
+    });
+    diagnostics.extend(
+        damaged
+            .into_iter()
+            .chain(refused)
+            .map(|error| unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable")),
+    );
+}
+
+/// Returns the samples that it takes out.
+pub fn screen(samples: &mut Vec<Sample>, plan: &Plan, diagnostics: &mut Diagnostics) -> Vec<Sample> {
+    let mut take =
+        |is_bad: fn(&Facts) -> bool| samples.extract_if(.., |sample| is_bad(&sample.facts)).collect::<Vec<_>>();
+    let mislabelled = take(|facts| {
+        facts.image.size != facts.mask.size && is_turned(facts) && facts.image.size.transposed() == facts.mask.size
+    });
+    let mismatched = take(|facts| facts.image.size != facts.mask.size);
+    let not_finite = take(|facts| facts.image.not_finite.is_some());
+    let blank = take(|facts| {
+        facts.image.range == [0.0; 2] && matches!(&facts.mask.tallies[..], [only] if only.value.as_whole() == Some(0))
+    });
+
+    if !mislabelled.is_empty() {
+        diagnostics.push(
+            Diagnostic::error(
+                Code::Orientation,
+                format!(
+                    "{} their masks only if their EXIF orientation is ignored",
+                    match mislabelled.len() {
+                        1 => "1 image fits".into(),
+                        number => format!("{number} images fit"),
+                    }
+                ),
+            )
+            .findings(mislabelled.iter().map(sizes))
+            .note("viewers turn such an image; the masks seem to have been drawn on it unturned")
+            .fix("if so, set", [setting("data.orientation", "stored")]),
+        );
+    }
+    if !mismatched.is_empty() {
+        let message = format!(
+            "{} {} in size from the image",
+            count(mismatched.len(), "mask"),
+            agree(mismatched.len(), "differs", "differ")
+        );
+        let error = Diagnostic::error(Code::SizeMismatch, message)
+            .findings(mismatched.iter().map(sizes))
+            .help("export each mask again at its image's size; stretching one to fit would move its labels");
+        diagnostics.push(unless_skipped(error, plan.data.skip.mismatched, "data.skip_mismatched"));
+    }
+    if !not_finite.is_empty() {
+        let place = |sample: &Sample| {
+            sample
+                .facts
+                .image
+                .not_finite
+                .map(|(value, [y, x])| (sample.pair.image.to_string(), format!("{value:e} at row {y}, column {x}")))
+        };
+        let message = format!(
+            "{} {} NaN, infinite or huge values",
+            count(not_finite.len(), "image"),
+            agree(not_finite.len(), "holds", "hold")
+        );
+        let error = Diagnostic::error(Code::NotFinite, message)
+            .findings(not_finite.iter().filter_map(place))
+            .note("one such pixel turns the loss and every weight into NaN")
+            .help(
+                "replace them, as with np.nan_to_num(image, posinf=0, neginf=0), and mark them as ignored in the mask",
+            );
+        diagnostics.push(unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable"));
+    }
+    if !blank.is_empty() {
+        diagnostics.push(blanks(&blank, samples.is_empty(), plan));
+    }
+    diagnostics.extend(turned(samples, plan));
+    [mislabelled, mismatched, not_finite, blank].concat()
+}
+
+fn is_turned(facts: &Facts) -> bool {
+    facts.image.orientation != facts.mask.orientation
+}
+
+fn sizes(sample: &Sample) -> (&Part, String) {
+    let (image, mask) = (sample.facts.image.size, sample.facts.mask.size);
+    let hint = if image.transposed() == mask { ": one is rotated or transposed" } else { "" };
+    (&sample.pair.image, format!("{image}, and {} is {mask}{hint}", sample.pair.mask))
+}
+
+fn turned(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
+    let turned: Vec<_> = samples.iter().filter(|sample| is_turned(&sample.facts)).collect();
+    (!turned.is_empty() && plan.origin("data.orientation").is_none()).then(|| {
+        let finding = |sample: &&Sample| {
+            (
+                sample.pair.image.to_string(),
+                format!("orientation {}, its mask {}", sample.facts.image.orientation, sample.facts.mask.orientation),
+            )
+        };
+        Diagnostic::warning(
+            Code::Orientation,
+            format!("the EXIF orientation of {} differs from the mask's", count(turned.len(), "image")),
+        )
+        .findings(turned.iter().map(finding))
+        .note("each file is read upright, as a viewer shows it; `check --sheet sheet.png` shows whether they line up")
+        .fix("if they do, set", [setting("data.orientation", "upright")])
+        .fix("if the masks were drawn on the unturned images, set", [setting("data.orientation", "stored")])
+    })
+}
+
+/// `3, 15 to 19`
+fn ranges(rows: &[usize]) -> String {
+    let spell =
+        |run: &[usize]| if let [first, .., last] = run { format!("{first} to {last}") } else { run[0].to_string() };
+    rows.chunk_by(|a, b| a + 1 == *b).map(spell).collect::<Vec<_>>().join(", ")
+}
+
+fn blanks(blank: &[Sample], nothing_else: bool, plan: &Plan) -> Diagnostic {
+    let mut rows = BTreeMap::<_, Vec<_>>::new();
+    blank
+        .iter()
+        .for_each(|sample| rows.entry(sample.pair.image.container()).or_default().extend(sample.pair.image.index()));
+    let finding = |rows: &[usize]| {
+        if rows.is_empty() {
+            String::new()
+        } else {
+            format!("{} {} (counted from 0)", agree(rows.len(), "row", "rows"), ranges(rows))
+        }
+    };
+    let message =
+        format!("{} {} all zero, image and mask", count(blank.len(), "sample"), agree(blank.len(), "is", "are"));
+    let mut error =
+        Diagnostic::error(Code::BlankSamples, message).findings(rows.iter().map(|(file, rows)| (file, finding(rows))));
+    if rows.values().any(|rows| !rows.is_empty()) {
+        error = error.note(
+            "this usually means that the array was made with np.zeros for more images than were then found and written",
+        );
+    }
+    error = error
+        .note("scaling such an image by its own range divides 0 by 0; PyTorch then fails in the loss, with `input_val >= zero` or a CUBLAS error")
+        .help("check the paths and the counts in the script that wrote them");
+    if nothing_else {
+        error.note("no sample at all was written")
+    } else {
+        unless_skipped(error, plan.data.skip.blank, "data.skip_blank")
+    }
+}
+
+/// The images look like masks, and the masks like photographs.
+pub fn swapped(samples: &[Sample], root: &Path) -> Option<Diagnostic> {
+    let is_photograph = |facts: &Facts| {
+        let outline: u64 = facts.mask.tallies.iter().map(|tally| tally.extent.outline()).sum();
+        let many = facts.mask.tallies.len() > if facts.mask.lossy { 8 } else { 24 };
+        many && outline > facts.mask.size.pixels() as u64 / 8
+    };
+    let reversed: Vec<_> =
+        samples.iter().filter(|sample| sample.facts.image.flat && is_photograph(&sample.facts)).collect();
+    if 2 * reversed.len() <= samples.len() {
+        return None;
+    }
+    let error = Diagnostic::error(Code::Swapped, "the images and the masks seem to be swapped")
+        .findings(reversed.iter().map(|sample| (&sample.pair.mask, "looks like a photograph")));
+    let folder = |path: &Path| name_under(root, path.parent().unwrap_or(root));
+    let images: BTreeSet<_> = samples.iter().map(|sample| folder(&sample.pair.image.path)).collect();
+    let masks: BTreeSet<_> = samples.iter().filter_map(|sample| sample.pair.mask.path().map(folder)).collect();
+    Some(if images.is_disjoint(&masks) && images.len() <= 3 {
+        error.fix(
+            "swap the folders, or set",
+            side_settings(masks.iter().map(String::as_str), images.iter().map(String::as_str)),
+        )
+    } else {
+        error.help(
+            "swap the files' names, or the manifest's columns, or set `data.image_pattern` and `data.mask_pattern`",
+        )
+    })
+}

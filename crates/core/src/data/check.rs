@@ -1,0 +1,201 @@
+//! The data check: the only way to a [`CheckedDataset`].
+
+use super::audit::classes::Classes;
+use super::audit::{images, leaks, pairs};
+use super::decode::Decoder;
+use super::discover::{self, Found};
+use super::labels::{self, Census, IGNORE, LabelMap};
+use super::pair::Split;
+use super::survey::{self, Sample};
+use super::{Progress, split, synthetic};
+use crate::config::{Draft, Head, Plan, Root, Size};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::words::{count, list, percent};
+use std::path::{Path, PathBuf};
+
+/// All that a check found, whether or not it passed.
+pub struct Inspection {
+    pub plan: Plan,
+    pub diagnostics: Diagnostics,
+    /// The pairs with no fault of their own.
+    pub samples: Vec<Sample>,
+    /// The pairs that could be read, but not used.
+    pub faulty: Vec<Sample>,
+    /// Present unless the labels raise a question.
+    pub reading: Option<Reading>,
+    pub root: PathBuf,
+    cache: PathBuf,
+}
+
+/// How the data is read, with what the config left out filled in.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub labels: LabelMap,
+    pub head: Head,
+    /// Each class's pixels in the masks as stored, over all splits.
+    pub pixels: Vec<u64>,
+    pub channels: usize,
+    /// The size that samples are trained at.
+    pub size: Size,
+}
+
+/// Data that passed every check, with the plan that it was checked against.
+pub struct CheckedDataset {
+    inspection: Inspection,
+    reading: Reading,
+}
+
+/// Looks at every file of every split. `cache` is a folder for what needn't be done twice.
+pub fn inspect(plan: Plan, cache: &Path, progress: &dyn Progress) -> Inspection {
+    let (samples, faulty, diagnostics) = Default::default();
+    let mut inspection =
+        Inspection { plan, diagnostics, samples, faulty, reading: None, root: PathBuf::new(), cache: cache.into() };
+    if let Err(stop) = inspection.run(progress) {
+        inspection.diagnostics.extend(stop.0);
+    }
+    inspection
+}
+
+impl Inspection {
+    fn run(&mut self, progress: &dyn Progress) -> Result<()> {
+        self.root = match &self.plan.data.root {
+            Root::Folder(folder) => folder.clone(),
+            Root::Synthetic(pairs) => synthetic::generate(*pairs, &self.cache)?,
+        };
+        let Found { pairs, convention, mut faults, diagnostics, .. } = discover::discover(&self.root, &self.plan)?;
+        let (samples, undecodable) = survey::survey(pairs, &self.root, self.decoder(), progress);
+        faults.extend(undecodable);
+        (self.samples, self.diagnostics) = (samples, diagnostics);
+
+        let Self { plan, samples, diagnostics, root, .. } = self;
+        pairs::report_faults(faults, plan, diagnostics);
+        self.faulty = pairs::screen(samples, plan, diagnostics);
+        if samples.is_empty() {
+            let nothing = Diagnostic::error(Code::NoData, "no pair is left to train on").file(root.display());
+            diagnostics
+                .extend(diagnostics.first_error().is_none().then(|| nothing.help("leave out fewer, or repair them")));
+            return Ok(());
+        }
+        // Every other finding about such data would mislead.
+        if let Some(swapped) = pairs::swapped(samples, root) {
+            return Err(swapped.into());
+        }
+        let channels = images::check(samples, plan, diagnostics);
+        let twins = leaks::find_twins(samples);
+        let seeded = split::complete(samples, &twins, plan);
+        split::check(samples, root, plan, diagnostics);
+        leaks::check(samples, &twins, plan, seeded, diagnostics);
+
+        let size = plan.data.size.unwrap_or_else(|| training_size(samples));
+        diagnostics.extend(plan.too_small(size));
+        let census = Census::new(samples);
+        let Some((labels, head)) = labels::decide(plan, &convention, &census, diagnostics) else { return Ok(()) };
+        let classes = Classes::new(&census, &labels);
+        classes.check(plan, size, diagnostics);
+        diagnostics.extend(plan.wrong_weights(labels.classes.len()));
+        diagnostics.extend(small_batches(samples, plan, size));
+        diagnostics.push(describe(&census, &labels, &classes.pixels, convention.layout));
+        self.reading = Some(Reading { pixels: classes.pixels, labels, head, channels, size });
+        Ok(())
+    }
+
+    pub fn decoder(&self) -> Decoder<'_> {
+        Decoder { options: self.plan.data.decoding, scratch: &self.cache }
+    }
+
+    pub fn split(&self, split: Split) -> impl Iterator<Item = &Sample> + Clone {
+        self.samples.iter().filter(move |sample| sample.pair.split == Some(split))
+    }
+
+    pub fn test_is_validation(&self) -> bool {
+        leaks::test_is_validation(&self.samples)
+    }
+
+    /// Fails, with everything that was found, if any of it is an error.
+    pub fn into_checked(self) -> Result<CheckedDataset> {
+        match self.reading.clone() {
+            Some(reading) if self.diagnostics.first_error().is_none() => {
+                Ok(CheckedDataset { inspection: self, reading })
+            }
+            _ => Err(self.diagnostics),
+        }
+    }
+}
+
+impl CheckedDataset {
+    pub fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    /// A config that repeats this run, with every value stated.
+    pub fn resolved_config(&self) -> Draft {
+        let mut draft = self.plan.with_defaults();
+        let lines = self.reading.labels.settings().into_iter().chain(self.plan.head_lines(self.reading.head));
+        lines.chain([self.reading.size.setting()]).for_each(|line| draft.set(&line));
+        draft
+    }
+}
+
+impl std::ops::Deref for CheckedDataset {
+    type Target = Inspection;
+
+    fn deref(&self) -> &Inspection {
+        &self.inspection
+    }
+}
+
+/// The median image's size. A large one is shrunk, keeping its shape.
+fn training_size(samples: &[Sample]) -> Size {
+    const MOST_PIXELS: usize = 600 * 600;
+    const SHRUNK_PIXELS: f64 = 512.0 * 384.0;
+    let mut sizes: Vec<_> = samples.iter().map(|sample| sample.facts.image.size).collect();
+    sizes.sort_by_key(|size| (size.pixels(), *size));
+    let median = sizes[sizes.len() / 2];
+    let shrink = |side: usize| {
+        ((side as f64 * (SHRUNK_PIXELS / median.pixels() as f64).sqrt() / 16.0).round().max(1.0) as usize) * 16
+    };
+    if median.pixels() <= MOST_PIXELS {
+        median
+    } else {
+        Size { height: shrink(median.height), width: shrink(median.width) }
+    }
+}
+
+fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnostic> {
+    let training = samples.iter().filter(|sample| sample.pair.split == Some(Split::Train)).count();
+    let batch = plan.train.batch_size;
+    if plan.needs_two_a_batch(size) && training == 1 {
+        let error = Diagnostic::error(
+            Code::TooSmall,
+            "one training sample whose coarsest level is one pixel can't be normalised",
+        );
+        Some(error.fix("add samples, or set", [format!("data.size = {}", 2 * plan.reduction())]))
+    } else if plan.needs_two_a_batch(size) && training % batch == 1 {
+        let remark = Diagnostic::remark(Code::SmallBatch, "each epoch's last sample joins the batch before it");
+        Some(remark.note("alone, it would give batch norm a single value at the coarsest level"))
+    } else {
+        (batch == 1).then(|| {
+            Diagnostic::warning(Code::SmallBatch, "with a batch of 1, batch norm normalises each image by itself")
+                .mark(plan.origin("train.batch_size"), "one image at a time")
+                .note("predictions use averages over all images instead, so they can be much worse than the training loss suggests")
+                .fix("lower `data.size` if memory is short, and set", ["train.batch_size = 4"])
+        })
+    }
+}
+
+fn describe(census: &Census, map: &LabelMap, pixels: &[u64], layout: &str) -> Diagnostic {
+    const MOST_LINES: usize = 32;
+    let present: Vec<_> = map.classes.iter().zip(pixels).enumerate().filter(|(_, (_, pixels))| **pixels > 0).collect();
+    let arrows = present.iter().take(MOST_LINES / 2).map(|(id, (class, _))| format!("{} → {id}", list(&class.values)));
+    let ellipsis = (present.len() > MOST_LINES / 2).then(|| "…".into());
+    let source = if layout.is_empty() { String::new() } else { format!(" in the {layout} layout") };
+    let message =
+        format!("{}{source}: {}", count(map.classes.len(), "class"), Vec::from_iter(arrows.chain(ellipsis)).join(", "));
+    let lines = present.iter().take(MOST_LINES).map(|(id, (class, pixels))| {
+        format!("{id} is {}, {} of the pixels", class.name, percent(**pixels, census.pixels))
+    });
+    let ignored: Vec<_> = census.values.keys().filter(|value| map.label(value) == Some(IGNORE)).collect();
+    let share = percent(census.pixels - pixels.iter().sum::<u64>(), census.pixels);
+    let ignored = (!ignored.is_empty()).then(|| format!("ignored: {}, {share} of the pixels", list(ignored)));
+    lines.chain(ignored).fold(Diagnostic::remark(Code::Labels, message), Diagnostic::note)
+}

@@ -1,0 +1,153 @@
+//! The pairs of a data folder, with everything that didn't become one.
+
+use super::super::decode::FileFault;
+use super::super::pair::{MaskSource, Pair, Split};
+use super::conventions::Convention;
+use super::lists::spellings;
+use super::pairing::Pairing;
+use super::walk::{Entry, name_under};
+use crate::config::{DataPlan, setting};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::words::{agree, count, nearest};
+use std::collections::HashSet;
+use std::path::Path;
+
+#[derive(Default)]
+pub struct Found {
+    pub pairs: Vec<Pair>,
+    pub convention: Convention,
+    pub faults: Vec<FileFault>,
+    pub diagnostics: Diagnostics,
+    pub(super) lone_images: Vec<Entry>,
+    pub(super) lone_masks: Vec<Entry>,
+    pub(super) rivals: Vec<Vec<Entry>>,
+    /// A line of a list, and the name in it that fits no file.
+    pub(super) missing: Vec<(String, String)>,
+    /// Pictures that the layout gives no part.
+    pub(super) unused: Vec<String>,
+}
+
+impl Found {
+    pub(super) fn paired(pairing: Pairing, source: impl Fn(&Entry) -> MaskSource) -> Self {
+        let pair = |[image, mask]: [&Entry; 2]| {
+            Pair::new(image.name.clone(), image.part.clone(), source(mask), image.split().or_else(|| mask.split()))
+        };
+        let owned = |entries: Vec<&Entry>| entries.into_iter().cloned().collect();
+        Self {
+            pairs: pairing.pairs.into_iter().map(pair).collect(),
+            lone_images: owned(pairing.lone_images),
+            lone_masks: owned(pairing.lone_masks),
+            rivals: pairing.rivals.into_iter().map(owned).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn drop_repeats(&mut self) {
+        let mut seen = HashSet::new();
+        let repeats: Vec<_> = self
+            .pairs
+            .extract_if(.., |pair| !seen.insert((pair.name.clone(), pair.mask.to_string(), pair.split)))
+            .collect();
+        if !repeats.is_empty() {
+            let message = format!("{} listed again in the same split", count(repeats.len(), "image"));
+            let warning = Diagnostic::warning(Code::SplitList, message).files(repeats.iter().map(|pair| &pair.image));
+            self.diagnostics.push(warning.note("each is used once").help("remove the repeated lines"));
+        }
+    }
+
+    /// Leaves out the pairs whose image or mask `data.exclude` names, and adds the names that did so to `used`.
+    pub(super) fn exclude(&mut self, plan: &DataPlan, root: &Path, used: &mut HashSet<String>) {
+        let names: HashSet<_> = plan.exclude.iter().map(|name| name.trim_start_matches("./")).collect();
+        let mut is_named = |name: &str| {
+            let spelling = spellings(name).into_iter().find(|spelling| names.contains(spelling));
+            spelling.map(|spelling| used.insert(spelling.into())).is_some()
+        };
+        if !names.is_empty() {
+            self.pairs.retain(|pair| {
+                !is_named(&pair.name) && !pair.mask.path().is_some_and(|mask| is_named(&name_under(root, mask)))
+            });
+            self.lone_images.retain(|image| !is_named(&image.name));
+            self.lone_masks.retain(|mask| !is_named(&mask.name));
+        }
+    }
+
+    pub(super) fn report_leftovers(&mut self, plan: &DataPlan) {
+        // A test split with no masks at all is unlabelled, not faulty. Pascal VOC labels only some of its images.
+        let labelled_test = self.pairs.iter().any(|pair| pair.split == Some(Split::Test));
+        let is_expected = |image: &mut Entry| {
+            (!labelled_test && image.split() == Some(Split::Test)) || self.convention.layout == "Pascal VOC"
+        };
+        self.unused.extend(self.lone_images.extract_if(.., is_expected).map(|image| image.part.to_string()));
+        if !self.unused.is_empty() {
+            let message =
+                format!("left out {} that no split, list or mask claims", count(self.unused.len(), "picture"));
+            self.diagnostics.push(Diagnostic::remark(Code::LeftOut, message).files(&self.unused));
+        }
+
+        let lone = |entries: &[Entry], noun: &str, partner: &str, others: &[Entry]| {
+            // Finding the nearest name costs a pass over all names, so only the ones shown get it.
+            let hint = |(index, entry): (usize, &Entry)| {
+                let near = nearest(entry.file_name(), others.iter().map(Entry::file_name).filter(|_| index < 5));
+                (
+                    entry.part.to_string(),
+                    near.map(|name| format!("the nearest {partner} without a partner is {name}")).unwrap_or_default(),
+                )
+            };
+            let message =
+                format!("{} {} no {partner}", count(entries.len(), noun), agree(entries.len(), "has", "have"));
+            (message, entries.iter().enumerate().map(hint).collect::<Vec<_>>())
+        };
+        let missing = self.missing.iter().map(|(place, name)| (place.clone(), format!("\"{name}\""))).collect();
+        let kinds = [
+            lone(&self.lone_images, "image", "mask", &self.lone_masks),
+            lone(&self.lone_masks, "mask", "image", &self.lone_images),
+            (
+                format!(
+                    "{} {} no file",
+                    count(self.missing.len(), "listed name"),
+                    agree(self.missing.len(), "fits", "fit")
+                ),
+                missing,
+            ),
+        ];
+        let rule =
+            self.pairs.first().map(|pair| format!("files are paired by name, as {} with {}", pair.image, pair.mask));
+        for (message, files) in kinds.into_iter().filter(|(_, files)| !files.is_empty()) {
+            self.diagnostics.push(match &rule {
+                Some(_) if plan.skip.unpaired => {
+                    Diagnostic::remark(Code::LeftOut, format!("left out: {message}")).findings(files)
+                }
+                Some(rule) => Diagnostic::error(Code::Unpaired, message)
+                    .findings(files)
+                    .note(rule)
+                    .fix("add or rename the files; or, to leave these out, set", ["data.skip_unpaired = true"]),
+                None => Diagnostic::error(Code::Unpaired, message).findings(files).help(
+                    "no name is shared at all: say how the names differ, as in `data.image_pattern = \"*_sat\"` and \
+                     `data.mask_pattern = \"*_mask\"`, or list the pairs in a manifest.csv",
+                ),
+            });
+        }
+        self.report_rivals(plan);
+    }
+
+    fn report_rivals(&mut self, plan: &DataPlan) {
+        if self.rivals.is_empty() {
+            return;
+        }
+        let names = self.rivals.iter().flatten().map(|entry| entry.name.as_str());
+        let excluded: Vec<_> = plan.exclude.iter().map(String::as_str).chain(names).collect();
+        let message = format!(
+            "{} {} more than one image or mask",
+            count(self.rivals.len(), "name"),
+            agree(self.rivals.len(), "fits", "fit")
+        );
+        let error = Diagnostic::error(Code::DoublePartner, message)
+            .files(self.rivals.iter().flatten().map(|entry| &entry.part))
+            .help("remove the extra files, or narrow `data.images`, `data.masks` or their patterns");
+        self.diagnostics.push(if excluded.len() <= 40 {
+            error.fix("to leave them all out, set", [setting("data.exclude", excluded)])
+        } else {
+            error
+        });
+    }
+}

@@ -1,0 +1,122 @@
+//! A CSV file that lists the pairs: image, mask, and optionally split and group.
+
+use super::super::pair::{MaskSource, Pair, Split};
+use super::Found;
+use super::walk::{Entry, Kind};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::{files, limits};
+use csv::{ReaderBuilder, StringRecord, Trim};
+use std::path::{Path, PathBuf};
+
+const COLUMNS: [&[&str]; 4] =
+    [&["image", "img"], &["mask", "label", "annotation"], &["split", "set", "subset"], &["group", "patient"]];
+/// Rows that may stand above the header, such as a title.
+const MOST_PREAMBLE: usize = 20;
+
+struct Table {
+    image: usize,
+    mask: usize,
+    split: Option<usize>,
+    group: Option<usize>,
+    rows: Vec<(u64, StringRecord)>,
+}
+
+/// `Image Path`, `image_file` and `images` all name the image column.
+fn column(header: &StringRecord, names: &[&str]) -> Option<usize> {
+    let plain = |cell: &str| cell.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let endings = ["", "s", "path", "file", "filename", "name", "id"];
+    let wanted = names.iter().flat_map(|name| endings.map(|ending| format!("{name}{ending}")));
+    wanted.into_iter().find_map(|wanted| header.iter().position(|cell| plain(cell) == wanted))
+}
+
+fn parse(text: &str) -> Option<Table> {
+    b",;\t|".iter().find_map(|&delimiter| {
+        let reader = ReaderBuilder::new()
+            .delimiter(delimiter)
+            .has_headers(false)
+            .flexible(true)
+            .trim(Trim::All)
+            .from_reader(text.as_bytes());
+        let mut records = reader.into_records().flatten();
+        let columns = records.by_ref().take(MOST_PREAMBLE).map(|header| COLUMNS.map(|names| column(&header, names)));
+        let (image, mask, split, group) =
+            columns.into_iter().find_map(|[image, mask, split, group]| Some((image?, mask?, split, group)))?;
+        let rows = records.filter(|row| row.iter().any(|cell| !cell.is_empty()));
+        Some(Table {
+            image,
+            mask,
+            split,
+            group,
+            rows: rows.map(|row| (row.position().map_or(0, csv::Position::line), row)).collect(),
+        })
+    })
+}
+
+/// A table in the data folder itself whose image and mask columns hold file names.
+pub fn find(entries: &[Entry]) -> Option<PathBuf> {
+    let mut tables = entries.iter().filter(|entry| entry.kind == Kind::Table && entry.folders().next().is_none());
+    let lists_pairs = |entry: &&Entry| {
+        let table = files::read_text(entry.path(), limits::TEXT_BYTES).ok().and_then(|text| parse(&text));
+        let names_a_file = |cell: &str| super::walk::kind(cell) != Kind::Other;
+        entry.stem() == "manifest"
+            || table
+                .is_some_and(|table| table.rows.iter().any(|(_, row)| row.get(table.mask).is_some_and(names_a_file)))
+    };
+    // Several, such as train.csv and val.csv, need `data.manifest` or are left to the folders.
+    let found = tables.find(lists_pairs)?;
+    tables.find(lists_pairs).is_none().then(|| found.path().into())
+}
+
+pub fn read(path: &Path, root: &Path) -> Result<Found> {
+    let bad = |message: String| Diagnostic::error(Code::SplitList, message);
+    let text = files::read_text(path, limits::TEXT_BYTES).map_err(|cause| {
+        bad(format!("can't read the manifest: {cause}")).file(path.display()).help("check `data.manifest`")
+    })?;
+    let table = parse(&text).ok_or_else(|| {
+        bad("the manifest has no header with an image and a mask column".into())
+            .file(path.display())
+            .help("start it with the line `image,mask`; `split` and `group` columns may follow")
+    })?;
+    let locate = |cell: &str| {
+        let places = [path.parent().unwrap_or(root), root]
+            .map(|folder| [cell.into(), cell.replace('\\', "/")].map(|cell: String| folder.join(cell)));
+        let file = places.into_iter().flatten().find(|file| !cell.is_empty() && file.exists() && !file.is_dir())?;
+        let mut entries = Entry::new(root, file.components().collect()).unfolded();
+        entries.pop().filter(|_| entries.is_empty())
+    };
+
+    let (mut found, mut bad_splits) = (Found::default(), Vec::new());
+    for (line, row) in &table.rows {
+        let cell = |column: Option<usize>| column.and_then(|column| row.get(column)).unwrap_or("");
+        let place = format!("{}:{line}", path.display());
+        let split = Split::from_word(cell(table.split));
+        if table.split.is_some()
+            && split.is_none()
+            && table
+                .rows
+                .iter()
+                .any(|(_, row)| table.split.and_then(|column| row.get(column)).is_some_and(|cell| !cell.is_empty()))
+        {
+            bad_splits.push((place.clone(), format!("\"{}\"", cell(table.split))));
+        }
+        let cells = [table.image, table.mask].map(|column| cell(Some(column)));
+        match cells.map(locate) {
+            [Some(image), Some(mask)] => {
+                let mask = if mask.kind == Kind::Json {
+                    MaskSource::LabelMe(mask.path().into())
+                } else {
+                    MaskSource::Pixels(mask.part)
+                };
+                let group = Some(cell(table.group)).filter(|group| !group.is_empty()).map(Into::into);
+                found.pairs.push(Pair { group, ..Pair::new(image.name, image.part, mask, split) });
+            }
+            [image, _] => found.missing.push((place, cells[usize::from(image.is_some())].into())),
+        }
+    }
+    if !bad_splits.is_empty() {
+        let error = bad("the manifest's split column holds something other than a split".into()).findings(bad_splits);
+        found.diagnostics.push(error.help("write train, val or test in every row"));
+    }
+    found.drop_repeats();
+    Ok(found)
+}

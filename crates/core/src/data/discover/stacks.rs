@@ -1,0 +1,200 @@
+//! Files that hold more than one picture: arrays and TIFFs with pages.
+
+use super::super::decode::{Fault, guarded, npy, tiff};
+use super::super::pair::{MaskSource, Pair, Part, Slice};
+use super::Found;
+use super::walk::extension;
+use crate::config::{AXES, DataPlan, Pages, SidePlan, Size, setting};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::limits;
+use crate::words::count;
+use rayon::prelude::*;
+
+/// One way to read a file.
+#[derive(Clone, Debug)]
+struct Reading {
+    /// Set for an array.
+    axes: Option<&'static str>,
+    /// Where each page is, for a TIFF that has several.
+    pages: Vec<u64>,
+    samples: usize,
+    /// Known only for an array.
+    size: Option<Size>,
+    channels: usize,
+}
+
+impl Reading {
+    fn pages(pages: Vec<u64>) -> Self {
+        Self {
+            axes: None,
+            samples: pages.len().max(1),
+            pages: if pages.len() > 1 { pages } else { vec![] },
+            size: None,
+            channels: 1,
+        }
+    }
+
+    fn array(axes: &'static str, shape: &[usize]) -> Self {
+        let [samples, height, width, channels] =
+            ['N', 'H', 'W', 'C'].map(|axis| axes.find(axis).map_or(1, |axis| shape[axis]));
+        Self { axes: Some(axes), pages: vec![], samples, size: Some(Size { height, width }), channels }
+    }
+
+    /// How unusual it would be: pictures are rarely narrow, and rarely have many channels.
+    fn oddness(&self) -> usize {
+        let narrow = self.size.is_some_and(|size| size.height.min(size.width) <= 4.max(self.channels.min(16) - 1));
+        2 * usize::from(narrow) + usize::from(self.channels > 4)
+    }
+
+    fn meaning(&self) -> (usize, Option<Size>, usize) {
+        (self.samples, self.size, self.channels)
+    }
+
+    fn part(&self, whole: &Part, index: usize) -> Part {
+        let slice = match (self.axes, self.pages.get(index)) {
+            (Some(axes), _) => Slice::Array { axes, row: (self.samples > 1).then_some(index) },
+            (None, Some(&offset)) => Slice::Page { index, offset },
+            (None, None) => Slice::Whole,
+        };
+        Part { slice, ..whole.clone() }
+    }
+}
+
+/// A file's possible readings, and its shape for messages.
+fn readings(part: &Part, side: &SidePlan) -> Result<(Vec<Reading>, String), Fault> {
+    match extension(&part.path.to_string_lossy()).as_str() {
+        "tif" | "tiff" => {
+            let reading = Reading::pages(tiff::pages(&part.path)?);
+            Ok((vec![reading.clone()], count(reading.samples, "page")))
+        }
+        "npz" if part.member.is_none() => {
+            Err(npy::members(&part.path).err().unwrap_or(Fault::unreadable("it holds no array")))
+        }
+        "npy" | "npz" => {
+            let shape = npy::Layout::of(part)?.shape;
+            let fitting = AXES
+                .into_iter()
+                .filter(|axes| axes.len() == shape.len() && side.axes.as_ref().is_none_or(|stated| stated == axes));
+            let readings: Vec<_> = fitting
+                .map(|axes| Reading::array(axes, &shape))
+                .filter(|reading| reading.samples <= limits::FILES)
+                .collect();
+            if readings.is_empty() || shape.contains(&0) {
+                let fix =
+                    "an array needs 2 to 4 axes, which `data.image_axes` and `data.mask_axes` must fit if they are set";
+                return Err(Fault::unsupported(format!("an array of shape {shape:?} holds no pictures"), fix));
+            }
+            Ok((readings, format!("shape {shape:?}")))
+        }
+        _ => Ok((vec![Reading::pages(vec![])], "1 picture".into())),
+    }
+}
+
+enum Trouble {
+    Faults(Vec<(String, Fault)>),
+    /// Equally good pairs of readings.
+    Ambiguous(Vec<[Option<&'static str>; 2]>),
+    Counts([usize; 2]),
+    Pages,
+}
+
+fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 2])> {
+    let image = guarded(&pair.image, || readings(&pair.image, &plan.images));
+    let mask = match &pair.mask {
+        MaskSource::Pixels(part) => guarded(part, || readings(part, &plan.masks)),
+        _ => Ok((vec![Reading::pages(vec![])], "1 annotation".into())),
+    };
+    let ((images, image_shape), (masks, mask_shape)) = match (image, mask) {
+        (Ok(image), Ok(mask)) => (image, mask),
+        (image, mask) => {
+            return Err((Trouble::Faults(image.err().into_iter().chain(mask.err()).collect()), Default::default()));
+        }
+    };
+    let trouble = |trouble| Err((trouble, [image_shape.clone(), mask_shape.clone()]));
+
+    // Disagreement counts as odd too, so that the best reading of a faulty pair names the real fault.
+    let oddness = |(image, mask): &(&Reading, &Reading)| {
+        let sizes_differ = image.size.zip(mask.size).is_some_and(|(image, mask)| image != mask);
+        image.oddness() + mask.oddness() + 3 * (usize::from(image.samples != mask.samples) + usize::from(sizes_differ))
+    };
+    let mut best: Vec<_> = images.iter().flat_map(|image| masks.iter().map(move |mask| (image, mask))).collect();
+    let least = best.iter().map(oddness).min();
+    best.retain(|readings| Some(oddness(readings)) == least);
+    let (image, mask) = best[0];
+    let agree = image.samples == mask.samples && image.size.zip(mask.size).is_none_or(|(image, mask)| image == mask);
+    if agree && best.iter().any(|other| (other.0.meaning(), other.1.meaning()) != (image.meaning(), mask.meaning())) {
+        return trouble(Trouble::Ambiguous(best.iter().map(|(image, mask)| [image.axes, mask.axes]).collect()));
+    }
+
+    let sample = |index| {
+        let mask = if let MaskSource::Pixels(part) = &pair.mask {
+            MaskSource::Pixels(mask.part(part, index))
+        } else {
+            pair.mask.clone()
+        };
+        Pair { image: image.part(&pair.image, index), mask, ..pair.clone() }
+    };
+    let later_pages = || (1..image.samples).map(|index| image.part(&pair.image, index)).collect();
+    match (image.samples, mask.samples, plan.pages) {
+        (1, 1, _) => Ok(vec![sample(0)]),
+        (images, masks, _) if images == masks => {
+            let group = pair.group.clone().or_else(|| (!image.pages.is_empty()).then(|| pair.name.clone()));
+            Ok((0..images)
+                .map(|index| Pair { name: format!("{}[{index}]", pair.name), group: group.clone(), ..sample(index) })
+                .collect())
+        }
+        (images, masks, _) if image.pages.is_empty() || masks > 1 => trouble(Trouble::Counts([images, masks])),
+        (.., Some(Pages::First)) => Ok(vec![sample(0)]),
+        (.., Some(Pages::Channels)) => Ok(vec![Pair { more_channels: later_pages(), ..sample(0) }]),
+        (.., None) => trouble(Trouble::Pages),
+    }
+}
+
+/// Replaces each pair of stacks by its samples.
+pub fn unfold_all(found: &mut Found, plan: &DataPlan) {
+    let pairs = std::mem::take(&mut found.pairs);
+    let results: Vec<_> = pairs.par_iter().map(|pair| unfold(pair, plan)).collect();
+    let mut questions: [Option<Diagnostic>; 3] = Default::default();
+    for (pair, result) in pairs.iter().zip(results) {
+        let (kind, question, shapes) = match result {
+            Ok(samples) => {
+                found.pairs.extend(samples);
+                continue;
+            }
+            Err((Trouble::Faults(faults), _)) => {
+                found.faults.extend(faults);
+                continue;
+            }
+            Err((Trouble::Ambiguous(options), shapes)) => (0, ambiguous(&options), shapes),
+            Err((Trouble::Counts(counts), shapes)) => (1, unequal(counts), shapes),
+            Err((Trouble::Pages, shapes)) => (2, pages(), shapes),
+        };
+        let files = [pair.image.to_string(), pair.mask.to_string()].into_iter().zip(shapes);
+        questions[kind] = Some(questions[kind].take().unwrap_or(question).findings(files));
+    }
+    found.diagnostics.extend(questions.into_iter().flatten());
+}
+
+fn ambiguous(options: &[[Option<&str>; 2]]) -> Diagnostic {
+    let question = Diagnostic::error(Code::ArrayShape, "the shapes don't tell which axis is which")
+        .note("N counts samples, H rows, W columns and C channels");
+    options.iter().fold(question, |question, axes| {
+        let lines = ["data.image_axes", "data.mask_axes"]
+            .into_iter()
+            .zip(axes)
+            .filter_map(|(key, axes)| Some(setting(key, (*axes)?)));
+        question.fix("if this is the order, set", lines)
+    })
+}
+
+fn unequal([images, masks]: [usize; 2]) -> Diagnostic {
+    Diagnostic::error(Code::ArrayShape, format!("{} but {}", count(images, "image"), count(masks, "mask")))
+        .note("samples are paired by position, so one that is missing shifts all after it")
+        .help("save both files again from one list of names")
+}
+
+fn pages() -> Diagnostic {
+    Diagnostic::error(Code::Pages, "a TIFF has several pages, and its mask has one")
+        .fix("if the pages are channels of one image, set", [setting("data.pages", "channels")])
+        .fix("if only the first page is the image, set", [setting("data.pages", "first")])
+}

@@ -1,0 +1,193 @@
+//! Lists a data folder.
+
+use super::super::decode::{self, npy};
+use super::super::pair::{Part, Split};
+use super::roles;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::{files, limits};
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Picture,
+    Array,
+    Json,
+    Text,
+    Table,
+    Yaml,
+    Nifti,
+    Dicom,
+    Other,
+}
+
+/// A file, or an array inside a .npz.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub part: Part,
+    /// The path from the data folder, with `/`.
+    pub name: String,
+    pub kind: Kind,
+}
+
+pub fn name_under(root: &Path, path: &Path) -> String {
+    let name = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
+    if cfg!(windows) { name.replace('\\', "/") } else { name.into_owned() }
+}
+
+pub fn file_name(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+pub fn without_extension(name: &str) -> &str {
+    name.rsplit_once('.').filter(|(_, extension)| !extension.contains('/')).map_or(name, |(stem, _)| stem)
+}
+
+pub fn extension(name: &str) -> String {
+    name[without_extension(name).len()..].trim_start_matches('.').to_lowercase()
+}
+
+pub fn kind(name: &str) -> Kind {
+    match extension(name).as_str() {
+        "png" | "jpg" | "jpeg" | "jpe" | "jfif" | "tif" | "tiff" | "bmp" | "gif" | "webp" => Kind::Picture,
+        // Pictures that can't be read count, so that they are reported and not passed over.
+        "heic" | "avif" | "jp2" | "ppm" | "pgm" | "pbm" => Kind::Picture,
+        "npy" | "npz" => Kind::Array,
+        "json" => Kind::Json,
+        "txt" => Kind::Text,
+        "csv" | "tsv" => Kind::Table,
+        "yaml" | "yml" => Kind::Yaml,
+        "nii" => Kind::Nifti,
+        "gz" if extension(without_extension(name)) == "nii" => Kind::Nifti,
+        "dcm" | "dicom" => Kind::Dicom,
+        _ => Kind::Other,
+    }
+}
+
+impl Entry {
+    pub fn new(root: &Path, path: PathBuf) -> Self {
+        let name = name_under(root, &path);
+        Self { kind: kind(&name), name, part: Part::whole(path) }
+    }
+
+    /// A .npz stands for the arrays in it, as if it were a folder.
+    pub fn unfolded(self) -> Vec<Self> {
+        let members = Some(&self)
+            .filter(|entry| extension(&entry.name) == "npz")
+            .and_then(|entry| npy::members(&entry.part.path).ok());
+        let Some(mut members) = members else { return vec![self] };
+        let with = |member: String| Part { member: Some(member.into()), ..self.part.clone() };
+        if members.len() > 1 {
+            members
+                .retain(|member| npy::Layout::of(&with(member.clone())).map_or(true, |layout| layout.shape.len() >= 2));
+        }
+        let name =
+            |member: &str| if members.len() == 1 { self.name.clone() } else { format!("{}/{member}", self.name) };
+        members
+            .iter()
+            .map(|member| Self { name: name(member), part: with(member.clone()), kind: Kind::Array })
+            .collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.part.path
+    }
+
+    pub fn file_name(&self) -> &str {
+        file_name(&self.name)
+    }
+
+    pub fn stem(&self) -> &str {
+        without_extension(self.file_name())
+    }
+
+    pub fn folders(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.name[..self.name.len() - self.file_name().len()].split_terminator('/')
+    }
+
+    pub fn has_pixels(&self) -> bool {
+        matches!(self.kind, Kind::Picture | Kind::Array)
+    }
+
+    /// From its folders or, for an array, from its own name.
+    pub fn split(&self) -> Option<Split> {
+        let own = Some(self.stem()).filter(|_| self.kind == Kind::Array);
+        let outside = self.name.starts_with(['/', '.']);
+        // The folders above a place outside the data folder say nothing about the data.
+        self.folders().rev().take(if outside { 2 } else { usize::MAX }).chain(own).find_map(roles::split)
+    }
+
+    pub fn is_dicom(&self) -> bool {
+        let starts_so = || {
+            let mut start = [0; 132];
+            files::open(self.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+                && decode::is_dicom(&start)
+        };
+        self.kind == Kind::Dicom || (self.kind == Kind::Other && starts_so())
+    }
+}
+
+/// What operating systems and tools leave behind.
+fn is_litter(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy().to_lowercase();
+    let is_run = || {
+        entry.file_type().is_dir() && entry.path().join("splits").is_dir() && entry.path().join("config.toml").exists()
+    };
+    name.starts_with(['.', '$'])
+        || ["thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"].contains(&name.as_str())
+        || name.ends_with("_superpixels.png")
+        || is_run()
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// Sorted by name, so that nothing depends on the file system's order.
+    pub entries: Vec<Entry>,
+    pub litter: Vec<PathBuf>,
+}
+
+/// Lists `place`, naming what it finds from `root`.
+pub fn list(root: &Path, place: &Path) -> Result<Listing> {
+    /// Links can lead to one folder by very many ways. Splits that share a folder need three.
+    const MOST_VISITS: usize = 4;
+    let (mut listing, mut visits) = (Listing::default(), HashMap::new());
+    let mut walk =
+        WalkDir::new(place).follow_links(true).max_depth(limits::FOLDER_DEPTH).sort_by_file_name().into_iter();
+    while let Some(entry) = walk.next() {
+        match entry {
+            Ok(entry) if entry.depth() > 0 && is_litter(&entry) => {
+                if entry.file_type().is_dir() {
+                    walk.skip_current_dir();
+                }
+                listing.litter.push(entry.into_path());
+            }
+            Ok(entry) if entry.file_type().is_dir() => {
+                let visits = visits.entry(entry.path().canonicalize().ok()).or_insert(0);
+                *visits += 1;
+                if *visits > MOST_VISITS {
+                    walk.skip_current_dir();
+                }
+            }
+            Ok(entry) => listing.entries.extend(Entry::new(root, entry.into_path()).unfolded()),
+            Err(error) => match error.path() {
+                _ if error.loop_ancestor().is_some() => {}
+                // A dangling link. If it should be a picture, reading it will say so.
+                Some(path) if path.is_symlink() => listing.entries.push(Entry::new(root, path.into())),
+                _ => {
+                    let error = Diagnostic::error(Code::Unreadable, format!("can't list a folder: {error}"));
+                    return Err(error
+                        .help("allow reading it, or name the other folders in `data.images` and `data.masks`")
+                        .into());
+                }
+            },
+        }
+        if listing.entries.len() + listing.litter.len() > limits::FILES {
+            let error =
+                Diagnostic::error(Code::Unsupported, format!("the folder has more than {} files", limits::FILES));
+            return Err(error.file(place.display()).help("point `data.root` at the data set's own folder").into());
+        }
+    }
+    Ok(listing)
+}

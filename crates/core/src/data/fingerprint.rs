@@ -1,0 +1,107 @@
+//! Recognising a picture after it was re-encoded, resized, flipped or turned.
+
+use super::image::Image;
+use crate::random;
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
+
+const SIDE: usize = 32;
+const COARSE: usize = SIDE / 2;
+/// The flips and turns of a square.
+pub const POSES: usize = 8;
+pub const BANDS: usize = 12;
+const BAND_BITS: usize = 16;
+
+/// Which side of each of some fixed random planes a picture's detail lies on. Like pictures share whole bands.
+pub type Signature = [u16; BANDS];
+
+static PLANES: LazyLock<Vec<[i16; COARSE * COARSE]>> = LazyLock::new(|| {
+    let mut random = random::stream(0, "fingerprint", [0, 0]);
+    (0..BANDS * BAND_BITS).map(|_| std::array::from_fn(|_| if random.random() { 1 } else { -1 })).collect()
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// A thumbnail minus its blur, as signed bytes. Shading is removed, because unrelated pictures share it.
+    detail: Box<[i8]>,
+    pub signatures: [Signature; POSES],
+}
+
+/// Where cell `index` of a square lies after a flip or turn.
+fn posed(index: usize, side: usize, pose: usize) -> usize {
+    let (y, x) = if pose & 4 == 0 { (index / side, index % side) } else { (index % side, index / side) };
+    (if pose & 2 == 0 { y } else { side - 1 - y }) * side + if pose & 1 == 0 { x } else { side - 1 - x }
+}
+
+/// The cells that `0..len` is divided into: for each, the positions in it and how much of each it covers.
+fn cells(len: usize) -> Vec<Vec<(usize, f32)>> {
+    // An average over some hundred pixels is as good as one over all of them.
+    let step = (len / SIDE / 12).max(1);
+    let cell = |cell: usize| {
+        let [start, end] = [cell, cell + 1].map(|edge| (edge * len) as f32 / SIDE as f32);
+        let positions = (start as usize + step / 2..(end.ceil() as usize).min(len)).step_by(step);
+        let covered: Vec<_> = positions.map(|at| (at, end.min(at as f32 + 1.0) - start.max(at as f32))).collect();
+        let total: f32 = covered.iter().map(|(_, share)| share).sum();
+        covered.into_iter().map(|(at, share)| (at, share / total)).collect()
+    };
+    (0..SIDE).map(cell).collect()
+}
+
+fn thumbnail(image: &Image) -> Vec<f32> {
+    let (rows, columns) = (cells(image.size.height), cells(image.size.width));
+    // Green stands for a colour picture: it carries most of the brightness.
+    let value = |y: usize, x: usize| image.values.get((y * image.size.width + x) * image.channels + image.channels / 2);
+    let line = |y, column: &[(usize, f32)]| column.iter().map(|&(x, share)| share * value(y, x)).sum::<f32>();
+    rows.iter()
+        .flat_map(|row| columns.iter().map(|column| row.iter().map(|&(y, share)| share * line(y, column)).sum()))
+        .collect()
+}
+
+impl Fingerprint {
+    /// `None` for a picture without detail.
+    pub fn new(image: &Image) -> Option<Self> {
+        let thumbnail = thumbnail(image);
+        let around = |at: usize| [at.saturating_sub(1), at, (at + 1).min(SIDE - 1)];
+        let blur =
+            |y, x| around(y).into_iter().flat_map(|y| around(x).map(|x| thumbnail[y * SIDE + x])).sum::<f32>() / 9.0;
+        let detail: Vec<_> = (0..SIDE * SIDE).map(|cell| thumbnail[cell] - blur(cell / SIDE, cell % SIDE)).collect();
+        let top = detail.iter().fold(0.0_f32, |top, value| top.max(value.abs()));
+        if !top.is_finite() || top <= 1e-5 * thumbnail[0].abs() {
+            return None;
+        }
+        // The root keeps a few strong edges, such as a frame that many pictures share, from outweighing the rest.
+        let detail: Box<[i8]> =
+            detail.iter().map(|value| (127.0 * (value.abs() / top).sqrt().copysign(*value)) as i8).collect();
+        let signatures = std::array::from_fn(|pose| {
+            let mut coarse = [0; COARSE * COARSE];
+            for cell in 0..SIDE * SIDE {
+                coarse[cell / SIDE / 2 * COARSE + cell % SIDE / 2] += i16::from(detail[posed(cell, SIDE, pose)]);
+            }
+            let side = |plane: &[i16; COARSE * COARSE]| {
+                plane.iter().zip(&coarse).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>() > 0
+            };
+            std::array::from_fn(|band| {
+                PLANES[band * BAND_BITS..][..BAND_BITS].iter().fold(0, |bits, plane| bits << 1 | u16::from(side(plane)))
+            })
+        });
+        Some(Self { detail, signatures })
+    }
+
+    /// Whether this, in `pose`, shows what `other` does.
+    pub fn matches(&self, pose: usize, other: &Self) -> bool {
+        const MOST_DIFFERING_BITS: u32 = 36;
+        const LEAST_CORRELATION: f64 = 0.93;
+        let differing = self.signatures[pose].iter().zip(other.signatures[0]).map(|(a, b)| (a ^ b).count_ones());
+        differing.sum::<u32>() <= MOST_DIFFERING_BITS && self.correlation(pose, other) >= LEAST_CORRELATION
+    }
+
+    fn correlation(&self, pose: usize, other: &Self) -> f64 {
+        let [mut both, mut own, mut others] = [0; 3];
+        for (cell, &b) in other.detail.iter().enumerate() {
+            let (a, b) = (i32::from(self.detail[posed(cell, SIDE, pose)]), i32::from(b));
+            (both, own, others) = (both + a * b, own + a * a, others + b * b);
+        }
+        f64::from(both) / (f64::from(own) * f64::from(others)).sqrt()
+    }
+}

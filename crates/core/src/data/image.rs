@@ -1,0 +1,104 @@
+//! An image in memory: upright, without palette or opacity, at its own depth.
+
+use super::decode::{Fault, Raster, Values};
+use super::stamp;
+use crate::config::Size;
+use fast_image_resize::images::{Image as Canvas, ImageRef};
+use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub size: Size,
+    pub channels: usize,
+    pub values: Values,
+    pub had_alpha: bool,
+    /// The EXIF orientation that was applied.
+    pub orientation: u8,
+}
+
+impl Image {
+    pub(super) fn new(raster: Raster) -> Self {
+        let Raster { size, mut channels, mut values, palette, alpha, orientation, .. } = raster;
+        if let Some(palette) = palette {
+            channels = if palette.iter().all(|[red, green, blue]| red == green && green == blue) { 1 } else { 3 };
+            let colour = |pixel| palette.get(values.get(pixel) as usize).unwrap_or(&[0; 3]);
+            values = Values::U8((0..size.pixels()).flat_map(|pixel| &colour(pixel)[..channels]).copied().collect());
+        } else if alpha {
+            values = values.gather((0..size.pixels()).flat_map(|pixel| pixel * channels..(pixel + 1) * channels - 1));
+            channels -= 1;
+        }
+        Self { size, channels, values, had_alpha: alpha, orientation }
+    }
+
+    pub(super) fn with_channels_of(self, others: &[Self]) -> Result<Self, Fault> {
+        if others.is_empty() {
+            return Ok(self);
+        } else if others.iter().any(|other| other.size != self.size) {
+            return Err(Fault::unreadable("its channels differ in size"));
+        }
+        let all = || std::iter::once(&self).chain(others);
+        let channels = all().map(|image| image.channels).sum();
+        Raster::allowed(self.size.width, self.size.height, channels)?;
+        let values = (0..self.size.pixels()).flat_map(|pixel| all().flat_map(move |image| image.pixel(pixel)));
+        Ok(Self { channels, values: Values::F32(values.collect()), ..self })
+    }
+
+    pub fn pixel(&self, pixel: usize) -> impl Iterator<Item = f32> {
+        (pixel * self.channels..(pixel + 1) * self.channels).map(|index| self.values.get(index))
+    }
+
+    pub fn digest(&self) -> u64 {
+        stamp::digest((self.size, self.channels, self.values.bytes())) as u64
+    }
+
+    /// The lowest and highest value, NaN aside.
+    pub fn range(&self) -> [f32; 2] {
+        fn of<T: Copy + Ord + Into<f32>>(values: &[T]) -> [f32; 2] {
+            let (low, high) =
+                values.iter().fold((values[0], values[0]), |(low, high), &value| (low.min(value), high.max(value)));
+            [low.into(), high.into()]
+        }
+        match &self.values {
+            Values::U8(values) => of(values),
+            Values::U16(values) => of(values),
+            Values::F32(values) => values
+                .iter()
+                .fold([f32::INFINITY, f32::NEG_INFINITY], |[low, high], &value| [low.min(value), high.max(value)]),
+        }
+    }
+
+    /// Bilinear, and averaging when it shrinks. 8-bit images stay 8-bit; the rest become floats.
+    pub fn resized(&self, size: Size) -> Self {
+        let values = match (&self.values, self.channels) {
+            (values, _) if size == self.size => values.clone(),
+            (Values::U8(values), 1) => Values::U8(resize(values, PixelType::U8, self.size, size)),
+            (Values::U8(values), 3) => Values::U8(resize(values, PixelType::U8x3, self.size, size)),
+            (values, channels) => {
+                let planes: Vec<Vec<f32>> = (0..channels)
+                    .map(|channel| {
+                        (0..self.size.pixels()).map(|pixel| values.get(pixel * channels + channel)).collect()
+                    })
+                    .map(|plane: Vec<f32>| resize(&plane, PixelType::F32, self.size, size))
+                    .collect();
+                let joined = (0..size.pixels()).flat_map(|pixel| planes.iter().map(move |plane| plane[pixel]));
+                match values {
+                    Values::U8(_) => Values::U8(joined.map(|value| value.round() as u8).collect()),
+                    _ => Values::F32(joined.collect()),
+                }
+            }
+        };
+        Self { size, values, ..*self }
+    }
+}
+
+fn resize<T: bytemuck::Pod>(values: &[T], kind: PixelType, from: Size, to: Size) -> Vec<T> {
+    const FITS: &str = "the buffers were sized and aligned for this pixel type";
+    let mut resized = vec![T::zeroed(); to.pixels() * kind.size() / size_of::<T>()];
+    let source = ImageRef::new(from.width as u32, from.height as u32, bytemuck::cast_slice(values), kind).expect(FITS);
+    let mut target =
+        Canvas::from_slice_u8(to.width as u32, to.height as u32, bytemuck::cast_slice_mut(&mut resized), kind)
+            .expect(FITS);
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
+    Resizer::new().resize(&source, &mut target, &options).expect(FITS);
+    resized
+}

@@ -1,0 +1,117 @@
+//! Every value that the masks hold, and what their shapes suggest.
+
+use crate::config::MaskValue;
+use crate::data::mask::{Extent, Tally};
+use crate::data::survey::{MaskFacts, Sample};
+use crate::words::list;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Total {
+    pub extent: Extent,
+    /// Whether it fills an area in any mask.
+    pub solid: bool,
+}
+
+pub struct Census<'a> {
+    pub samples: &'a [Sample],
+    pub values: BTreeMap<&'a MaskValue, Total>,
+    pub pixels: u64,
+}
+
+/// Two-class masks whose edges were blurred by resizing or by JPEG.
+pub struct SoftEdges {
+    pub threshold: f64,
+    pub blurred_pixels: u64,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(samples: &'a [Sample]) -> Self {
+        let mut values = BTreeMap::<_, Total>::new();
+        for Tally { value, extent, .. } in samples.iter().flat_map(|sample| &sample.facts.mask.tallies) {
+            let total = values.entry(value).or_default();
+            total.extent += *extent;
+            total.solid |= extent.is_solid();
+        }
+        Self { samples, pixels: values.values().map(|total| total.extent.pixels).sum(), values }
+    }
+
+    pub fn masks(&self) -> impl Iterator<Item = &'a MaskFacts> + Clone + use<'a> {
+        self.samples.iter().map(|sample| &sample.facts.mask)
+    }
+
+    /// Each mask that holds a wanted value, with those values.
+    pub fn holders(&self, wanted: impl Fn(&MaskValue) -> bool) -> Vec<(String, String)> {
+        let finding = |sample: &Sample| {
+            let mut held =
+                sample.facts.mask.tallies.iter().map(|tally| &tally.value).filter(|value| wanted(value)).peekable();
+            held.peek().is_some().then(|| (sample.pair.mask.to_string(), format!("holds {}", list(held))))
+        };
+        self.samples.iter().filter_map(finding).collect()
+    }
+
+    pub fn is_lossy(&self) -> bool {
+        self.masks().any(|mask| mask.lossy)
+    }
+
+    pub fn soft_edges(&self) -> Option<SoftEdges> {
+        let levels: Vec<_> =
+            self.values.iter().map(|(value, total)| Some((value.number()?, *total))).collect::<Option<_>>()?;
+        let (lowest, highest) = (levels.first()?.0, levels.last()?.0);
+        // Cubic resizing overshoots both ends.
+        let top = [1.0, 255.0, 65535.0].into_iter().find(|top| (0.85 * top..=1.3 * top).contains(&highest))?;
+        let between: Vec<_> = levels.iter().filter(|(level, _)| *level != 0.0 && *level != top).collect();
+        let in_middle = |level: f64| (0.15 * top..0.85 * top).contains(&level);
+        let mut middle = Extent::default();
+        between.iter().filter(|(level, _)| in_middle(*level)).for_each(|(_, total)| middle += total.extent);
+
+        let is_lossy = self.is_lossy();
+        // JPEG shifts whole blocks by a level or two, and it does so at both ends. Class numbers lie at one end.
+        let noisy = is_lossy || between.iter().filter(|(level, _)| *level >= 0.85 * top).count() >= 3;
+        let has_third_class = between.iter().any(|(level, total)| total.solid && (in_middle(*level) || !noisy));
+        // A soft edge has something brighter on one side. A thin object of its own grey has only background.
+        let is_edge = 5 * middle.above >= middle.outline() && (middle.pixels > 0 || noisy);
+        let is_dim = |mask: &MaskFacts| {
+            mask.tallies.last().is_some_and(|tally| tally.value == MaskValue::whole(1) && tally.extent.is_solid())
+        };
+        let other_convention = top > 1.0 && self.masks().any(|mask| !mask.lossy && is_dim(mask));
+        let is_soft = between.len() >= if is_lossy { 1 } else { 3 } && (-0.3 * top..=0.15 * top).contains(&lowest);
+        (is_soft && is_edge && !has_third_class && !other_convention).then(|| SoftEdges {
+            threshold: top / 2.0,
+            blurred_pixels: between.iter().map(|(_, total)| total.extent.pixels).sum(),
+        })
+    }
+
+    /// Whether the numbers look like one for each object: many to a mask, each a small, compact blob.
+    pub fn numbers_objects(&self) -> bool {
+        const MANY: usize = 16;
+        let is_blob = |mask: &MaskFacts, extent: Extent| {
+            let outline = extent.outline() + extent.border;
+            10 * extent.pixels < mask.size.pixels() as u64 && outline * outline < 50 * extent.pixels
+        };
+        let is_crowd = |mask: &MaskFacts| {
+            let objects = &mask.tallies[1..];
+            let blobs = objects.iter().filter(|tally| {
+                tally.value.as_whole().is_some() && tally.extent.pixels > 4 && is_blob(mask, tally.extent)
+            });
+            objects.len() >= MANY && 10 * blobs.count() >= 8 * objects.len()
+        };
+        self.values.contains_key(&MaskValue::whole(0)) && self.masks().any(is_crowd)
+    }
+
+    /// Of `values`, those that are more than noise or a blend of their neighbours.
+    pub fn major(&self, values: &[&'a MaskValue]) -> Vec<&'a MaskValue> {
+        let reach = if self.is_lossy() { 60.0 } else { 0.0 };
+        let mut candidates = values.to_vec();
+        candidates.retain(|value| self.values[value].solid || 200 * self.values[value].extent.pixels >= self.pixels);
+        candidates.sort_by_key(|value| std::cmp::Reverse(self.values[value].extent.pixels));
+        let mut major: Vec<&MaskValue> = Vec::new();
+        for value in candidates.into_iter().take(1024) {
+            if major.iter().all(|other| super::map::distance(value, other).is_none_or(|distance| distance > reach)) {
+                major.push(value);
+            }
+        }
+        major.sort();
+        major
+    }
+}

@@ -1,0 +1,42 @@
+//! discover → decode → survey → labels → audit → store → batches. Source data is only ever read.
+
+pub mod tools;
+
+mod audit;
+mod batches;
+mod check;
+mod decode;
+mod discover;
+mod fingerprint;
+mod image;
+mod labels;
+mod mask;
+mod pair;
+mod preprocess;
+mod split;
+mod stamp;
+mod store;
+mod survey;
+mod synthetic;
+
+pub use batches::{Batch, Epoch};
+pub use check::{CheckedDataset, Inspection, Reading, inspect};
+pub use decode::Values;
+pub use labels::{Class, IGNORE, LabelMap};
+pub use pair::Split;
+pub use preprocess::{Framing, Normalisation};
+pub use stamp::default_cache;
+pub use store::Store;
+pub use survey::Sample;
+
+use labels::Census;
+
+/// Hears how a long pass over the files is going.
+pub trait Progress: Sync {
+    fn start(&self, _task: &str, _total: usize) {}
+    fn advance(&self) {}
+    fn finish(&self) {}
+}
+
+/// Hears nothing.
+impl Progress for () {}

@@ -1,0 +1,154 @@
+//! Where a sample's image and mask are stored.
+
+use super::decode::shapes::Drawing;
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    Train,
+    Val,
+    Test,
+}
+
+impl Split {
+    pub const ALL: [Self; 3] = [Self::Train, Self::Val, Self::Test];
+
+    pub fn name(self) -> &'static str {
+        ["train", "val", "test"][self as usize]
+    }
+
+    /// Any of the usual spellings.
+    pub fn from_word(word: &str) -> Option<Self> {
+        match word.to_lowercase().as_str() {
+            "train" | "training" | "tr" => Some(Self::Train),
+            "val" | "valid" | "validation" | "validate" | "dev" => Some(Self::Val),
+            "test" | "testing" | "ts" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+impl Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// One picture within a file.
+#[derive(Clone, Copy, Debug, Hash)]
+pub enum Slice {
+    Whole,
+    /// `offset` is where the TIFF describes the page.
+    Page {
+        index: usize,
+        offset: u64,
+    },
+    Array {
+        axes: &'static str,
+        row: Option<usize>,
+    },
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Part {
+    pub path: Arc<Path>,
+    /// An array inside a .npz.
+    pub member: Option<Arc<str>>,
+    pub slice: Slice,
+}
+
+impl Part {
+    pub fn whole(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into().into(), member: None, slice: Slice::Whole }
+    }
+
+    pub fn index(&self) -> Option<usize> {
+        match self.slice {
+            Slice::Whole => None,
+            Slice::Page { index, .. } => Some(index),
+            Slice::Array { row, .. } => row,
+        }
+    }
+
+    /// Without the index.
+    pub fn container(&self) -> String {
+        let member = self.member.as_ref().map(|member| format!(":{}", member.trim_end_matches(".npy")));
+        format!("{}{}", self.path.display(), member.unwrap_or_default())
+    }
+}
+
+impl Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.container())?;
+        self.index().map_or(Ok(()), |index| write!(f, "[{index}]"))
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub enum MaskSource {
+    Pixels(Part),
+    LabelMe(PathBuf),
+    /// With the name of each class.
+    Yolo(PathBuf, Arc<[String]>),
+    /// Already read from a file that describes many images.
+    Coco(Arc<Path>, Arc<Drawing>),
+    /// A YOLO image without a label file, which that format defines as background.
+    Empty,
+}
+
+impl MaskSource {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Pixels(part) => Some(&part.path),
+            Self::LabelMe(path) | Self::Yolo(path, _) => Some(path),
+            Self::Coco(path, _) => Some(path),
+            Self::Empty => None,
+        }
+    }
+}
+
+impl Display for MaskSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.path()) {
+            (Self::Pixels(part), _) => part.fmt(f),
+            (_, Some(path)) => path.display().fmt(f),
+            (_, None) => f.write_str("(no label file)"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pair {
+    /// The image's path from the data folder, with its row or page.
+    pub name: String,
+    pub image: Part,
+    /// Further channels of the image, each in a file or page of its own.
+    pub more_channels: Vec<Part>,
+    pub mask: MaskSource,
+    /// The split that a folder, a list or a manifest gives it.
+    pub split: Option<Split>,
+    /// Samples of one group stay in one split.
+    pub group: Option<String>,
+}
+
+impl Pair {
+    pub fn new(name: String, image: Part, mask: MaskSource, split: Option<Split>) -> Self {
+        Self { name, image, more_channels: vec![], mask, split, group: None }
+    }
+
+    pub fn image_parts(&self) -> impl Iterator<Item = &Part> {
+        std::iter::once(&self.image).chain(&self.more_channels)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.image_parts().map(|part| &*part.path).chain(self.mask.path())
+    }
+
+    pub fn stem(&self) -> String {
+        self.image.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}

@@ -1,0 +1,66 @@
+//! Copies of the masks that any trainer reads: 8-bit grey PNGs of class indices, with 255 for ignored pixels.
+
+use crate::data::{CheckedDataset, Sample};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::files;
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter};
+use std::path::{Component, Path, PathBuf};
+
+/// The image's path under the folders that all images share, as a PNG.
+fn names(samples: &[Sample]) -> Vec<PathBuf> {
+    let parts = |sample: &Sample| {
+        let path = Path::new(
+            sample
+                .pair
+                .image
+                .index()
+                .and_then(|_| sample.pair.name.rsplit_once('['))
+                .map_or(&*sample.pair.name, |(name, _)| name),
+        );
+        path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>()
+    };
+    let paths: Vec<_> = samples.iter().map(parts).collect();
+    let shared = paths
+        .first()
+        .and_then(|first| first.ancestors().skip(1).find(|folder| paths.iter().all(|path| path.starts_with(folder))));
+    let name = |(path, sample): (&PathBuf, &Sample)| {
+        let mut name =
+            path.strip_prefix(shared.unwrap_or(Path::new(""))).unwrap_or(path).with_extension("").into_os_string();
+        name.push(sample.pair.image.index().map_or(".png".into(), |index| format!("_{index:05}.png")));
+        name.into()
+    };
+    paths.iter().zip(samples).map(name).collect()
+}
+
+/// Returns how many it wrote. `folder` must be new or empty.
+pub fn write(data: &CheckedDataset, folder: &Path) -> Result<usize> {
+    if folder.is_file() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        let error =
+            Diagnostic::error(Code::OutputExists, "the folder for the masks isn't empty").file(folder.display());
+        return Err(error.help("name a new folder: nothing is overwritten").into());
+    }
+    let mut by_name = BTreeMap::new();
+    for (name, sample) in names(&data.samples).into_iter().zip(&data.samples) {
+        if let Some(other) = by_name.insert(name, sample).filter(|other| other.pair.name != sample.pair.name) {
+            let error = Diagnostic::error(Code::DoublePartner, "two images would give masks of one name");
+            return Err(error.files([&other.pair.image, &sample.pair.image]).help("rename one of them").into());
+        }
+    }
+    by_name.par_iter().try_for_each(|(name, sample)| -> Result<()> {
+        let (size, path) = (sample.facts.mask.size, folder.join(name));
+        let labels = data.load_labels(sample, &data.reading().labels, size)?;
+        let written = files::write_with(&path, |file| {
+            let mut writer = BufWriter::new(file);
+            PngEncoder::new(&mut writer)
+                .write_image(&labels, size.width as u32, size.height as u32, ExtendedColorType::L8)
+                .map_err(io::Error::other)?;
+            io::Write::flush(&mut writer)
+        });
+        written.map_err(|cause| Diagnostic::cannot_write(&path, cause).into())
+    })?;
+    Ok(by_name.len())
+}

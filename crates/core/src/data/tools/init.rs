@@ -1,0 +1,97 @@
+//! A commented config for a data folder. Where the check asks a question, it takes the likeliest answer and says so.
+
+use crate::config::{Draft, Plan, setting};
+use crate::data::{Inspection, Progress, inspect};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::words::printable;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// The findings that ask how to read sound data. Damaged data is never passed over on a guess.
+const QUESTIONS: [Code; 10] = [
+    Code::Layout,
+    Code::ArrayShape,
+    Code::Pages,
+    Code::Swapped,
+    Code::Orientation,
+    Code::MixedConventions,
+    Code::MaybeIgnore,
+    Code::NeedsLabelMap,
+    Code::TooSmall,
+    Code::Groups,
+];
+
+const COMMENTS: &[(&str, &str)] = &[
+    ("data.size", "[height, width] that images are resized to for training. Smaller is faster."),
+    ("data.val_fraction", "The share kept for validation, if the data has no split of its own."),
+    ("data.labels", "The stored values of class 0, class 1 and so on. A list such as [1, 2] merges values."),
+    ("data.names", "One name for each class."),
+    ("data.ignore", "Stored values that count in no loss and no score."),
+    ("augment.flip", "\"both\", \"horizontal\" or \"none\". If up and down matter, use \"horizontal\" and no turns."),
+    ("model.widths", "The UNet's channels at each level. The classes, activation and loss follow from the labels."),
+    ("train.batch_size", "Lower it if memory is short."),
+];
+
+pub struct Proposal {
+    pub config: String,
+    /// Each question that was answered by a guess: its first help.
+    pub guesses: Vec<Diagnostic>,
+    /// The check with those answers.
+    pub inspection: Inspection,
+}
+
+/// `root_as_written` is how the config is to name `root`.
+pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn Progress) -> Result<Proposal> {
+    let (mut draft, mut guesses) = (Draft::default(), Vec::<Diagnostic>::new());
+    draft.set_root(root);
+    let inspection = loop {
+        let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
+        let is_open = |finding: &&Diagnostic| {
+            let answer = finding.help.first().map(|help| &help.settings).filter(|lines| !lines.is_empty());
+            let is_new = guesses.iter().all(|guess| Some(&guess.help[0].settings) != answer);
+            QUESTIONS.contains(&finding.code)
+                && (finding.is_error() || finding.code == Code::Groups)
+                && answer.is_some()
+                && is_new
+        };
+        let Some(question) = inspection.diagnostics.0.iter().find(is_open) else { break inspection };
+        question.help[0].settings.iter().for_each(|line| draft.set(line));
+        guesses.push(question.clone());
+    };
+
+    let plan = &inspection.plan;
+    let defaults = [
+        setting("version", crate::config::VERSION),
+        setting("data.val_fraction", plan.data.val_fraction),
+        setting("augment.flip", "both"),
+        format!("model.widths = {:?}", plan.widths),
+        format!("train.epochs = {}", plan.train.epochs),
+        format!("train.batch_size = {}", plan.train.batch_size),
+        setting("train.learning_rate", plan.train.learning_rate),
+    ];
+    let found = inspection
+        .reading
+        .iter()
+        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain([reading.size.setting()]));
+    defaults.into_iter().chain(found).for_each(|line| draft.set(&line));
+    draft.set_root(root_as_written);
+
+    let mut comments: HashMap<_, _> = COMMENTS.iter().map(|&(key, comment)| (key, comment.to_owned())).collect();
+    for guess in &guesses {
+        let key = guess.help[0].settings[0].split(' ').next().unwrap_or_default();
+        let others = guess.help[1..].iter().filter(|help| !help.settings.is_empty());
+        let others =
+            others.map(|help| format!("\n  Or, {}: {}", printable(&help.text), printable(&help.settings.join("; "))));
+        let comment = comments.entry(key).or_default();
+        *comment = format!(
+            "{comment}\nGUESSED ({}): {}{}",
+            guess.code.id(),
+            printable(&guess.message),
+            String::from_iter(others)
+        )
+        .trim()
+        .into();
+    }
+    let config = draft.to_toml(|key| comments.get(key).cloned());
+    Ok(Proposal { config, guesses, inspection })
+}

@@ -1,0 +1,88 @@
+//! The stable codes. Each has a section in docs/diagnostics.md, which `explain` prints.
+
+macro_rules! codes {
+    ($($name:ident = $id:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum Code { $($name,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub fn id(self) -> &'static str {
+                match self { $(Self::$name => $id,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    ConfigFile = "C001",
+    Syntax = "C002",
+    UnknownKey = "C003",
+    BadValue = "C004",
+    Conflict = "C005",
+    TooSmall = "C006",
+    OutputExists = "C007",
+    NotARun = "C008",
+    SmallBatch = "C009",
+    Usage = "C010",
+    NoData = "D001",
+    Layout = "D002",
+    Unpaired = "D003",
+    UnknownLabel = "D004",
+    DoublePartner = "D005",
+    Unreadable = "D006",
+    Unsupported = "D007",
+    SizeMismatch = "D008",
+    ArrayShape = "D009",
+    Pages = "D010",
+    BlankSamples = "D011",
+    NotFinite = "D012",
+    ConstantImage = "D013",
+    MixedRanges = "D014",
+    MixedChannels = "D015",
+    Orientation = "D016",
+    Swapped = "D017",
+    MaybeIgnore = "D018",
+    MixedConventions = "D019",
+    NeedsLabelMap = "D020",
+    ClassCount = "D021",
+    NoForeground = "D022",
+    SoftMasks = "D023",
+    AbsentClass = "D024",
+    BlendedLabels = "D025",
+    PerFileLabels = "D026",
+    InvertedMask = "D027",
+    ThinObjects = "D028",
+    Imbalance = "D029",
+    EmptySplit = "D030",
+    SplitList = "D031",
+    Copies = "D032",
+    Groups = "D033",
+    TestIsValidation = "D034",
+    LeftOut = "D035",
+    Labels = "D036",
+    PyTorch = "D037",
+    Changed = "D038",
+    NoDevice = "S001",
+    DeviceFault = "S002",
+    CannotWrite = "S003",
+    Precision = "S004",
+    Memory = "S005",
+    Diverged = "T001",
+    Bug = "B001",
+}
+
+impl Code {
+    /// The process's exit code when this is the error that stops it.
+    pub fn exit_code(self) -> u8 {
+        match self.id().as_bytes()[0] {
+            b'C' => 2,
+            b'D' => 3,
+            b'S' => 4,
+            b'T' => 5,
+            _ => 1,
+        }
+    }
+}

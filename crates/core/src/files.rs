@@ -1,0 +1,52 @@
+//! Reading text as people save it, and writing files that are whole or absent.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+/// Opens a regular file. Opening a pipe or a device could wait for ever.
+pub fn open(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::open(path)
+}
+
+/// Reads UTF-8, UTF-16 or Windows-1252, with any line ending. Lines end in `\n` in the result.
+pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
+    let mut file = open(path)?;
+    let len = file.metadata()?.len();
+    if len > most_bytes {
+        return Err(io::Error::other(format!("it has {len} bytes, and the limit is {} MiB", most_bytes >> 20)));
+    }
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut file, &mut bytes)?;
+    let encoding = match bytes[..] {
+        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
+        _ if bytes.starts_with(b"\xef\xbb\xbf") || str::from_utf8(&bytes).is_ok() => encoding_rs::UTF_8,
+        _ => encoding_rs::WINDOWS_1252,
+    };
+    // A byte-order mark overrides the guess.
+    let text = encoding.decode(&bytes).0;
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
+}
+
+/// Writes beside `path`, syncs, then renames, so that a reader never sees half a file.
+pub fn write_with<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let create = |path: &Path| File::create_new(path);
+    let mut partial = tempfile::Builder::new().prefix(PARTIAL).make_in(folder, create)?;
+    let result = write(partial.as_file_mut())?;
+    partial.as_file().sync_all()?;
+    partial.persist(path)?;
+    Ok(result)
+}
+
+/// How the name of a file that is still being written begins.
+pub const PARTIAL: &str = ".partial-";
+
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    write_with(path, |file| file.write_all(bytes.as_ref()))
+}

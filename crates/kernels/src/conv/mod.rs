@@ -1,0 +1,210 @@
+//! The 3×3 convolution (stride 1, zero padding, no bias) and both of its gradients.
+//!
+//! All three use Winograd's F(4×4, 3×3), which needs a quarter of the direct form's multiplications. A task takes a
+//! block of tiles through the input transform, 36 matrix products and the output transform while it is in the cache.
+//! Several inputs are read as if joined along their channels. Weights are `[outputs, inputs, 3, 3]`.
+
+mod filters;
+mod tiles;
+mod winograd;
+
+use crate::features::Source;
+use crate::gemm::{Left, Panels, Product, panel_width};
+use crate::norm::{RawGradient, Statistics};
+use crate::parallel::{SharedOutput, part_size, pieces, sum_parts, sum_rows};
+use crate::simd::dispatch;
+use crate::{Buffer, Features, Layout};
+use filters::{Filters, TAPS};
+use pulp::Simd;
+use rayon::prelude::*;
+use std::ops::Range;
+use tiles::Transformed;
+use winograd::POINTS;
+
+/// The raw output, and its statistics over the batch.
+pub fn forward(inputs: &[Features], weights: &[f32], channels: usize) -> (Buffer, Statistics) {
+    let layout = Layout { channels, ..inputs[0].layout() };
+    let (joined, output) = (Joined::of(inputs), Joined(vec![layout]));
+    assert_eq!(weights.len(), channels * joined.channels() * TAPS);
+    let rows = &joined.offsets(TAPS)[..joined.used_columns()];
+    let columns = output.offsets(joined.channels() * TAPS);
+    let (mut outputs, moments) = dispatch!(layout.isa, simd => {
+        convolve(simd, inputs, &Filters::new(simd, weights, rows, &columns, false), &output, true)
+    });
+    (outputs.remove(0), Statistics::from_moments(&sum_rows(&moments, 2 * layout.stride()), layout))
+}
+
+/// The gradient of each input: the output's gradient, convolved with the filters turned half round.
+pub fn input_gradients(inputs: &[Features], weights: &[f32], gradient: RawGradient) -> Vec<Buffer> {
+    let layout = gradient.layout();
+    let joined = Joined::of(inputs);
+    let rows = &Joined(vec![layout]).offsets(joined.channels() * TAPS)[..layout.channels];
+    dispatch!(layout.isa, simd => {
+        convolve(simd, &[gradient], &Filters::new(simd, weights, rows, &joined.offsets(TAPS), true), &joined, false).0
+    })
+}
+
+pub fn weight_gradient(inputs: &[Features], gradient: RawGradient) -> Vec<f32> {
+    let layout = gradient.layout();
+    let joined = Joined::of(inputs);
+    let taps = dispatch!(layout.isa, simd => correlate(simd, inputs, &joined, gradient));
+
+    const OUTPUTS_A_TASK: usize = 16;
+    let (filter_len, stride, offsets) = (joined.channels() * TAPS, layout.stride(), joined.offsets(TAPS));
+    let mut weights = vec![0.0; layout.channels * filter_len];
+    weights.par_chunks_mut(OUTPUTS_A_TASK * filter_len).enumerate().for_each(|(task, weights)| {
+        for (offset, taps) in offsets.iter().zip(taps.chunks_exact(TAPS * stride)) {
+            let Some(offset) = offset else { continue };
+            for (output, filters) in (task * OUTPUTS_A_TASK..).zip(weights.chunks_exact_mut(filter_len)) {
+                for (tap, weight) in filters[*offset..][..TAPS].iter_mut().enumerate() {
+                    *weight = taps[tap * stride + output];
+                }
+            }
+        }
+    });
+    weights
+}
+
+/// Feature maps of one size, side by side as the columns of a matrix, each with its padding.
+struct Joined(Vec<Layout>);
+
+/// The part of one map that falls in a range of columns.
+struct Share {
+    map: usize,
+    channels: Range<usize>,
+    /// Counted from the start of the range.
+    column: usize,
+}
+
+impl Joined {
+    fn of(sources: &[impl Source]) -> Self {
+        let size = |layout: Layout| (layout.batch, layout.height, layout.width, layout.isa.lanes());
+        assert!(sources.iter().all(|source| size(source.layout()) == size(sources[0].layout())));
+        Self(sources.iter().map(Source::layout).collect())
+    }
+
+    fn channels(&self) -> usize {
+        self.0.iter().map(|layout| layout.channels).sum()
+    }
+
+    fn columns(&self) -> usize {
+        self.0.iter().map(Layout::stride).sum()
+    }
+
+    /// Without the last map's padding.
+    fn used_columns(&self) -> usize {
+        self.columns() - self.0.last().map_or(0, |layout| layout.stride() - layout.channels)
+    }
+
+    /// For each column, its channel's number times `step`, or `None` for padding.
+    fn offsets(&self, step: usize) -> Vec<Option<usize>> {
+        let mut offsets = (0..).step_by(step);
+        let used = self.0.iter().flat_map(|layout| (0..layout.stride()).map(|column| column < layout.channels));
+        used.map(|used| if used { offsets.next() } else { None }).collect()
+    }
+
+    fn shares(&self, columns: Range<usize>) -> impl Iterator<Item = Share> {
+        let mut end = 0;
+        self.0.iter().enumerate().filter_map(move |(map, layout)| {
+            let start = end;
+            end += layout.stride();
+            let (first, last) = (columns.start.max(start), columns.end.min(end));
+            (first < last).then(|| Share { map, channels: first - start..last - start, column: first - columns.start })
+        })
+    }
+}
+
+/// Narrow layers take small blocks, which stay in the cache. Wide ones take large blocks, to read their filters less
+/// often. Blocks are even in size, and whole multiples of the matrix product's rows.
+fn block_size(tiles: usize, channels: usize) -> usize {
+    let most = if channels <= 96 { 24 } else { 48 };
+    tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(if tiles > 8 * most { 6 } else { 2 })
+}
+
+/// Pairs each part of the tiles with groups of columns: one group, or as many as it takes to keep all threads busy.
+/// A column's arithmetic is the same in any group.
+fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<(Range<usize>, Range<usize>)>, usize) {
+    let (parts, threads) = (tiles.div_ceil(part), rayon::current_num_threads());
+    let groups = if parts.is_multiple_of(threads) { 1 } else { (2 * threads).div_ceil(parts).min(threads) };
+    let group = columns.div_ceil(groups).next_multiple_of(unit).min(columns);
+    let tasks = pieces(tiles, part).flat_map(|tiles| pieces(columns, group).map(move |group| (tiles.clone(), group)));
+    (tasks.collect(), group)
+}
+
+/// Returns the outputs and, if asked, each block's sums and sums of squares: `[blocks, 2, columns]`.
+fn convolve<S: Simd>(
+    simd: S,
+    sources: &[impl Source],
+    filters: &Filters,
+    outputs: &Joined,
+    with_moments: bool,
+) -> (Vec<Buffer>, Vec<f32>) {
+    let inputs = Joined::of(sources);
+    let (tiles, width) = (tiles::count(outputs.0[0]), outputs.columns());
+    let block = block_size(tiles, inputs.columns() + width);
+    let (tasks, group) = tasks(tiles, block, width, panel_width::<S>());
+    let mut buffers: Vec<_> = outputs.0.iter().map(|layout| Buffer::dirty(layout.stored_len())).collect();
+    let shared: Vec<_> = buffers.iter_mut().map(|buffer| SharedOutput::new(buffer)).collect();
+    let mut moments = vec![0.0; if with_moments { tiles.div_ceil(block) * 2 * width } else { 0 }];
+    let shared_moments = SharedOutput::new(&mut moments);
+
+    let scratch = || (Transformed::new(block, inputs.columns()), Transformed::new(block, group));
+    tasks.into_par_iter().for_each_init(scratch, |(patches, products), (tiles, columns)| {
+        for Share { map, channels, column } in inputs.shares(0..inputs.columns()) {
+            patches.load_inputs(simd, sources[map], tiles.clone(), channels, column);
+        }
+        let product = Product { rows: tiles.len(), inner: filters.rows, columns: columns.len(), accumulate: false };
+        let layout = Panels::row_major::<S>(products.row_stride);
+        for point in 0..POINTS {
+            let left = Left::rows(patches.point(point), patches.row_stride);
+            product.run(simd, left, filters.point(point, columns.start), (products.point_mut(point), layout));
+        }
+        for Share { map, channels, column } in outputs.shares(columns.clone()) {
+            let sums = tiles.start / block * 2 * width + columns.start + column;
+            // SAFETY: no other task has this block and these columns, and the buffer was made for this layout.
+            unsafe {
+                let moments =
+                    with_moments.then(|| [sums, sums + width].map(|at| shared_moments.slice(at..at + channels.len())));
+                products.store_outputs(simd, (shared[map], outputs.0[map]), tiles.clone(), channels, column, moments);
+            }
+        }
+    });
+    (buffers, moments)
+}
+
+/// The gradient of the taps, as `[input columns, 9, output columns]`.
+fn correlate<S: Simd>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Vec<f32> {
+    let layout = gradient.layout();
+    let (tiles, width) = (tiles::count(layout), layout.stride());
+    // The tiles are the inner dimension here, and a short one leaves the product bound by its stores.
+    let block = 2 * block_size(tiles.div_ceil(2), inputs.columns() + width);
+    let part = part_size(tiles, 256).next_multiple_of(block);
+    let (tasks, group) = tasks(tiles, part, inputs.columns(), S::F32_LANES);
+    let (used, row_len) = (inputs.used_columns(), TAPS * width);
+    let mut parts: Vec<_> = pieces(tiles, part).map(|_| Buffer::dirty(used * row_len)).collect();
+    let shared: Vec<_> = parts.iter_mut().map(|part| SharedOutput::new(part)).collect();
+
+    let scratch = || (Transformed::new(block, group), Transformed::new(block, width));
+    tasks.into_par_iter().for_each_init(scratch, |(patches, gradients), (tiles, columns)| {
+        let rows = columns.start..columns.end.min(used);
+        let mut sums = Filters::dirty::<S>(rows.len(), width);
+        for first in tiles.clone().step_by(block) {
+            let block = first..tiles.end.min(first + block);
+            for Share { map, channels, column } in inputs.shares(columns.clone()) {
+                patches.load_inputs(simd, sources[map], block.clone(), channels, column);
+            }
+            gradients.load_gradients(simd, gradient, block.clone());
+            let product =
+                Product { rows: rows.len(), inner: block.len(), columns: width, accumulate: first > tiles.start };
+            let layout = Panels::row_major::<S>(gradients.row_stride);
+            for point in 0..POINTS {
+                let left = Left::transposed(patches.point(point), patches.row_stride);
+                product.run(simd, left, (gradients.point(point), layout), sums.point_mut(point));
+            }
+        }
+        // SAFETY: no other task has this part and these rows.
+        let taps = unsafe { shared[tiles.start / part].slice(rows.start * row_len..rows.end * row_len) };
+        sums.store_gradients(simd, taps);
+    });
+    sum_parts(&parts)
+}

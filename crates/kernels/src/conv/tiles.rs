@@ -1,0 +1,256 @@
+//! Moving tiles between feature maps and the transformed domain.
+
+use super::winograd::{self, PATCH, POINTS, TILE};
+use crate::features::Source;
+use crate::parallel::SharedOutput;
+use crate::simd::{Vector, vectorized};
+use crate::{Buffer, Layout};
+use pulp::Simd;
+use std::ops::Range;
+
+/// `f32`s in a cache line.
+const LINE: usize = 16;
+
+/// Tiles are numbered along rows, then down, then through the batch.
+pub fn count(layout: Layout) -> usize {
+    layout.batch * layout.height.div_ceil(TILE) * layout.width.div_ceil(TILE)
+}
+
+/// Tiles side by side.
+#[derive(Clone, Copy)]
+struct Run {
+    image: usize,
+    top: usize,
+    left: usize,
+    tiles: usize,
+    /// The first tile's row in the transformed matrices.
+    row: usize,
+}
+
+fn runs(layout: Layout, tiles: Range<usize>, longest: usize) -> impl Iterator<Item = Run> {
+    assert!(tiles.end <= count(layout));
+    let (down, across) = (layout.height.div_ceil(TILE), layout.width.div_ceil(TILE));
+    let mut next = tiles.start;
+    std::iter::from_fn(move || {
+        let (band, column) = (next / across, next % across);
+        let run = Run {
+            image: band / down,
+            top: band % down * TILE,
+            left: column * TILE,
+            tiles: (across - column).min(tiles.end - next).min(longest),
+            row: next - tiles.start,
+        };
+        next += run.tiles;
+        (run.tiles > 0).then_some(run)
+    })
+}
+
+/// A `[tiles, channels]` matrix for each of the 36 points.
+pub struct Transformed {
+    values: Buffer,
+    tiles: usize,
+    pub row_stride: usize,
+    point_stride: usize,
+    /// A run after the vertical transform: `[columns, channels / lanes, 6, lanes]`.
+    halfway: Buffer,
+}
+
+impl Transformed {
+    /// Sized for the first-level cache.
+    const HALFWAY: usize = 4096;
+
+    pub fn new(tiles: usize, channels: usize) -> Self {
+        // Odd numbers of cache lines, so that neither rows nor points compete for a cache set.
+        let row_stride = if channels.is_multiple_of(4 * LINE) { channels + LINE } else { channels };
+        let point_stride = ((tiles * row_stride).div_ceil(LINE) | 1) * LINE;
+        let halfway = Buffer::dirty(Self::HALFWAY.max((4 * TILE + 2) * PATCH * channels));
+        Self { values: Buffer::dirty(POINTS * point_stride), tiles, row_stride, point_stride, halfway }
+    }
+
+    pub fn point(&self, point: usize) -> &[f32] {
+        &self.values[point * self.point_stride..][..self.point_stride]
+    }
+
+    pub fn point_mut(&mut self, point: usize) -> &mut [f32] {
+        &mut self.values[point * self.point_stride..][..self.point_stride]
+    }
+
+    /// Transforms the 6×6 input patches of `tiles`. `channels` of the source go to the columns from `column` on.
+    pub fn load_inputs<S: Simd>(
+        &mut self,
+        simd: S,
+        source: impl Source,
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        column: usize,
+    ) {
+        self.load::<S, PATCH, Inputs>(simd, source, tiles, channels, column);
+    }
+
+    /// Transforms the 4×4 output gradients of `tiles`.
+    pub fn load_gradients<S: Simd>(&mut self, simd: S, source: impl Source, tiles: Range<usize>) {
+        self.load::<S, TILE, Gradients>(simd, source, tiles, 0..source.layout().stride(), 0);
+    }
+
+    /// Columns are transformed first, once for a whole run, because neighbouring patches share two of them.
+    #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
+    fn load<S: Simd, const SIDE: usize, T: Transform<SIDE>>(
+        &mut self,
+        simd: S,
+        source: impl Source,
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        column: usize,
+    ) {
+        let layout = source.layout();
+        let (lanes, stride, halo) = (S::F32_LANES, layout.stride(), (SIDE - TILE) / 2);
+        assert!(lanes == layout.isa.lanes() && channels.start.is_multiple_of(lanes) && channels.end <= stride);
+        assert!(channels.len().is_multiple_of(lanes) && column + channels.len() <= self.row_stride);
+        assert!(tiles.len() <= self.tiles);
+        let (first_channel, vectors) = (channels.start, channels.len() / lanes);
+        let column_len = PATCH * channels.len();
+        let (row_stride, point_stride) = (self.row_stride, self.point_stride);
+        let (values, halfway) = (&mut *self.values, &mut *self.halfway);
+
+        for run in runs(layout, tiles, (halfway.len() / column_len - 2) / TILE) {
+            let mut rows = [None; SIDE];
+            for (i, row) in rows.iter_mut().enumerate() {
+                let y = (run.top + i).wrapping_sub(halo);
+                *row = (y < layout.height).then(|| (run.image * layout.height + y) * layout.width * stride);
+            }
+            let columns = &mut halfway[..(run.tiles * TILE + 2 * halo) * column_len];
+            vectorized!(simd, {
+                for (i, to) in columns.chunks_exact_mut(column_len).enumerate() {
+                    let x = (run.left + i).wrapping_sub(halo);
+                    if x >= layout.width {
+                        to.fill(0.0);
+                        continue;
+                    }
+                    for v in 0..vectors {
+                        let mut line = [Vector::zero(simd); SIDE];
+                        for i in 0..SIDE {
+                            if let Some(row) = rows[i] {
+                                // SAFETY: the row, the column and the channels were all checked against the layout.
+                                line[i] = unsafe { source.read(simd, row + x * stride, first_channel + v * lanes) };
+                            }
+                        }
+                        let line = T::apply(line);
+                        for i in 0..PATCH {
+                            // SAFETY: `to` holds `PATCH` vectors for each `v`.
+                            unsafe { line[i].store_unchecked(to, (v * PATCH + i) * lanes) };
+                        }
+                    }
+                }
+            });
+            let (values, halfway) = (&mut *values, &*halfway);
+            vectorized!(simd, {
+                for i in 0..PATCH {
+                    for tile in 0..run.tiles {
+                        for v in 0..vectors {
+                            let from = tile * TILE * column_len + (v * PATCH + i) * lanes;
+                            let to = i * PATCH * point_stride + (run.row + tile) * row_stride + column + v * lanes;
+                            let mut line = [Vector::zero(simd); SIDE];
+                            for j in 0..SIDE {
+                                // SAFETY: the tile's `SIDE` columns are among those just written.
+                                line[j] = unsafe { Vector::load_unchecked(simd, halfway, from + j * column_len) };
+                            }
+                            let line = T::apply(line);
+                            for j in 0..PATCH {
+                                // SAFETY: the tiles and columns were checked against this matrix's size.
+                                unsafe { line[j].store_unchecked(values, to + j * point_stride) };
+                            }
+                        }
+                    }
+                }
+            });
+        }
+    }
+
+    /// Transforms the columns from `column` on back into `channels` of `output`.
+    /// Adds the values' sums and sums of squares to `moments`, which has one entry for each of `channels`.
+    ///
+    /// # Safety
+    /// `output` must be laid out by `layout`, and no other task may touch these tiles' `channels`.
+    #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
+    pub unsafe fn store_outputs<S: Simd>(
+        &self,
+        simd: S,
+        (output, layout): (SharedOutput, Layout),
+        tiles: Range<usize>,
+        channels: Range<usize>,
+        column: usize,
+        mut moments: Option<[&mut [f32]; 2]>,
+    ) {
+        let (lanes, stride) = (S::F32_LANES, layout.stride());
+        assert!(channels.len().is_multiple_of(lanes) && channels.end <= stride);
+        assert!(tiles.len() <= self.tiles && column + channels.len() <= self.row_stride);
+        let (values, row_stride, point_stride) = (&*self.values, self.row_stride, self.point_stride);
+        vectorized!(simd, {
+            for run in runs(layout, tiles, usize::MAX) {
+                let height = layout.height - run.top;
+                for tile in 0..run.tiles {
+                    let left = run.left + tile * TILE;
+                    let width = layout.width - left;
+                    let corner =
+                        ((run.image * layout.height + run.top) * layout.width + left) * stride + channels.start;
+                    for channel in (0..channels.len()).step_by(lanes) {
+                        let from = (run.row + tile) * row_stride + column + channel;
+                        let mut halfway = [[Vector::zero(simd); PATCH]; TILE];
+                        for j in 0..PATCH {
+                            let mut line = [Vector::zero(simd); PATCH];
+                            for i in 0..PATCH {
+                                let at = from + (i * PATCH + j) * point_stride;
+                                // SAFETY: the tiles and columns were checked against this matrix's size.
+                                line[i] = unsafe { Vector::load_unchecked(simd, values, at) };
+                            }
+                            let line = winograd::output(line);
+                            for i in 0..TILE {
+                                halfway[i][j] = line[i];
+                            }
+                        }
+                        let (mut sum, mut squares) = (Vector::zero(simd), Vector::zero(simd));
+                        for i in 0..TILE.min(height) {
+                            let line = winograd::output(halfway[i]);
+                            for j in 0..TILE {
+                                if j < width {
+                                    // SAFETY: the pixel is inside the layout, and ours by the caller's promise.
+                                    unsafe {
+                                        output.store(corner + (i * layout.width + j) * stride + channel, line[j])
+                                    };
+                                    sum = sum + line[j];
+                                    squares = line[j].mul_add(line[j], squares);
+                                }
+                            }
+                        }
+                        if let Some([all_sums, all_squares]) = &mut moments {
+                            sum.add_to(all_sums, channel);
+                            squares.add_to(all_squares, channel);
+                        }
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// A trait instead of a closure, which would not be compiled for the instruction set.
+trait Transform<const SIDE: usize> {
+    fn apply<S: Simd>(line: [Vector<S>; SIDE]) -> [Vector<S>; PATCH];
+}
+
+struct Inputs;
+struct Gradients;
+
+impl Transform<PATCH> for Inputs {
+    #[inline(always)]
+    fn apply<S: Simd>(line: [Vector<S>; PATCH]) -> [Vector<S>; PATCH] {
+        winograd::input(line)
+    }
+}
+
+impl Transform<TILE> for Gradients {
+    #[inline(always)]
+    fn apply<S: Simd>(line: [Vector<S>; TILE]) -> [Vector<S>; PATCH] {
+        winograd::output_gradient(line)
+    }
+}

@@ -1,0 +1,152 @@
+//! How a feature map lies in memory, and how it is read.
+
+use crate::simd::{Vector, vectorized};
+use crate::{Buffer, Isa};
+use pulp::Simd;
+use rayon::prelude::*;
+
+/// `[batch, height, width, stride]`. The channels past `channels` hold zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub batch: usize,
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+    pub isa: Isa,
+}
+
+impl Layout {
+    /// The values stored for one pixel.
+    pub fn stride(&self) -> usize {
+        self.channels.next_multiple_of(self.isa.lanes())
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.batch * self.height * self.width
+    }
+
+    pub fn stored_len(&self) -> usize {
+        self.pixels() * self.stride()
+    }
+
+    pub(crate) fn row_len(&self) -> usize {
+        self.width * self.stride()
+    }
+
+    /// Lays out `[batch, height, width, channels]` values. What they don't cover, right and below, is zero.
+    pub fn import(&self, values: &[f32], [height, width]: [usize; 2]) -> Buffer {
+        assert!(height <= self.height && width <= self.width);
+        assert_eq!(values.len(), self.batch * height * width * self.channels);
+        let stride = self.stride();
+        let mut stored = Buffer::dirty(self.stored_len());
+        stored.par_chunks_mut(self.row_len()).enumerate().for_each(|(row, stored)| {
+            stored.fill(0.0);
+            let (image, y) = (row / self.height, row % self.height);
+            if y < height {
+                let row = &values[(image * height + y) * width * self.channels..][..width * self.channels];
+                for channel in 0..self.channels {
+                    for (to, from) in stored.chunks_exact_mut(stride).zip(row.chunks_exact(self.channels)) {
+                        to[channel] = from[channel];
+                    }
+                }
+            }
+        });
+        stored
+    }
+}
+
+/// What is still to be applied to stored values: `max(scale * value + shift, floor)` for each channel.
+#[derive(Clone, Debug)]
+pub struct Activation {
+    pub(crate) scale: Vec<f32>,
+    pub(crate) shift: Vec<f32>,
+    pub(crate) floor: f32,
+}
+
+impl Activation {
+    pub fn identity(layout: Layout) -> Self {
+        Self { scale: vec![1.0; layout.stride()], shift: vec![0.0; layout.stride()], floor: f32::NEG_INFINITY }
+    }
+}
+
+/// Values laid out by a [`Layout`], computed as they are read.
+pub(crate) trait Source: Copy + Sync {
+    fn layout(&self) -> Layout;
+
+    /// The vector at `pixel + channel`, where `pixel` is the offset of a pixel's first value.
+    ///
+    /// # Safety
+    /// The pixel must be in the layout, `channel` a multiple of the lanes below the stride, and `S` the layout's.
+    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S>;
+}
+
+/// A feature map: stored values, with the activation that readers apply.
+#[derive(Clone, Copy)]
+pub struct Features<'a> {
+    values: &'a [f32],
+    layout: Layout,
+    scale: &'a [f32],
+    shift: &'a [f32],
+    floor: f32,
+}
+
+impl<'a> Features<'a> {
+    pub fn new(values: &'a [f32], layout: Layout, activation: &'a Activation) -> Self {
+        assert_eq!((values.len(), activation.scale.len()), (layout.stored_len(), layout.stride()));
+        Self { values, layout, scale: &activation.scale, shift: &activation.shift, floor: activation.floor }
+    }
+
+    /// The activated values, `[batch, height, width, channels]`.
+    pub fn export(&self) -> Vec<f32> {
+        let mut all = vec![0.0; self.layout.stored_len()];
+        crate::simd::dispatch!(self.layout.isa, simd => self.copy_to(simd, 0, &mut all));
+        all.chunks_exact(self.layout.stride()).flat_map(|pixel| &pixel[..self.layout.channels]).copied().collect()
+    }
+
+    /// Fills `to` with the activated pixels from `first_pixel` on.
+    pub(crate) fn copy_to<S: Simd>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
+        let stride = self.scale.len();
+        assert!(first_pixel * stride + to.len() <= self.values.len() && stride.is_multiple_of(S::F32_LANES));
+        vectorized!(simd, {
+            for (pixel, to) in (first_pixel..).zip(to.chunks_exact_mut(stride)) {
+                for channel in (0..stride).step_by(S::F32_LANES) {
+                    // SAFETY: the assertion covers the pixels read, and `to` is one pixel long.
+                    unsafe { self.read(simd, pixel * stride, channel).store_unchecked(to, channel) };
+                }
+            }
+        });
+    }
+
+    /// A stored vector, and the same after the norm but before the floor.
+    ///
+    /// # Safety
+    /// As for [`Source::read`].
+    #[inline(always)]
+    pub(crate) unsafe fn raw_and_normed<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
+        // SAFETY: the caller's promise, and `new` checked the lengths against the layout.
+        unsafe {
+            let raw = Vector::load_unchecked(simd, self.values, pixel + channel);
+            let scale = Vector::load_unchecked(simd, self.scale, channel);
+            [raw, raw.mul_add(scale, Vector::load_unchecked(simd, self.shift, channel))]
+        }
+    }
+
+    pub(crate) fn scale(&self) -> &'a [f32] {
+        self.scale
+    }
+}
+
+impl Source for Features<'_> {
+    fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    #[inline(always)]
+    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
+        // SAFETY: the caller's promise.
+        let [_, normed] = unsafe { self.raw_and_normed(simd, pixel, channel) };
+        let floor = Vector::splat(simd, self.floor);
+        // Not `max`, which would turn a NaN into the floor.
+        normed.if_below(floor, floor, normed)
+    }
+}

@@ -1,0 +1,27 @@
+//! The CPU forms of Surefoot's layers: slices in, slices out.
+//!
+//! Feature maps are channels-last, with channels padded to a whole number of vectors ([`Layout`]). A layer stores its
+//! raw output, and whoever reads it applies the norm and ReLU ([`Activation`]). A gradient is always with respect to
+//! the activated values.
+//!
+//! Sums are taken in an order that depends on shapes alone, so results don't depend on the number of threads.
+
+pub mod adamw;
+pub mod conv;
+pub mod head;
+pub mod loss;
+pub mod norm;
+pub mod pool;
+pub mod upconv;
+
+mod buffer;
+mod features;
+mod gemm;
+mod parallel;
+mod simd;
+#[cfg(test)]
+mod tests;
+
+pub use buffer::Buffer;
+pub use features::{Activation, Features, Layout};
+pub use simd::Isa;

@@ -1,0 +1,145 @@
+//! What only this crate can test: every instruction set against plain loops, with all accesses bounds-checked and all
+//! reused memory poisoned. The main crate compares whole layers, gradients included, with their portable forms.
+
+use crate::norm::Backward;
+use crate::{Activation, Features, Isa, Layout, conv, head, pool, upconv};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn noise(len: usize, seed: usize) -> Vec<f32> {
+    (0..len).map(|i| ((i as f64 + 0.37 * seed as f64).powi(2).sin() * 43758.5).fract() as f32).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    batch: usize,
+    size: [usize; 2],
+    channels: [usize; 3],
+}
+
+impl Case {
+    fn layout(self, channels: usize, isa: Isa) -> Layout {
+        Layout { batch: self.batch, height: self.size[0], width: self.size[1], channels, isa }
+    }
+
+    /// The outputs and gradients of a small network that uses every kernel, without padding.
+    fn results(self, isa: Isa) -> Vec<Vec<f32>> {
+        let [first, second, outputs] = self.channels;
+        let layouts = [first, second].map(|channels| self.layout(channels, isa));
+        let stored = layouts.map(|layout| layout.import(&noise(layout.pixels() * layout.channels, 1), self.size));
+        let identities = layouts.map(Activation::identity);
+        let inputs = [0, 1].map(|i| Features::new(&stored[i], layouts[i], &identities[i]));
+        let plain = |values: &[f32], layout| Features::new(values, layout, &Activation::identity(layout)).export();
+
+        let weights = noise(outputs * (first + second) * 9, 2);
+        let (raw, statistics) = conv::forward(&inputs, &weights, outputs);
+        let layout = self.layout(outputs, isa);
+        let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout);
+        let normed = Features::new(&raw, layout, &activation);
+
+        let up_weights = noise(outputs * first * 4, 5);
+        let large = upconv::output_layout(layout, first);
+        let (enlarged, identity) =
+            (upconv::forward(normed, &up_weights, &noise(first, 6)), Activation::identity(large));
+        let enlarged = Features::new(&enlarged, large, &identity);
+        let (head_weights, cut) = (noise(second * first, 7), [large.height - 1, large.width - 1]);
+        let logits = head::forward(enlarged, &head_weights, &noise(second, 8), cut);
+
+        let mut of_head = head::backward(enlarged, &head_weights, &noise(logits.len(), 9), cut);
+        pool::backward(enlarged, &stored[0], &mut of_head.input);
+        let of_up = upconv::backward(normed, &up_weights, &of_head.input);
+        let of_norm = Backward::new(normed, &statistics, &of_up.input);
+        let of_inputs = conv::input_gradients(&inputs, &weights, of_norm.raw_gradient());
+        vec![
+            plain(&raw, layout),
+            plain(&pool::forward(enlarged), layouts[0]),
+            logits.to_vec(),
+            plain(&of_inputs[0], layouts[0]),
+            plain(&of_inputs[1], layouts[1]),
+            conv::weight_gradient(&inputs, of_norm.raw_gradient()),
+            [&of_norm.gamma[..], &of_norm.beta].concat(),
+            [of_up.weights, of_up.bias, of_head.weights, of_head.bias].concat(),
+        ]
+    }
+
+    fn direct_convolution(self) -> Vec<f32> {
+        let (Self { batch, size: [height, width], .. }, [first, second, outputs]) = (self, self.channels);
+        let inputs = [first, second].map(|channels| noise(batch * height * width * channels, 1));
+        let weights = noise(outputs * (first + second) * 9, 2);
+        let mut result = Vec::new();
+        for pixel in 0..batch * height * width {
+            for filter in weights.chunks((first + second) * 9) {
+                let terms = filter.iter().enumerate().filter_map(|(index, &weight)| {
+                    let (channel, dy, dx) = (index / 9, index % 9 / 3, index % 3);
+                    (pixel / width % height + dy).checked_sub(1).filter(|&y| y < height)?;
+                    (pixel % width + dx).checked_sub(1).filter(|&x| x < width)?;
+                    let at = pixel + dy * width + dx - width - 1;
+                    let value = match channel.checked_sub(first) {
+                        None => inputs[0][at * first + channel],
+                        Some(channel) => inputs[1][at * second + channel],
+                    };
+                    Some(f64::from(value) * f64::from(weight))
+                });
+                result.push(terms.sum::<f64>() as f32);
+            }
+        }
+        result
+    }
+}
+
+fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what: &str) {
+    assert_eq!(found.len(), expected.len(), "{what}");
+    let scale = expected.iter().fold(1.0_f32, |top, value| top.max(value.abs()));
+    for (found, expected) in found.iter().zip(expected) {
+        assert!((found - expected).abs() <= tolerance * scale, "{what}: {found} is not {expected}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_instruction_set_gives_the_same_numbers(
+        batch in 1..3_usize,
+        size in [2..14_usize, 2..23_usize],
+        channels in [1..20_usize, 1..70_usize, 1..85_usize],
+    ) {
+        let case = Case { batch, size, channels };
+        let expected = case.results(Isa::best());
+        assert_close(&expected[0], &case.direct_convolution(), 5e-6, "convolution");
+        for isa in Isa::available() {
+            for (index, (found, expected)) in case.results(isa).iter().zip(&expected).enumerate() {
+                assert_close(found, expected, 1e-4, &format!("{}, result {index}", isa.name()));
+            }
+        }
+    }
+}
+
+#[test]
+fn results_do_not_depend_on_the_number_of_threads() {
+    for case in [
+        Case { batch: 3, size: [50, 70], channels: [3, 20, 40] },
+        Case { batch: 1, size: [8, 8], channels: [64, 9, 130] },
+    ] {
+        let with = |threads| {
+            rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| case.results(Isa::best()))
+        };
+        let alone = with(1);
+        assert_close(&alone[0], &case.direct_convolution(), 5e-6, "convolution");
+        assert!([2, 7, 64].into_iter().all(|threads| with(threads) == alone));
+    }
+}
+
+#[test]
+fn pooling_keeps_a_nan_from_any_corner() {
+    for (isa, corner) in Isa::available().into_iter().flat_map(|isa| (0..4).map(move |corner| (isa, corner))) {
+        let layout = Layout { batch: 1, height: 2, width: 2, channels: 1, isa };
+        let mut values = [1.0, 2.0, 3.0, 4.0];
+        values[corner] = f32::NAN;
+        let pooled =
+            pool::forward(Features::new(&layout.import(&values, [2, 2]), layout, &Activation::identity(layout)));
+        assert!(pooled[0].is_nan(), "{}, corner {corner}", isa.name());
+    }
+}

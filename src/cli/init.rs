@@ -1,0 +1,42 @@
+use super::terminal::{Terminal, shell_word};
+use std::path::{Path, PathBuf};
+use surefoot::data::default_cache;
+use surefoot::data::tools::init::{Proposal, propose};
+use surefoot::diagnostic::{Code, Diagnostic, Result};
+use surefoot_core::files;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The data folder
+    folder: PathBuf,
+    /// The config to write; it must not exist
+    #[arg(long, value_name = "FILE", default_value = "surefoot.toml")]
+    out: PathBuf,
+}
+
+pub fn run(Args { folder, out }: Args, terminal: &Terminal) -> Result<()> {
+    if out.exists() {
+        let error = Diagnostic::error(Code::OutputExists, "the config already exists").file(out.display());
+        return Err(error.help("name another with `--out FILE`").into());
+    }
+    // A relative path is read from beside the config.
+    let is_beside = out.parent().is_none_or(|parent| parent == Path::new(""));
+    let written =
+        if is_beside { folder.clone() } else { std::path::absolute(&folder).unwrap_or_else(|_| folder.clone()) };
+    let Proposal { config, guesses, inspection } = propose(&folder, &written, &default_cache(), terminal)?;
+    if inspection.samples.is_empty() {
+        return Err(inspection.diagnostics);
+    }
+    files::write(&out, config).map_err(|cause| Diagnostic::cannot_write(&out, cause))?;
+    terminal.say(format!("Wrote {}.", out.display()));
+    for guess in &guesses {
+        terminal.say(format!("Guessed the answer to {}, {}", guess.code.id(), guess.message));
+        guess.help[0].settings.iter().for_each(|line| terminal.say(format!("  {line}")));
+    }
+    let data = inspection.into_checked()?;
+    terminal.report(&data.diagnostics);
+    let advice = if guesses.is_empty() { "Train with" } else { "Check the lines marked GUESSED, then train with" };
+    let document = serde_json::json!({ "ok": true, "config": out.to_string_lossy(), "guesses": guesses, "diagnostics": data.diagnostics });
+    terminal.result(&[format!("{advice}: surefoot train --config {}", shell_word(&out))], &document);
+    Ok(())
+}

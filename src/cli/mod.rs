@@ -1,0 +1,89 @@
+//! The command line: flags in, a library call, text out. Only this module prints or exits.
+
+mod check;
+mod eval;
+mod explain;
+mod init;
+mod options;
+mod terminal;
+mod train;
+
+use clap::{Parser, Subcommand};
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+use surefoot::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use terminal::Terminal;
+
+/// Trains an image-segmentation model, or stops and names the file, the cause and the fix.
+#[derive(Parser)]
+#[command(version, after_help = "Try it: surefoot train --config demo.toml")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout, and everything else on stderr
+    #[arg(long, global = true)]
+    json: bool,
+    /// CPU threads [default: the cores that this process may use]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    threads: Option<u16>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the data, then train
+    Train(train::Args),
+    /// Check a config and its data, or a data folder alone
+    Check(check::Args),
+    /// Look at a data folder and write a commented config
+    Init(init::Args),
+    /// Score a run's model
+    Eval(eval::Args),
+    /// Explain a diagnostic's code, or an error line from PyTorch or CUDA
+    Explain(explain::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, json, threads } = Cli::parse();
+    let terminal = Terminal::new(json);
+    let result = without_panics(|| {
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads.map_or(0, usize::from))
+            .use_current_thread()
+            .build_global();
+        pool.map_err(|cause| {
+            Diagnostic::error(Code::Memory, format!("can't start the threads: {cause}"))
+                .help("pass a lower `--threads`")
+        })?;
+        match command {
+            Command::Train(args) => train::run(args, &terminal),
+            Command::Check(args) => check::run(args, &terminal),
+            Command::Init(args) => init::run(args, &terminal),
+            Command::Eval(args) => eval::run(args, &terminal),
+            Command::Explain(args) => explain::run(args, &terminal),
+        }
+    });
+    let Err(diagnostics) = result else { return ExitCode::SUCCESS };
+    terminal.fail(&diagnostics);
+    diagnostics.first_error().map_or(1, |error| error.code.exit_code()).into()
+}
+
+/// A panic becomes a diagnostic. Burn reports a failed device that way, often on a thread of its own.
+fn without_panics(run: impl FnOnce() -> Result<()>) -> Result<()> {
+    static FIRST: Mutex<Option<String>> = Mutex::new(None);
+    let first = || FIRST.lock().unwrap_or_else(PoisonError::into_inner);
+    panic::set_hook(Box::new(move |panic| {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        first().get_or_insert(format!("{} ({place})", panic.payload_as_str().unwrap_or("no message")));
+    }));
+    panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
+        let cause = first().take().unwrap_or_default();
+        let error = if ["cubecl", "cudarc", "wgpu"].iter().any(|library| cause.contains(library)) {
+            Diagnostic::error(Code::DeviceFault, "the device failed").help("`--device cpu` works everywhere")
+        } else {
+            Diagnostic::error(Code::Bug, "Surefoot met a case that it doesn't handle")
+                .help("please report this, with the command")
+        };
+        Err(Diagnostics::from(error.note(cause)))
+    })
+}

@@ -1,0 +1,124 @@
+//! Everything that is printed. A closed pipe is not an error: the work goes on.
+
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use surefoot::data::Progress;
+use surefoot::diagnostic::Diagnostics;
+use surefoot_core::words::printable;
+
+/// How often progress is reported where there is no terminal to redraw.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Terminal {
+    json: bool,
+    interactive: bool,
+    document_written: AtomicBool,
+    bar: ProgressBar,
+    last_line: Mutex<Instant>,
+}
+
+impl Terminal {
+    pub fn new(json: bool) -> Self {
+        let template = "{prefix} {wide_bar} {pos}/{len} {msg} ETA {eta}";
+        let bar =
+            ProgressBar::hidden().with_style(ProgressStyle::with_template(template).expect("the template is valid"));
+        let interactive = stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { json, interactive, document_written: false.into(), bar, last_line: Instant::now().into() }
+    }
+
+    fn write(&self, text: &str) {
+        *self.last_line.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        self.bar.suspend(|| _ = writeln!(stderr(), "{text}"));
+    }
+
+    /// A line about the work, on stderr.
+    pub fn say(&self, line: impl AsRef<str>) {
+        self.write(&printable(line.as_ref()));
+    }
+
+    pub fn fact(&self, label: &str, text: impl AsRef<str>) {
+        self.say(format!("{label:<7} {}", text.as_ref()));
+    }
+
+    pub fn report(&self, diagnostics: &Diagnostics) {
+        if !diagnostics.0.is_empty() {
+            let colour = self.interactive && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            self.write(&format!("\n{}\n", diagnostics.render(colour)));
+        }
+    }
+
+    /// The command's result, on stdout: as lines or, with `--json`, as one document with the lines on stderr.
+    pub fn result(&self, lines: &[String], document: &impl Serialize) {
+        self.finish();
+        if self.json {
+            lines.iter().for_each(|line| self.say(line));
+            self.document(document);
+        } else {
+            lines.iter().for_each(|line| _ = writeln!(stdout(), "{}", printable(line)));
+        }
+    }
+
+    pub fn document(&self, document: &impl Serialize) {
+        if self.json && !self.document_written.swap(true, Ordering::Relaxed) {
+            let _ = writeln!(stdout(), "{:#}", serde_json::json!(document));
+        }
+    }
+
+    pub fn fail(&self, diagnostics: &Diagnostics) {
+        self.finish();
+        self.report(diagnostics);
+        self.document(&serde_json::json!({ "ok": false, "diagnostics": diagnostics }));
+    }
+
+    pub fn show(&self, position: usize, message: String) {
+        self.bar.set_message(message);
+        self.bar.set_position(position as u64);
+        self.plain_progress();
+    }
+
+    fn plain_progress(&self) {
+        if !self.interactive && self.last_line.lock().is_ok_and(|last| last.elapsed() >= PLAIN_INTERVAL) {
+            let bar = &self.bar;
+            let (done, total) = (bar.position(), bar.length().unwrap_or(0));
+            self.say(format!("{} {done}/{total} {} ETA {}", bar.prefix(), bar.message(), HumanDuration(bar.eta())));
+        }
+    }
+}
+
+impl Progress for Terminal {
+    fn start(&self, task: &str, total: usize) {
+        self.bar.reset();
+        self.bar.set_length(total as u64);
+        self.bar.set_prefix(task.to_owned());
+        self.bar.set_message("");
+        if self.interactive {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+    }
+
+    fn advance(&self) {
+        self.bar.inc(1);
+        self.plain_progress();
+    }
+
+    fn finish(&self) {
+        self.bar.finish_and_clear();
+        self.bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+}
+
+/// `n/a` where there was nothing to score.
+pub fn score(value: Option<f64>) -> String {
+    value.map_or_else(|| "n/a".into(), |value| format!("{value:.4}"))
+}
+
+/// A path as one word of a command that the user may paste.
+pub fn shell_word(path: &std::path::Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,108 @@
+use super::eval::table;
+use super::options::{ConfigOptions, DeviceOption, inspect_data};
+use super::terminal::{Terminal, score, shell_word};
+use indicatif::HumanDuration;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use surefoot::config::HeadKind;
+use surefoot::data::{CheckedDataset, Progress, Split};
+use surefoot::diagnostic::Result;
+use surefoot::run::{EpochRecord, RunFolder};
+use surefoot::train::{Event, train};
+use surefoot_core::words::count;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: ConfigOptions,
+    /// The run folder [default: runs/ and the config's name]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace the run that the folder holds
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    device: DeviceOption,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+    let plan = args.options.plan(terminal)?;
+    let name = args.options.config.as_deref().or(args.options.data.as_deref()).and_then(Path::file_stem);
+    let out = args.out.unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
+    RunFolder::check_free(&out, args.overwrite)?;
+    let device = args.device.choose(terminal)?;
+    device.check_precision(&plan)?;
+    let data = inspect_data(plan, terminal).into_checked()?;
+    terminal.report(&data.diagnostics);
+
+    let run = RunFolder::create(&out, args.overwrite, &data)?;
+    let summary = train(&data, &device, &run, terminal, &mut |event| match event {
+        Event::Started { steps, parameters } => {
+            describe(&data, steps, parameters, terminal);
+            terminal.start("training", steps);
+        }
+        Event::Step { epoch, step, loss } => {
+            terminal.show(step, format!("epoch {epoch}, loss {}", score(loss.map(f64::from))))
+        }
+        Event::Epoch(record) => terminal.say(epoch_line(record, data.plan.train.epochs)),
+        Event::Notice(diagnostic) => terminal.report(&diagnostic.clone().into()),
+    })?;
+
+    let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
+    let mut lines = vec![
+        String::new(),
+        format!(
+            "Trained {} in {time}. {} holds the model of epoch {}.",
+            count(summary.steps, "step"),
+            run.model_path().display(),
+            summary.best_epoch
+        ),
+    ];
+    lines.extend(summary.val.iter().flat_map(|scores| table(scores, Split::Val)));
+    if data.split(Split::Test).next().is_some() {
+        lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));
+    }
+    let mut document = serde_json::json!(summary);
+    (document["ok"], document["run"]) = (true.into(), out.to_string_lossy().into());
+    document["diagnostics"] = serde_json::json!(data.diagnostics);
+    terminal.result(&lines, &document);
+    Ok(())
+}
+
+fn describe(data: &CheckedDataset, steps: usize, parameters: usize, terminal: &Terminal) {
+    let (plan, reading) = (&data.plan, data.reading());
+    let inferred = |key| if plan.origin(key).is_some() { "" } else { " (inferred)" };
+    let head = reading.head;
+    terminal.fact(
+        "input",
+        format!("{} pixels{}, {}", reading.size, inferred("data.size"), count(reading.channels, "channel")),
+    );
+    terminal.fact("model", format!("UNet {:?}, {parameters} parameters, f32", plan.widths));
+    let (outputs, activation) = (count(head.outputs(), "output"), head.activation());
+    let loss = format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
+    terminal.fact(
+        "head",
+        format!("{outputs}{}, {activation}{}, {loss}", inferred("model.num_classes"), inferred("model.activation")),
+    );
+    terminal.fact(
+        "train",
+        format!("{}, batch {}, peak rate {}", count(steps, "step"), plan.train.batch_size, plan.train.learning_rate),
+    );
+}
+
+fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
+    let mut line = format!(
+        "epoch {:>width$}/{epochs}  loss {}",
+        record.epoch,
+        score(record.loss),
+        width = epochs.to_string().len()
+    );
+    if let Some((name, value)) = record.val.as_ref().map(|scores| scores.headline()) {
+        line += &format!("  val {name} {}", score(value));
+    }
+    line += &format!("  {:.1} s", record.seconds);
+    if record.ignored_batches > 0 {
+        line += &format!("  skipped {} with every pixel ignored", count(record.ignored_batches, "batch"));
+    }
+    if record.best && record.val.is_some() { line + "  best" } else { line }
+}

@@ -1,0 +1,17 @@
+//! Trains image-segmentation models, or stops and names the file, the cause and the fix.
+//!
+//! Data flows one way, and each stage accepts only what the one before it has checked:
+//! [`config::Plan`] → [`data::CheckedDataset`] → [`device::ReadyDevice`] → [`train::train`] → [`run::RunFolder`] →
+//! [`infer::evaluate`]. Nothing here prints or exits.
+
+pub mod device;
+pub mod infer;
+pub mod loss;
+pub mod metrics;
+pub mod model;
+pub mod ops;
+pub mod run;
+pub mod train;
+
+pub use burn;
+pub use surefoot_core::{config, data, diagnostic};

@@ -1,0 +1,82 @@
+//! Cross-entropy, alone or with Dice. It is computed from logits, so it needs no clamp, and a confidently wrong pixel
+//! keeps its whole gradient. A NaN in the logits comes out as a NaN.
+
+use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
+use crate::model::{Labels, Logits};
+use crate::ops::Engine;
+use burn::tensor::Tensor;
+
+/// Added above and below Dice's fraction, so that an empty mask with an empty prediction scores 1.
+const SMOOTHING: f32 = 1.0;
+
+/// A loss for one kind of head. There is no way to make one that doesn't fit its head.
+#[derive(Clone, Debug)]
+pub struct Loss<H> {
+    head: H,
+    dice: bool,
+    class_weights: Vec<f32>,
+}
+
+impl Loss<Binary> {
+    pub fn bce(head: Binary) -> Self {
+        Self::plain(head)
+    }
+}
+
+impl Loss<Multiclass> {
+    pub fn cross_entropy(head: Multiclass) -> Self {
+        Self::plain(head)
+    }
+}
+
+impl Loss<Head> {
+    /// BCE or cross-entropy, whichever fits the head. `None` if the class weights don't.
+    pub fn planned(head: Head, plan: &LossPlan) -> Option<Self> {
+        let loss = Self { dice: plan.dice, ..Self::plain(head) };
+        match &plan.class_weights {
+            Some(weights) => loss.with_class_weights(weights.iter().map(|&weight| weight as f32).collect()),
+            None => Some(loss),
+        }
+    }
+}
+
+impl<H: HeadKind> Loss<H> {
+    fn plain(head: H) -> Self {
+        Self { head, dice: false, class_weights: vec![1.0; head.classes()] }
+    }
+
+    /// Adds 1 − Dice: of the foreground, image by image, for a binary head; else of every class, over the batch.
+    pub fn with_dice(self) -> Self {
+        Self { dice: true, ..self }
+    }
+
+    /// Makes the cross-entropy a weighted mean. `None` unless each class, the background too, has a weight of 0 or more.
+    pub fn with_class_weights(self, class_weights: Vec<f32>) -> Option<Self> {
+        let is_valid = class_weights.len() == self.head.classes()
+            && class_weights.iter().all(|weight| (0.0..f32::INFINITY).contains(weight));
+        is_valid.then_some(Self { class_weights, ..self })
+    }
+
+    /// # Panics
+    /// If the logits and the labels differ in size or in their number of classes.
+    pub fn of(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1> {
+        let (logits, classes) = (logits.into_tensor(), self.head.classes());
+        let [batch, height, width, outputs] = logits.dims();
+        assert_eq!((labels.values().len(), labels.counts().len()), (batch * height * width, batch * classes));
+        assert_eq!(outputs, self.head.outputs());
+        let sums = engine.loss_sums(logits, labels.values(), &self.class_weights);
+
+        let weight: f32 =
+            labels.counts().iter().zip(self.class_weights.iter().cycle()).map(|(count, weight)| count * weight).sum();
+        // With nothing to score, the sum is 0 and stays 0.
+        let entropy = sums.clone().narrow(1, 0, 1).sum() / if weight > 0.0 { weight } else { 1.0 };
+        if !self.dice {
+            return entropy;
+        }
+        let overlap = sums.clone().narrow(1, 1, classes);
+        let sizes = sums.narrow(1, 1 + classes, classes) + engine.upload(labels.counts().to_vec(), [batch, classes]);
+        let [overlap, sizes] =
+            [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
+        entropy + 1.0 - ((overlap * 2.0 + SMOOTHING) / (sizes + SMOOTHING)).mean()
+    }
+}

@@ -1,0 +1,107 @@
+//! Dice and IoU, from counts of pixels, so that no score depends on the batch size.
+//!
+//! Ignored pixels count nowhere. A class that is in neither the truth nor the prediction has no score, and is left out
+//! of means; a false finding on an empty mask scores 0. Of two classes only the foreground is scored; of more, all are.
+
+use serde::{Deserialize, Serialize};
+
+/// One class's pixels.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    overlap: u64,
+    predicted: u64,
+    truth: u64,
+}
+
+impl Counts {
+    fn overlap(self) -> Option<Overlap> {
+        let (overlap, both) = (self.overlap as f64, (self.predicted + self.truth) as f64);
+        (both > 0.0).then(|| Overlap { dice: Some(2.0 * overlap / both), iou: Some(overlap / (both - overlap)) })
+    }
+}
+
+/// One image's counts, by class.
+pub fn count(predicted: &[u8], truth: &[u8], classes: usize) -> Vec<Counts> {
+    let mut counts = vec![Counts::default(); classes];
+    for (&predicted, &truth) in predicted.iter().zip(truth).filter(|(_, truth)| usize::from(**truth) < classes) {
+        counts[usize::from(predicted)].predicted += 1;
+        counts[usize::from(truth)].truth += 1;
+        counts[usize::from(truth)].overlap += u64::from(predicted == truth);
+    }
+    counts
+}
+
+/// `None` where there was nothing to score.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overlap {
+    pub dice: Option<f64>,
+    pub iou: Option<f64>,
+}
+
+fn mean(scores: impl Iterator<Item = Overlap>) -> Option<Overlap> {
+    let scores: Vec<_> = scores.filter_map(|score| score.dice.zip(score.iou)).collect();
+    let (dice, iou) = scores.iter().fold((0.0, 0.0), |sums, score| (sums.0 + score.0, sums.1 + score.1));
+    (!scores.is_empty())
+        .then(|| Overlap { dice: Some(dice / scores.len() as f64), iou: Some(iou / scores.len() as f64) })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClassScores {
+    pub id: usize,
+    pub name: String,
+    /// The mean over the images where the class is present or predicted.
+    #[serde(flatten)]
+    pub mean: Overlap,
+    pub pooled: Overlap,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scores {
+    pub images: usize,
+    /// Images with nothing to find and nothing found, which the means leave out.
+    pub empty_images: usize,
+    /// The mean over images of each image's mean over classes.
+    #[serde(flatten)]
+    pub mean: Overlap,
+    /// The mean over classes, with all images' pixels counted together. Its IoU is what papers call mIoU.
+    pub pooled: Overlap,
+    pub classes: Vec<ClassScores>,
+}
+
+impl Scores {
+    pub fn new<'a>(images: &[Vec<Counts>], names: impl Iterator<Item = &'a str>) -> Self {
+        let of_class = |(id, name): (usize, &str)| {
+            let add = |all: Counts, one: Counts| Counts {
+                overlap: all.overlap + one.overlap,
+                predicted: all.predicted + one.predicted,
+                truth: all.truth + one.truth,
+            };
+            let counts = images.iter().map(|image| image[id]);
+            let pooled = counts.clone().fold(Counts::default(), add).overlap().unwrap_or_default();
+            ClassScores {
+                id,
+                name: name.into(),
+                mean: mean(counts.filter_map(Counts::overlap)).unwrap_or_default(),
+                pooled,
+            }
+        };
+        let classes: Vec<_> = names.enumerate().map(of_class).collect();
+        let first = usize::from(classes.len() == 2);
+        let by_image: Vec<_> = images
+            .iter()
+            .filter_map(|image| mean(image[first..].iter().filter_map(|counts| counts.overlap())))
+            .collect();
+        Self {
+            images: images.len(),
+            empty_images: images.len() - by_image.len(),
+            mean: mean(by_image.into_iter()).unwrap_or_default(),
+            pooled: mean(classes[first..].iter().map(|class| class.pooled)).unwrap_or_default(),
+            classes,
+        }
+    }
+
+    /// The score that picks the best model, with its name.
+    pub fn headline(&self) -> (&'static str, Option<f64>) {
+        if self.classes.len() == 2 { ("mean Dice", self.mean.dice) } else { ("mIoU", self.pooled.iou) }
+    }
+}

@@ -1,0 +1,112 @@
+//! Logits, probabilities and labels are different types, so an activation can't be applied twice or left out.
+
+use crate::config::HeadKind;
+use crate::data::IGNORE;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::ops::download;
+use burn::tensor::Tensor;
+use std::sync::Arc;
+
+/// A model's raw outputs, on its device: `[batch, height, width, outputs]`.
+pub struct Logits<H> {
+    head: H,
+    tensor: Tensor<4>,
+}
+
+impl<H: HeadKind> Logits<H> {
+    /// `None` unless the last axis has the head's outputs.
+    pub fn new(head: H, tensor: Tensor<4>) -> Option<Self> {
+        (tensor.dims()[3] == head.outputs()).then_some(Self { head, tensor })
+    }
+
+    pub(crate) fn into_tensor(self) -> Tensor<4> {
+        self.tensor
+    }
+
+    /// Fails if any is NaN or infinite.
+    pub fn download(self) -> Result<Vec<f32>> {
+        let values = download(self.tensor)?;
+        if values.iter().fold(true, |finite, value| finite & value.is_finite()) {
+            return Ok(values);
+        }
+        let error = Diagnostic::error(Code::Diverged, "the model gives NaN or infinite outputs");
+        Err(error.help("train again with a lower `train.learning_rate`").into())
+    }
+
+    /// Checked first and clamped second, so that the clamp can't hide a NaN.
+    pub fn probabilities(self) -> Result<Probabilities<H>> {
+        let head = self.head;
+        let mut values = self.download()?;
+        for pixel in values.chunks_exact_mut(head.outputs()) {
+            // A lone output competes with a logit of 0.
+            let rival = if pixel.len() == 1 { 0.0 } else { f32::NEG_INFINITY };
+            let top = pixel.iter().copied().fold(rival, f32::max);
+            let total = pixel.iter().chain([&rival]).map(|logit| (logit - top).exp()).sum::<f32>();
+            pixel
+                .iter_mut()
+                .for_each(|value| *value = ((*value - top).exp() / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON));
+        }
+        Ok(Probabilities { head, values })
+    }
+}
+
+/// On the host: `[batch, height, width, outputs]`, each strictly between 0 and 1.
+pub struct Probabilities<H> {
+    head: H,
+    values: Vec<f32>,
+}
+
+impl<H: HeadKind> Probabilities<H> {
+    pub fn head(&self) -> H {
+        self.head
+    }
+
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+}
+
+/// `[batch, height, width]`, each one of the head's classes or [`IGNORE`].
+#[derive(Clone)]
+pub struct Labels<H> {
+    head: H,
+    values: Arc<[u8]>,
+    /// `[batch, classes]`
+    counts: Vec<f32>,
+}
+
+impl<H: HeadKind> Labels<H> {
+    pub fn new(head: H, values: Vec<u8>, batch: usize) -> Result<Self> {
+        let pixels = values.len().checked_div(batch).filter(|&pixels| pixels > 0 && pixels * batch == values.len());
+        let pixels = pixels.ok_or_else(|| {
+            Diagnostic::error(Code::ArrayShape, format!("{} labels are not {batch} masks", values.len()))
+        })?;
+        let mut counts = Vec::new();
+        for mask in values.chunks_exact(pixels) {
+            let mut histogram = [0_u32; 256];
+            mask.chunk_by(|a, b| a == b).for_each(|run| histogram[usize::from(run[0])] += run.len() as u32);
+            if let Some(label) = (head.classes()..IGNORE.into()).find(|&label| histogram[label] > 0) {
+                return Err(Diagnostic::error(Code::UnknownLabel, format!("label {label} has no class")).into());
+            }
+            counts.extend(histogram[..head.classes()].iter().map(|&count| count as f32));
+        }
+        Ok(Self { head, values: values.into(), counts })
+    }
+
+    pub fn head(&self) -> H {
+        self.head
+    }
+
+    pub fn values(&self) -> &Arc<[u8]> {
+        &self.values
+    }
+
+    /// Each class's pixels in each mask: `[batch, classes]`.
+    pub fn counts(&self) -> &[f32] {
+        &self.counts
+    }
+
+    pub fn all_ignored(&self) -> bool {
+        self.counts.iter().all(|&count| count == 0.0)
+    }
+}

@@ -1,0 +1,79 @@
+//! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`.
+
+use super::{ConvNorm, Engine, Images, Statistics, Update};
+use crate::config::Size;
+use burn::tensor::activation::relu;
+use burn::tensor::module::{batch_norm, batch_norm_train, conv_transpose2d, conv2d, max_pool2d};
+use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, MaxPoolOptions};
+use burn::tensor::{Tensor, s};
+use surefoot_kernels::norm::EPSILON;
+
+pub fn import(engine: &Engine, Images { values, batch, size, channels }: Images, padded: Size) -> Tensor<4> {
+    let mut images = engine.upload(values, [batch, size.height, size.width, channels]);
+    if padded != size {
+        let zeros = Tensor::zeros([batch, padded.height, padded.width, channels], &engine.device);
+        images = zeros.slice_assign(s![.., ..size.height, ..size.width, ..], images);
+    }
+    images.permute([0, 3, 1, 2])
+}
+
+pub fn conv_norm_relu(input: Tensor<4>, ConvNorm { weight, gamma, beta, fixed }: ConvNorm) -> (Tensor<4>, Statistics) {
+    let raw = conv2d(input, weight, None, ConvOptions::new([1, 1], [1, 1], [1, 1], 1));
+    match fixed {
+        Some(fixed) => {
+            (relu(batch_norm(raw, gamma, beta, fixed.mean.clone(), fixed.variance.clone(), EPSILON.into())), fixed)
+        }
+        None => {
+            let normed = batch_norm_train(raw, gamma, beta, EPSILON.into());
+            (
+                relu(normed.output),
+                Statistics { mean: normed.mean.without_autodiff(), variance: normed.variance.without_autodiff() },
+            )
+        }
+    }
+}
+
+pub fn max_pool(input: Tensor<4>) -> Tensor<4> {
+    max_pool2d(input, MaxPoolOptions::new([2, 2]))
+}
+
+pub fn enlarge(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>) -> Tensor<4> {
+    conv_transpose2d(input, weight, Some(bias), ConvTransposeOptions::new([2, 2], [0, 0], [0, 0], [1, 1], 1))
+}
+
+pub fn project(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, size: Size) -> Tensor<4> {
+    let logits = conv2d(input, weight, Some(bias), ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+    let is_padded = logits.dims()[2..] != [size.height, size.width];
+    if is_padded { logits.slice(s![.., .., ..size.height, ..size.width]) } else { logits }.permute([0, 2, 3, 1])
+}
+
+/// Labels are compared with each class, never used as indices: GPUs don't check those.
+pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], class_weights: &[f32]) -> Tensor<2> {
+    let ([batch, height, width, outputs], classes) = (logits.dims(), class_weights.len());
+    let shape = [batch, classes, height * width];
+    let mut logits = logits.permute([0, 3, 1, 2]).reshape([batch, outputs, height * width]);
+    if outputs == 1 {
+        logits = Tensor::cat(vec![logits.zeros_like(), logits], 1);
+    }
+    let shifted = logits.clone() - logits.detach().max_dim(1);
+    let log_probabilities = shifted.clone() - shifted.exp().sum_dim(1).log();
+    let probabilities = log_probabilities.clone().exp();
+
+    let labels = engine.upload(labels.iter().copied().map(f32::from).collect(), [batch, 1, height * width]);
+    let ids = engine.upload((0..classes).map(|id| id as f32).collect(), [1, classes, 1]);
+    let counted = labels.clone().lower_elem(classes as f32).float();
+    let truth = labels.expand(shape).equal(ids.expand(shape)).float();
+    let weights = engine.upload(class_weights.to_vec(), [1, classes, 1]);
+
+    let entropy = -((log_probabilities * truth.clone()).sum_dim(2) * weights).sum_dim(1);
+    let (overlap, predicted) = ((probabilities.clone() * truth).sum_dim(2), (probabilities * counted).sum_dim(2));
+    Tensor::cat(vec![entropy, overlap, predicted], 1).reshape([batch, 1 + 2 * classes])
+}
+
+pub fn adamw(update: Update, gradient: Tensor<1>, [weights, mean, square]: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+    let gradient = gradient * update.clip;
+    let mean = mean * update.beta1 + gradient.clone() * (1.0 - update.beta1);
+    let square = square * update.beta2 + gradient.square() * (1.0 - update.beta2);
+    let weights = weights * update.decay - mean.clone() * update.step / (square.clone().sqrt() + update.epsilon);
+    [weights, mean, square]
+}

@@ -41,6 +41,8 @@ pub fn write_with<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>
     let result = write(partial.as_file_mut())?;
     partial.as_file().sync_all()?;
     partial.persist(path)?;
+    // Makes the rename last through a power cut, where a folder can be synced.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(result)
 }
 

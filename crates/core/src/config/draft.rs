@@ -148,6 +148,14 @@ impl Draft {
         self.entries.get(key).map(|entry| &entry.origin)
     }
 
+    /// Each setting that differs in `other`, as `key = value` here and there.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'static str, [String; 2])> {
+        KEYS.iter().filter_map(move |&key| {
+            let line = |draft: &Self| draft.entries.get(key).map_or_else(|| format!("no {key}"), |entry| setting(key, entry.value.clone()));
+            Some((key, [line(self), line(other)])).filter(|(_, [here, there])| here != there)
+        })
+    }
+
     /// A config file with these values, and `comment(key)` above each.
     pub fn to_toml(&self, comment: impl Fn(&str) -> Option<String>) -> String {
         let (mut text, mut current) = (String::new(), "");

@@ -85,6 +85,12 @@ impl<'a> Epoch<'a> {
         self.batches.len()
     }
 
+    /// Only these batches.
+    pub fn only(mut self, steps: std::ops::Range<usize>) -> Self {
+        self.batches = self.batches.into_iter().take(steps.end).skip(steps.start).collect();
+        self
+    }
+
     /// Gives `consume` the batches, which another thread prepares ahead of it.
     pub fn run<T>(&self, consume: impl FnOnce(mpsc::IntoIter<Batch>) -> T) -> T {
         let (sender, receiver) = mpsc::sync_channel(1);

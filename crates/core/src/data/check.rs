@@ -83,7 +83,10 @@ impl Inspection {
         let channels = images::check(samples, plan, diagnostics);
         let twins = leaks::find_twins(samples);
         let seeded = split::complete(samples, &twins, plan);
-        split::check(samples, root, plan, diagnostics);
+        // A split that an earlier fault has emptied is not a second fault.
+        if diagnostics.first_error().is_none() {
+            split::check(samples, root, plan, diagnostics);
+        }
         leaks::check(samples, &twins, plan, seeded, diagnostics);
 
         let size = plan.data.size.unwrap_or_else(|| training_size(samples));
@@ -125,6 +128,11 @@ impl Inspection {
 impl CheckedDataset {
     pub fn reading(&self) -> &Reading {
         &self.reading
+    }
+
+    /// Each sample's split and name, with a digest of its pixels and labels.
+    pub fn fingerprint(&self) -> impl Iterator<Item = (Split, &str, u64)> {
+        self.samples.iter().filter_map(|Sample { pair, facts }| Some((pair.split?, &*pair.name, facts.image.digest ^ facts.mask.digest.rotate_left(1))))
     }
 
     /// A config that repeats this run, with every value stated.

@@ -3,8 +3,9 @@
 use super::decode::{Fault, Raster, Values};
 use super::stamp;
 use crate::config::Size;
-use fast_image_resize::images::{Image as Canvas, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::{F32, U8, U8x3};
+use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 
 #[derive(Clone, Debug)]
 pub struct Image {
@@ -48,7 +49,7 @@ impl Image {
     }
 
     pub fn digest(&self) -> u64 {
-        stamp::digest((self.size, self.channels, self.values.bytes())) as u64
+        stamp::lasting_digest(self.size, [&[self.channels as u8], self.values.bytes()])
     }
 
     /// The lowest and highest value, NaN aside.
@@ -71,14 +72,14 @@ impl Image {
     pub fn resized(&self, size: Size) -> Self {
         let values = match (&self.values, self.channels) {
             (values, _) if size == self.size => values.clone(),
-            (Values::U8(values), 1) => Values::U8(resize(values, PixelType::U8, self.size, size)),
-            (Values::U8(values), 3) => Values::U8(resize(values, PixelType::U8x3, self.size, size)),
+            (Values::U8(values), 1) => Values::U8(resize::<U8, _>(values, self.size, size)),
+            (Values::U8(values), 3) => Values::U8(resize::<U8x3, _>(values, self.size, size)),
             (values, channels) => {
                 let planes: Vec<Vec<f32>> = (0..channels)
                     .map(|channel| {
                         (0..self.size.pixels()).map(|pixel| values.get(pixel * channels + channel)).collect()
                     })
-                    .map(|plane: Vec<f32>| resize(&plane, PixelType::F32, self.size, size))
+                    .map(|plane: Vec<f32>| resize::<F32, _>(&plane, self.size, size))
                     .collect();
                 let joined = (0..size.pixels()).flat_map(|pixel| planes.iter().map(move |plane| plane[pixel]));
                 match values {
@@ -91,14 +92,13 @@ impl Image {
     }
 }
 
-fn resize<T: bytemuck::Pod>(values: &[T], kind: PixelType, from: Size, to: Size) -> Vec<T> {
+/// Typed, because the untyped form compiles the resizer for every kind of pixel.
+fn resize<Pixel: PixelTrait, T: bytemuck::Pod>(values: &[T], from: Size, to: Size) -> Vec<T> {
     const FITS: &str = "the buffers were sized and aligned for this pixel type";
-    let mut resized = vec![T::zeroed(); to.pixels() * kind.size() / size_of::<T>()];
-    let source = ImageRef::new(from.width as u32, from.height as u32, bytemuck::cast_slice(values), kind).expect(FITS);
-    let mut target =
-        Canvas::from_slice_u8(to.width as u32, to.height as u32, bytemuck::cast_slice_mut(&mut resized), kind)
-            .expect(FITS);
+    let mut resized = vec![T::zeroed(); to.pixels() * size_of::<Pixel>() / size_of::<T>()];
+    let source = TypedImageRef::<Pixel>::from_buffer(from.width as u32, from.height as u32, bytemuck::cast_slice(values)).expect(FITS);
+    let mut target = TypedImage::from_buffer(to.width as u32, to.height as u32, bytemuck::cast_slice_mut(&mut resized)).expect(FITS);
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
-    Resizer::new().resize(&source, &mut target, &options).expect(FITS);
+    Resizer::new().resize_typed(&source, &mut target, &options).expect(FITS);
     resized
 }

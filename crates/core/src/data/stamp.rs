@@ -1,5 +1,6 @@
 //! The cache folder, and how a file or a setting is recognised as unchanged.
 
+use crate::config::Size;
 use crate::files;
 use std::fs::{self, File};
 use std::hash::Hash;
@@ -9,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// Raise it whenever the same files would be cached differently.
-const CACHE_VERSION: u32 = 1;
+const CACHE_VERSION: u32 = 2;
 
 /// `SUREFOOT_CACHE`, else the user's cache folder. All of it can be deleted at any time.
 pub fn default_cache() -> PathBuf {
@@ -21,6 +22,14 @@ pub fn digest(value: impl Hash) -> u128 {
     let mut hasher = Xxh3Default::new();
     (CACHE_VERSION, env!("CARGO_PKG_VERSION"), value).hash(&mut hasher);
     hasher.digest128()
+}
+
+/// Unlike [`digest`], this is stored in runs, and so is the same in every release.
+pub fn lasting_digest(size: Size, parts: [&[u8]; 2]) -> u64 {
+    let mut hasher = Xxh3Default::new();
+    [size.height, size.width].iter().for_each(|&side| hasher.update(&(side as u64).to_le_bytes()));
+    parts.iter().for_each(|part| hasher.update(part));
+    hasher.digest()
 }
 
 /// What changes when a file does. `None` if it changed so lately that another change could leave the same times.

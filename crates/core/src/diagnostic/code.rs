@@ -27,6 +27,8 @@ codes! {
     NotARun = "C008",
     SmallBatch = "C009",
     Usage = "C010",
+    RunInUse = "C011",
+    CannotResume = "C012",
     NoData = "D001",
     Layout = "D002",
     Unpaired = "D003",
@@ -70,7 +72,20 @@ codes! {
     CannotWrite = "S003",
     Precision = "S004",
     Memory = "S005",
+    NoDriver = "S006",
+    OldDriver = "S007",
+    HiddenCard = "S008",
+    NoNvrtc = "S009",
+    NvrtcMismatch = "S010",
+    FullCard = "S011",
+    WrongResults = "S012",
+    Hang = "S013",
+    Killed = "S014",
+    DamagedCheckpoint = "S015",
+    PyTorchBuild = "S016",
     Diverged = "T001",
+    NotLearning = "T002",
+    Interrupted = "I001",
     Bug = "B001",
 }
 
@@ -82,7 +97,21 @@ impl Code {
             b'D' => 3,
             b'S' => 4,
             b'T' => 5,
+            b'I' => 130,
             _ => 1,
         }
+    }
+}
+
+impl serde::Serialize for Code {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.id())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Code {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let id = String::deserialize(deserializer)?;
+        Self::ALL.iter().copied().find(|code| code.id() == id).ok_or_else(|| serde::de::Error::custom("unknown code"))
     }
 }

@@ -2,11 +2,12 @@
 
 mod code;
 pub mod explain;
+mod json;
 mod render;
 
 pub use code::Code;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::path::Path;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 pub type Result<T> = std::result::Result<T, Diagnostics>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Note,
@@ -37,7 +38,7 @@ pub struct Origin {
 }
 
 /// One way forward.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Help {
     pub text: String,
     /// Config lines that carry it out, each `full.key = value`.
@@ -45,8 +46,8 @@ pub struct Help {
 }
 
 /// One cause, however many files share it.
-#[derive(Clone, Debug)]
-#[must_use]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "json::Json", from = "json::Json")]
 pub struct Diagnostic {
     pub code: Code,
     pub severity: Severity,
@@ -121,7 +122,7 @@ impl Diagnostic {
 }
 
 /// Everything found in one pass.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostics {

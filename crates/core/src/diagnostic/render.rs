@@ -1,9 +1,9 @@
-//! Diagnostics for the terminal and as JSON.
+//! Diagnostics for the terminal.
 
 use super::{Diagnostic, Diagnostics, Help, Severity};
 use crate::words::printable;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use serde::{Serialize, Serializer};
+
 
 const FILES_SHOWN: usize = 5;
 
@@ -48,26 +48,9 @@ impl Diagnostic {
 }
 
 impl Help {
-    fn render(&self) -> String {
+    pub(super) fn render(&self) -> String {
         let settings: String = self.settings.iter().map(|line| format!("\n  {}", printable(line))).collect();
         format!("{}{}{settings}", printable(&self.text), if settings.is_empty() { "" } else { ":" })
     }
 }
 
-impl Serialize for Diagnostic {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (files, details): (Vec<_>, Vec<_>) = self.files.iter().map(|(file, detail)| (file, detail)).unzip();
-        let fixes: Vec<_> = self.help.iter().map(|help| &help.settings).filter(|lines| !lines.is_empty()).collect();
-        serde_json::json!({
-            "code": self.code.id(),
-            "severity": self.severity,
-            "message": self.message,
-            "files": files,
-            "details": details,
-            "notes": self.notes,
-            "help": self.help.iter().map(Help::render).collect::<Vec<_>>().join("\n"),
-            "fixes": fixes,
-        })
-        .serialize(serializer)
-    }
-}

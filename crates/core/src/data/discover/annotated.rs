@@ -7,7 +7,7 @@ use super::walk::{Entry, Kind, file_name};
 use super::{Found, pairing, roles};
 use crate::config::{DataPlan, setting};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::words::{agree, count};
+
 use crate::{files, limits};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -48,20 +48,9 @@ pub fn find(images: &[&Entry], candidates: &[Entry], entries: &[Entry], plan: &D
 /// In YOLO, an image without a label file has no objects. A whole split without any is unlabelled.
 fn add_yolo_backgrounds(found: &mut Found) {
     let labelled: HashSet<_> = found.pairs.iter().map(|pair| pair.split).collect();
-    let empty: Vec<_> = found.lone_images.extract_if(.., |image| labelled.contains(&image.split())).collect();
-    if !empty.is_empty() {
-        let message = format!("{} {} no label file", count(empty.len(), "image"), agree(empty.len(), "has", "have"));
-        let warning = Diagnostic::warning(Code::Unpaired, message).files(empty.iter().map(|image| &image.part));
-        let names: Vec<_> = empty.iter().map(|image| image.name.as_str()).collect();
-        found.diagnostics.push(
-            warning
-                .note("YOLO reads that as an image with no objects, and so does Surefoot")
-                .fix("if they are only unlabelled, set", [setting("data.exclude", names)]),
-        );
-    }
+    let empty = found.lone_images.extract_if(.., |image| labelled.contains(&image.split()));
     found.pairs.extend(
         empty
-            .into_iter()
             .map(|image| Pair::new(image.name.clone(), image.part.clone(), MaskSource::Empty, image.split())),
     );
 }

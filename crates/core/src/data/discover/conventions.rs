@@ -47,7 +47,8 @@ const CITYSCAPES: [(&str, i64); 19] = [
 const IGNORE_NAME: &str = "__ignore__";
 
 fn numbered<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Vec<(String, Selector)> {
-    names.into_iter().zip(0..).map(|(name, id)| (name.into(), Selector::whole(id))).collect()
+    let plain = |name: String| if is_background(&name) { "background".into() } else { name };
+    names.into_iter().zip(0..).map(|(name, id)| (plain(name.into()), Selector::whole(id))).collect()
 }
 
 pub fn is_class_list(entry: &Entry) -> bool {

@@ -128,6 +128,22 @@ impl Found {
             });
         }
         self.report_rivals(plan);
+        self.report_backgrounds(plan);
+    }
+
+    fn report_backgrounds(&mut self, plan: &DataPlan) {
+        let empty: Vec<_> = self.pairs.iter().filter(|pair| matches!(pair.mask, MaskSource::Empty)).collect();
+        if empty.is_empty() {
+            return;
+        }
+        let names: Vec<_> = plan.exclude.iter().chain(empty.iter().map(|pair| &pair.name)).map(String::as_str).collect();
+        let message = format!("{} {} no label file", count(empty.len(), "image"), agree(empty.len(), "has", "have"));
+        self.diagnostics.push(
+            Diagnostic::warning(Code::Unpaired, message)
+                .files(empty.iter().map(|pair| &pair.image))
+                .note("YOLO reads that as an image with no objects, and so does Surefoot")
+                .fix("if they are only unlabelled, set", [setting("data.exclude", names)]),
+        );
     }
 
     fn report_rivals(&mut self, plan: &DataPlan) {

@@ -23,14 +23,14 @@ fn affixes(words: &str) -> Regex {
 }
 
 fn without_mask_words(stem: &str) -> String {
-    static AFFIXES: LazyLock<Regex> = LazyLock::new(|| affixes(MASK_WORDS.trim_end_matches("|y")));
+    static AFFIXES: LazyLock<Regex> = LazyLock::new(|| affixes(MASK_WORDS));
     AFFIXES.replace_all(stem, "").into_owned()
 }
 
 /// Without any word that says "image" or "mask".
 pub fn bare_name(stem: &str) -> String {
     static AFFIXES: LazyLock<Regex> = LazyLock::new(|| {
-        affixes(&format!("{MASK_WORDS}|{IMAGE_WORDS}|data|leftimg8bit|gtfine|gtcoarse|label(train)?ids"))
+        affixes(&format!("{MASK_WORDS}|{IMAGE_WORDS}|data|(?:^|[ _.-])[xy](?:[ _.-]|$)|leftimg8bit|gtfine|gtcoarse|label(train)?ids"))
     });
     // DRIVE ends an image's name in its split, and a mask's name only sometimes.
     static SPLIT: LazyLock<Regex> =

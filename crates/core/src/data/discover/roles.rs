@@ -5,8 +5,8 @@ use regex::Regex;
 use std::sync::LazyLock;
 
 pub const MASK_WORDS: &str = "masks?|labels?|annotations?|annots?|anns?|ground[ _-]?truths?|truths?|gts?|segmentations?|segs?\
-                              |manual|trimaps?|targets?|lbls?|y";
-pub const IMAGE_WORDS: &str = "images?|imgs?|photos?|frames?|inputs?|x";
+                              |manual|trimaps?|targets?|lbls?";
+pub const IMAGE_WORDS: &str = "images?|imgs?|photos?|frames?|inputs?";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -34,7 +34,7 @@ pub fn words(name: &str) -> Vec<String> {
 
 pub fn word_role(word: &str) -> Option<Role> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [MASK_WORDS, IMAGE_WORDS].map(|words| Regex::new(&format!("^({words})$")).expect("the pattern is valid"))
+        [(MASK_WORDS, 'y'), (IMAGE_WORDS, 'x')].map(|(words, letter)| Regex::new(&format!("^({words}|{letter})$")).expect("the pattern is valid"))
     });
     PATTERNS.iter().zip([Role::Mask, Role::Image]).find_map(|(pattern, role)| pattern.is_match(word).then_some(role))
 }

@@ -46,8 +46,9 @@ impl Reading {
         2 * usize::from(narrow) + usize::from(self.channels > 4)
     }
 
-    fn meaning(&self) -> (usize, Option<Size>, usize) {
-        (self.samples, self.size, self.channels)
+    /// Equal for readings that give the same pictures. A lone channel may stand on any axis.
+    fn meaning(&self) -> (usize, Option<Size>, usize, bool) {
+        (self.samples, self.size, self.channels, self.channels > 1 && self.axes.is_some_and(|axes| axes.ends_with('C')))
     }
 
     fn part(&self, whole: &Part, index: usize) -> Part {

@@ -23,7 +23,8 @@ pub enum Encoding {
     Shapes,
 }
 
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Copy, Debug, bytemuck::NoUninit)]
+#[repr(C)]
 struct Run {
     /// The column after its last pixel.
     end: u32,
@@ -122,7 +123,8 @@ impl Mask {
     }
 
     pub fn digest(&self) -> u64 {
-        stamp::digest((self.size, &self.values, &self.runs)) as u64
+        let values: String = self.values.iter().map(|value| format!("{value}\n")).collect();
+        stamp::lasting_digest(self.size, [values.as_bytes(), bytemuck::cast_slice(&self.runs)])
     }
 
     /// In the order of the values.

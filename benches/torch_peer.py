@@ -1,0 +1,95 @@
+"""Surefoot's UNet and losses in PyTorch, as fast as a careful user makes them. Run alone, it times a step."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+IGNORE = 255
+WARM_UP = 3
+
+
+def double_conv(inputs: int, outputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for channels in (inputs, outputs):
+        layers += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)]
+    return nn.Sequential(*layers)
+
+
+class UNet(nn.Module):
+    def __init__(self, outputs: int, widths: Sequence[int] = (16, 32, 64, 128, 256)) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(double_conv(*pair) for pair in pairwise([3, *widths]))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(below, width, 2, 2) for width, below in pairwise(widths))
+        self.merge = nn.ModuleList(double_conv(2 * width, width) for width in widths[:-1])
+        self.head = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        reduction = 2 ** len(self.merge)
+        padding = (0, -width % reduction, 0, -height % reduction)
+        levels = [self.down[0](functional.pad(images, padding) if any(padding) else images)]
+        for level in range(1, len(self.down)):
+            levels.append(self.down[level](functional.max_pool2d(levels[-1], 2)))
+        x = levels.pop()
+        for level in reversed(range(len(self.merge))):
+            x = self.merge[level](torch.cat([self.enlarge[level](x), levels.pop()], 1))
+        logits: Tensor = self.head(x)
+        return logits[:, :, :height, :width]
+
+
+def loss(logits: Tensor, labels: Tensor, dice: bool, class_weights: Tensor | None = None) -> Tensor:
+    counted = labels != IGNORE
+    known = labels * counted
+    if logits.shape[1] == 1:
+        weights = counted if class_weights is None else class_weights[known] * counted
+        terms = functional.binary_cross_entropy_with_logits(logits[:, 0], known.to(logits.dtype), reduction="none")
+        entropy = (terms * weights).sum() / weights.sum()
+    else:
+        entropy = functional.cross_entropy(logits, labels, class_weights, ignore_index=IGNORE)
+    if not dice:
+        return entropy
+    if logits.shape[1] == 1:
+        predicted, truth, axes = logits.sigmoid(), known[:, None], (1, 2, 3)
+    else:
+        predicted, truth, axes = logits.softmax(1), functional.one_hot(known, logits.shape[1]).movedim(3, 1), (0, 2, 3)
+    predicted, truth = predicted * counted[:, None], truth * counted[:, None]
+    return entropy + 1 - ((2 * (predicted * truth).sum(axes) + 1) / (predicted.sum(axes) + truth.sum(axes) + 1)).mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in [("batch-size", 8), ("height", 256), ("width", 256), ("outputs", 1), ("steps", 10)]:
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--inference", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    args = parser.parse_args()
+
+    model = UNet(args.outputs).train(not args.inference)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    if args.compile:
+        model.compile()
+    images = torch.randn(args.batch_size, 3, args.height, args.width).contiguous(memory_format=torch.channels_last)
+    labels = torch.randint(max(args.outputs, 2), (args.batch_size, args.height, args.width))
+    seconds = []
+    for _ in range(WARM_UP + args.steps):
+        start = time.perf_counter()
+        with torch.inference_mode(args.inference):
+            logits = model(images)
+        if not args.inference:
+            optimizer.zero_grad()
+            torch.autograd.backward(loss(logits, labels, dice=args.outputs == 1))
+            optimizer.step()
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps({"step_seconds": statistics.median(seconds[WARM_UP:])}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+use image::{DynamicImage, GrayImage, ImageBuffer, Luma, Rgb, RgbImage};
+use rand::RngExt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use surefoot_core::config::{Draft, Plan};
+use surefoot_core::data::{Inspection, Split, inspect};
+use surefoot_core::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
+use tempfile::TempDir;
+
+pub const SIDE: u32 = 64;
+
+/// Smooth blotches with fine noise, different for every number.
+pub fn photo_sized(number: u32, width: u32, height: u32) -> RgbImage {
+    let mut random = surefoot_core::random::stream(1, "photo", [number.into(), 0]);
+    let coarse = RgbImage::from_fn(16, 16, |_, _| Rgb([(); 3].map(|()| random.random_range(30..220))));
+    let mut photo = image::imageops::resize(&coarse, width, height, image::imageops::FilterType::Triangle);
+    photo.iter_mut().for_each(|value| *value += random.random_range(0..4));
+    photo
+}
+
+pub fn photo(number: u32) -> RgbImage {
+    photo_sized(number, SIDE, SIDE)
+}
+
+/// Which of up to three discs, which move with `number`, a pixel lies in. 0 is none.
+pub fn disc(number: u32, discs: usize, x: u32, y: u32) -> usize {
+    let inside = |&(cx, cy): &(u32, u32)| x.abs_diff(cx + number % 5).pow(2) + y.abs_diff(cy + number % 3).pow(2) < 100;
+    [(16, 16), (44, 18), (30, 46)][..discs].iter().position(inside).map_or(0, |index| index + 1)
+}
+
+/// A background of `values[0]`, and a disc for each further value.
+pub fn mask(number: u32, values: &[u8]) -> GrayImage {
+    GrayImage::from_fn(SIDE, SIDE, |x, y| Luma([values[disc(number, values.len() - 1, x, y)]]))
+}
+
+pub fn colour_mask(number: u32, colours: &[[u8; 3]]) -> RgbImage {
+    ImageBuffer::from_fn(SIDE, SIDE, |x, y| Rgb(colours[disc(number, colours.len() - 1, x, y)]))
+}
+
+/// The pixels of the background and of each disc, over `pairs` masks.
+pub fn disc_pixels(pairs: u64, discs: usize) -> Vec<u64> {
+    const AREA: u64 = 305;
+    [vec![pairs * (u64::from(SIDE * SIDE) - AREA * discs as u64)], vec![pairs * AREA; discs]].concat()
+}
+
+pub struct Project {
+    folder: TempDir,
+    pub root: PathBuf,
+}
+
+impl Project {
+    pub fn empty() -> Self {
+        let folder = tempfile::Builder::new().prefix("project").tempdir().unwrap();
+        let root = folder.path().join("data");
+        fs::create_dir(&root).unwrap();
+        Self { folder, root }
+    }
+
+    pub fn at(root: PathBuf) -> Self {
+        Self { root, ..Self::empty() }
+    }
+
+    /// Ten pairs, images/0.png and masks/0.png onwards.
+    pub fn with_masks<M: Into<DynamicImage>>(mask: impl Fn(u32) -> M) -> Self {
+        let project = Self::empty();
+        for number in 0..10 {
+            project.save(&format!("images/{number}.png"), photo(number)).save(&format!("masks/{number}.png"), mask(number));
+        }
+        project
+    }
+
+    pub fn with_values(values: &[u8]) -> Self {
+        Self::with_masks(|number| mask(number, values))
+    }
+
+    pub fn clean() -> Self {
+        Self::with_values(&[0, 255])
+    }
+
+    /// One pair for each name. `*` in the two paths stands for it.
+    pub fn named(image: &str, mask_path: &str, names: &[&str]) -> Self {
+        let project = Self::empty();
+        project.add(image, mask_path, names);
+        project
+    }
+
+    pub fn add(&self, image: &str, mask_path: &str, names: &[&str]) -> &Self {
+        for name in names {
+            let number = xxhash_rust::xxh3::xxh3_64(image.replace('*', name).as_bytes()) as u32;
+            self.save(&image.replace('*', name), photo(number)).save(&mask_path.replace('*', name), mask(number, &[0, 255]));
+        }
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        let path = self.root.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    pub fn outside(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn save(&self, name: &str, picture: impl Into<DynamicImage>) -> &Self {
+        picture.into().save(self.path(name)).unwrap();
+        self
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    pub fn remove(&self, name: &str) -> &Self {
+        fs::remove_file(self.path(name)).unwrap();
+        self
+    }
+
+    pub fn copy(&self, from: impl AsRef<Path>, to: &str) -> &Self {
+        self.write(to, fs::read(self.root.join(from)).unwrap())
+    }
+
+    pub fn check(&self, config: &str) -> Inspection {
+        self.check_with(config, &[])
+    }
+
+    pub fn check_with(&self, config: &str, settings: &[String]) -> Inspection {
+        let mut draft = Draft::parse("test.toml", config, None).unwrap();
+        draft.set_root(&self.root);
+        settings.iter().for_each(|line| draft.set(line));
+        let plan = Plan::new(draft).unwrap_or_else(|problems| panic!("{settings:?}\n{problems}"));
+        inspect(plan, &self.outside("cache"), &())
+    }
+
+    /// Passes without a warning. Returns each class's pixels.
+    #[track_caller]
+    pub fn reads(&self, config: &str) -> Vec<u64> {
+        let inspection = self.check(config);
+        assert_eq!(codes(&inspection, Severity::Warning), [], "{}", inspection.diagnostics);
+        pixels(&inspection)
+    }
+
+    /// Passes with this one warning, which its first fix, if it has one, ends.
+    #[track_caller]
+    pub fn warns(&self, config: &str, code: Code) -> Diagnostic {
+        let inspection = self.check(config);
+        assert_eq!(codes(&inspection, Severity::Warning), [code], "{}", inspection.diagnostics);
+        let warning = inspection.diagnostics.with_code(code).unwrap().clone();
+        assert_eq!(warning.severity, Severity::Warning);
+        if let Some(fix) = warning.help.iter().find(|help| !help.settings.is_empty()) {
+            let fixed = self.check_with(config, &fix.settings);
+            assert_eq!(codes(&fixed, Severity::Warning), [], "{}", fixed.diagnostics);
+        }
+        warning
+    }
+
+    /// Stops with this one error. Returns it, and the check after its first fix, which must pass.
+    #[track_caller]
+    pub fn stops(&self, config: &str, code: Code) -> (Diagnostic, Option<Inspection>) {
+        let inspection = self.check(config);
+        assert_eq!(codes(&inspection, Severity::Error), [code], "{}", inspection.diagnostics);
+        let error = inspection.diagnostics.first_error().unwrap().clone();
+        assert!(!error.help.is_empty() && !(error.files.is_empty() && error.marks.is_empty() && error.notes.is_empty()));
+        let fixed = error.help.iter().find(|help| !help.settings.is_empty()).map(|fix| self.check_with(config, &fix.settings));
+        fixed.iter().for_each(|fixed| _ = pixels(fixed));
+        (error, fixed)
+    }
+
+    /// Stops with this one error, all of whose fixes pass. Returns each class's pixels after the first.
+    #[track_caller]
+    pub fn asks(&self, config: &str, code: Code) -> Vec<u64> {
+        let (error, fixed) = self.stops(config, code);
+        for fix in error.help.iter().filter(|help| !help.settings.is_empty()) {
+            pixels(&self.check_with(config, &fix.settings));
+        }
+        pixels(&fixed.expect("a fix to paste"))
+    }
+
+    /// As the terminal shows it, with paths from the project's folder.
+    pub fn rendered(&self, diagnostics: &Diagnostics) -> String {
+        diagnostics.render(false).replace(&format!("{}/", self.folder.path().display()), "")
+    }
+}
+
+pub fn codes(inspection: &Inspection, at_least: Severity) -> Vec<Code> {
+    inspection.diagnostics.0.iter().filter(|diagnostic| diagnostic.severity >= at_least).map(|diagnostic| diagnostic.code).collect()
+}
+
+/// Each class's pixels, from a check that passed.
+#[track_caller]
+pub fn pixels(inspection: &Inspection) -> Vec<u64> {
+    assert!(inspection.diagnostics.first_error().is_none(), "{}", inspection.diagnostics);
+    inspection.reading.as_ref().unwrap().pixels.clone()
+}
+
+pub fn split_sizes(inspection: &Inspection) -> [usize; 3] {
+    Split::ALL.map(|split| inspection.split(split).count())
+}
+
+#[track_caller]
+pub fn assert_says(diagnostic: &Diagnostic, phrases: &[&str]) {
+    let text = diagnostic.render(false);
+    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in\n{text}"));
+}
+
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config { cases, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}

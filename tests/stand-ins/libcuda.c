@@ -1,0 +1,138 @@
+/* A stand-in for NVIDIA's driver: one 24 GiB card of compute capability 8.6 that runs no kernels.
+ * It hands out addresses, not memory, and every read gives zeros. These variables make it misbehave:
+ *
+ *   STAND_IN_DRIVER      the driver's CUDA version, as 11070 for 11.7
+ *   STAND_IN_FREE_MIB    the memory that other processes have left
+ *   STAND_IN_HANG_INIT   never return from cuInit
+ *   STAND_IN_FAIL_LAUNCH, STAND_IN_HANG_LAUNCH   fail with an illegal address, or hang, at this process's Nth launch
+ *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard
+ *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
+ */
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX = 222, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
+
+static const uint64_t TOTAL = 24ull << 30;
+static uint64_t used, launches, steps, allocations;
+static int fault; /* Sticky, as on a real card. */
+
+static long setting(const char *name, long otherwise) {
+    const char *text = getenv(name);
+    return text ? atol(text) : otherwise;
+}
+
+static long driver(void) { return setting("STAND_IN_DRIVER", 13020); }
+static uint64_t available(void) { return (uint64_t)setting("STAND_IN_FREE_MIB", TOTAL >> 20) << 20; }
+
+static int is_due(const char *name, uint64_t count) {
+    const char *once = getenv("STAND_IN_ONCE");
+    return (long)count == setting(name, -1) && (!once || open(once, O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0);
+}
+
+static int misbehave(const char *fail, const char *hang, uint64_t count) {
+    if (is_due(fail, count)) fault = ILLEGAL_ADDRESS;
+    if (is_due(hang, count)) for (;;) pause();
+    return fault;
+}
+
+static int handle(void **out) { *out = (void *)(uintptr_t)(16 * __atomic_add_fetch(&allocations, 1, __ATOMIC_RELAXED)); return OK; }
+
+int cuInit(unsigned flags) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    while (getenv("STAND_IN_HANG_INIT")) pause();
+    return visible && visible[0] != '0' ? NO_DEVICE : OK;
+}
+
+int cuDriverGetVersion(int *version) { *version = driver(); return OK; }
+int cuGetExportTable(const void **table, const void *id) { return NOT_SUPPORTED; }
+int cuDeviceGetCount(int *count) { *count = 1; return OK; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return OK; }
+int cuDeviceGetName(char *name, int len, int device) { snprintf(name, len, "Stand-in card"); return OK; }
+int cuDeviceGetLuid(char *luid, unsigned *mask, int device) { return NOT_SUPPORTED; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, 7, 16); return OK; }
+int cuDeviceGetPCIBusId(char *id, int len, int device) { snprintf(id, len, "0000:01:00.0"); return OK; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = TOTAL; return OK; }
+int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = available() - used; *total = TOTAL; return OK; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    static const int values[] = {
+        [1] = 1024, [2] = 1024, [3] = 1024, [4] = 64,  /* threads of a block */
+        [5] = INT32_MAX, [6] = 65535, [7] = 65535,     /* blocks of a grid */
+        [8] = 49152, [81] = 102400, [97] = 101376,     /* shared memory */
+        [10] = 32, [12] = 65536, [14] = 512, [16] = 82, [38] = 6 << 20, [39] = 1536,
+        [75] = 8, [76] = 6,                            /* compute capability */
+        [115] = 1,                                     /* memory pools */
+    };
+    *value = attribute < (int)(sizeof values / sizeof *values) ? values[attribute] : 0;
+    return OK;
+}
+
+int cuGetErrorName(int code, const char **text) { *text = "CUDA_ERROR"; return OK; }
+
+int cuGetErrorString(int code, const char **text) {
+    *text = code == OUT_OF_MEMORY ? "out of memory" : code == ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "error";
+    return OK;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) { return available() < 256 << 20 ? OUT_OF_MEMORY : handle(context); }
+int cuCtxGetCurrent(void **context) { return handle(context); }
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0; *greatest = -5; return OK; }
+int cuStreamCreate(void **stream, unsigned flags) { return handle(stream); }
+int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return handle(stream); }
+int cuEventCreate(void **event, unsigned flags) { return handle(event); }
+int cuModuleGetFunction(void **function, void *module, const char *name) { return handle(function); }
+/* Autotuning repeats a kernel until it takes this long. */
+int cuEventElapsedTime(float *milliseconds, void *start, void *end) { *milliseconds = 20; return fault; }
+int cuEventElapsedTime_v2(float *milliseconds, void *start, void *end) { return cuEventElapsedTime(milliseconds, start, end); }
+
+/* A driver refuses the PTX of a newer NVRTC. */
+int cuModuleLoadData(void **module, const char *ptx) {
+    const char *release = strstr(ptx, "release ");
+    int major = 0, minor = 0;
+    if (release) sscanf(release, "release %d.%d", &major, &minor);
+    return 1000 * major + 10 * minor > driver() ? UNSUPPORTED_PTX : handle(module);
+}
+
+/* An address carries its allocation's size, in units of 512 bytes, above a 36-bit offset. */
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+    uint64_t units = bytes / 512 + 1;
+    if (fault) return fault;
+    if (used + 512 * units > available()) return OUT_OF_MEMORY;
+    used += 512 * units;
+    *address = units << 36;
+    return OK;
+}
+
+int cuMemFree_v2(uint64_t address) { used -= 512 * (address >> 36); return OK; }
+int cuMemAllocAsync(uint64_t *address, size_t bytes, void *stream) { return cuMemAlloc_v2(address, bytes); }
+int cuMemFreeAsync(uint64_t address, void *stream) { return cuMemFree_v2(address); }
+int cuMemAllocHost_v2(void **memory, size_t bytes) { return (*memory = aligned_alloc(4096, (bytes / 4096 + 1) * 4096)) ? OK : OUT_OF_MEMORY; }
+int cuMemFreeHost(void *memory) { free(memory); return OK; }
+
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
+    memset(to, 0, bytes);
+    return bytes == 12 ? misbehave("STAND_IN_FAIL_STEP", "STAND_IN_HANG_STEP", ++steps) : fault;
+}
+
+struct side { size_t x, y; int type; void *host; uint64_t device; void *array; size_t pitch; };
+struct copy { struct side from, to; size_t width, height; };
+
+int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
+    enum { HOST = 1 };
+    for (size_t row = 0; copy->to.type == HOST && row < copy->height; row++) memset((char *)copy->to.host + row * copy->to.pitch, 0, copy->width);
+    return fault;
+}
+
+int cuLaunchKernel(void) { return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches); }
+
+#define IDLE(name) int name(void) { return fault; }
+IDLE(cuCtxSynchronize) IDLE(cuStreamSynchronize) IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute)
+IDLE(cuEventRecord) IDLE(cuEventSynchronize) IDLE(cuEventQuery) IDLE(cuMemcpyHtoDAsync_v2) IDLE(cuMemcpyDtoDAsync_v2)
+
+#define HARMLESS(name) int name(void) { return OK; }
+HARMLESS(cuCtxSetCurrent) HARMLESS(cuDevicePrimaryCtxRelease_v2) HARMLESS(cuEventDestroy_v2) HARMLESS(cuStreamDestroy_v2)

@@ -1,0 +1,105 @@
+use crate::support::*;
+use proptest::prelude::*;
+use std::collections::BTreeMap;
+use surefoot::burn::tensor::Tensor;
+use surefoot::config::{Binary, Multiclass, Size};
+use surefoot::loss::Loss;
+use surefoot::model::{Architecture, Labels, Norm, Weights};
+use surefoot::ops::{ConvNorm, Engine, Images, download};
+use surefoot::train::{Learner, Outcome, StepSettings};
+
+/// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
+fn all_layers(engine: &Engine, seed: u64, batch: usize, size: Size, [inputs, first, second, outputs]: [usize; 4]) -> Vec<Vec<f32>> {
+    let mut parameters = Vec::new();
+    let mut parameter = |len: usize| {
+        parameters.push(engine.upload(noise(len, seed + parameters.len() as u64), [len]).autodiff().require_grad());
+        parameters[parameters.len() - 1].clone()
+    };
+    let mut conv = |from: usize, to: usize| ConvNorm { weight: parameter(to * from * 9).reshape([to, from, 3, 3]), gamma: parameter(to), beta: parameter(to), fixed: None };
+    let layers = [conv(inputs, first), conv(first, second), conv(outputs + first, first)];
+    let [down, bottom, merge] = layers;
+
+    let images = Images::new(noise(batch * size.pixels() * inputs, 99), size, inputs).unwrap();
+    let padded = Size { height: size.height.next_multiple_of(2), width: size.width.next_multiple_of(2) };
+    let (skip, _) = engine.features(images, padded).conv_norm_relu(None, down);
+    let (x, _) = skip.clone().max_pool().conv_norm_relu(None, bottom);
+    let x = x.enlarge(parameter(second * outputs * 4).reshape([second, outputs, 2, 2]), parameter(outputs));
+    let (x, statistics) = x.conv_norm_relu(Some(skip), merge);
+    let logits = x.project(parameter(outputs * first).reshape([outputs, first, 1, 1]), parameter(outputs), size);
+
+    let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
+    let gradients = (logits.clone() * slopes).sum().backward();
+    let flat = [logits.flatten(0, 3).without_autodiff(), statistics.mean, statistics.variance].into_iter();
+    flat.chain(parameters.iter().map(|parameter| parameter.grad(&gradients).unwrap())).map(|tensor| download(tensor).unwrap()).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn fused_layers_match_their_portable_forms(batch in 1..4_usize, height in 5..24_usize, width in 5..30_usize, channels in [1..6_usize, 2..35, 1..70, 1..12]) {
+        let disagreement = |seed| {
+            let results: Vec<_> = engines().iter().map(|engine| all_layers(engine, seed, batch, Size { height, width }, channels)).collect();
+            let errors = results[1..].iter().flat_map(|fused| fused.iter().zip(&results[0]).map(|(found, expected)| relative_error(found, expected)));
+            errors.max_by(f32::total_cmp).unwrap()
+        };
+        // Now and then a value lies within rounding of the ReLU's kink, where either gradient is right. A wrong kernel
+        // is wrong on other numbers too.
+        prop_assert!(disagreement(0) < 5e-4 || disagreement(100) < 5e-4, "{}", disagreement(0));
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Training {
+    before: BTreeMap<String, Vec<f32>>,
+    after: BTreeMap<String, Vec<f32>>,
+    images: Vec<f32>,
+    labels: Vec<u8>,
+    losses: Vec<f32>,
+    logits: Vec<f32>,
+}
+
+#[test]
+fn training_steps_match_pytorch() {
+    let case: Training = from_pytorch("training");
+    let head = Multiclass::softmax::<3>();
+    let architecture = Architecture { channels: 3, widths: vec![2, 3], head };
+    let (images, labels) = (Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(), Labels::new(head, case.labels, 2).unwrap());
+    for engine in engines() {
+        let mut arrays = architecture.initial(0);
+        arrays.iter_mut().for_each(|(name, array)| array.values = case.before[name].clone());
+        let weights = Weights::upload(architecture.clone(), arrays, &engine).unwrap();
+        let mut learner = Learner::new(&engine, weights, Loss::cross_entropy(head).with_dice());
+        let settings = StepSettings { rate: 0.02, weight_decay: 0.1, clip_norm: 0.05 };
+        let losses: Vec<_> = (0..4).map(|_| learner.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
+        assert_close(&losses, &case.losses, 1e-5, "losses");
+        learner.weights().download().unwrap().iter().for_each(|(name, array)| assert_close(&array.values, &case.after[name], 1e-3, name));
+        let logits = learner.weights().for_inference().forward(&engine, head, images.clone(), Norm::Running);
+        assert_close(&logits.download().unwrap(), &case.logits, 1e-4, "logits");
+    }
+}
+
+#[test]
+fn the_default_unet_has_as_many_parameters_as_pytorchs() {
+    assert_eq!(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head: Binary }.parameters(), 1_942_577);
+}
+
+#[test]
+fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
+    let (size, settings) = (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
+    let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
+    for engine in engines() {
+        let fresh = || Learner::new(&engine, Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, &engine), Loss::bce(Binary));
+        let images = |first| Images::new([&[first], &noise(127, 1)[..]].concat(), size, 1).unwrap();
+        let (mut disturbed, mut calm) = (fresh(), fresh());
+        for bad in [f32::NAN, f32::INFINITY, 1e30] {
+            assert_eq!(disturbed.step(images(bad), &labels(1), settings).unwrap(), Outcome::NotFinite);
+        }
+        assert_eq!(disturbed.step(images(0.0), &labels(255), settings).unwrap(), Outcome::NothingToLearn);
+        let [disturbed, calm] = [&mut disturbed, &mut calm].map(|learner| {
+            learner.step(images(0.0), &labels(1), settings).unwrap();
+            learner.weights().download().unwrap()
+        });
+        assert_eq!(disturbed, calm);
+    }
+}

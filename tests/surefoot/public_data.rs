@@ -1,0 +1,33 @@
+//! Samples of public data sets, which can't be shipped. SUREFOOT_TEST_DATA names their folder.
+
+use crate::support::*;
+use std::path::PathBuf;
+
+fn public(folder: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("SUREFOOT_TEST_DATA").expect("SUREFOOT_TEST_DATA is set")).join(folder)
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_DATA"]
+fn every_folder_goes_from_init_to_a_training_step() {
+    let formats = public("formats").read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
+    let folders: Vec<_> = formats.chain(["isic2017", "isic-fullsize", "camvid"].map(public)).collect();
+    assert_eq!(folders.len(), 17);
+    for folder in folders {
+        let place = Workplace::empty();
+        finish(place.command("init").arg(&folder)).exits(0, &[]);
+        place.run("train --config surefoot.toml --set train.max_steps=1 --set model.widths=[4,8] --set data.size=96").exits(0, &["Trained 1 step"]);
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_DATA"]
+fn the_presets_learn() {
+    for (preset, score) in [("isic2017", "dice"), ("camvid", "iou")] {
+        let place = Workplace::empty();
+        let words = format!("train --config {preset}.toml --out run --set data.size=32 --set train.epochs=3 --set model.widths=[8,16,32]");
+        finish(place.command(&words).arg("--data").arg(public(preset))).exits(0, &[]);
+        let [first, _, last] = &place.metrics("run")[..] else { panic!("three epochs") };
+        assert!(number(&last["loss"]) < number(&first["loss"]) && number(&last["val"]["pooled"][score]) > number(&first["val"]["pooled"][score]), "{first}\n{last}");
+    }
+}

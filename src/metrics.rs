@@ -66,6 +66,8 @@ pub struct Scores {
     /// The mean over classes, with all images' pixels counted together. Its IoU is what papers call mIoU.
     pub pooled: Overlap,
     pub classes: Vec<ClassScores>,
+    /// Set if every pixel was given this one class, although the truth has others.
+    pub only_prediction: Option<usize>,
 }
 
 impl Scores {
@@ -91,7 +93,11 @@ impl Scores {
             .iter()
             .filter_map(|image| mean(image[first..].iter().filter_map(|counts| counts.overlap())))
             .collect();
+        let predicted: Vec<_> =
+            (0..classes.len()).filter(|&id| images.iter().any(|image| image[id].predicted > 0)).collect();
+        let is_wrong = |id: &usize| images.iter().any(|image| image[*id].overlap < image[*id].predicted);
         Self {
+            only_prediction: predicted.first().copied().filter(|id| predicted.len() == 1 && is_wrong(id)),
             images: images.len(),
             empty_images: images.len() - by_image.len(),
             mean: mean(by_image.into_iter()).unwrap_or_default(),

@@ -1,13 +1,11 @@
-use super::options::{DeviceOption, inspect_data};
+use super::options::{DeviceOptions, inspect_data};
 use super::terminal::{Terminal, score};
-use std::collections::HashMap;
 use std::path::PathBuf;
-use surefoot::data::{CheckedDataset, Sample, Split};
-use surefoot::diagnostic::{Code, Diagnostic, Result};
-use surefoot::infer::evaluate;
+use surefoot::data::Split;
+use surefoot::diagnostic::{Code, Result};
 use surefoot::metrics::Scores;
-use surefoot::run::{Model, RunFolder};
-use surefoot_core::words::{count, printable};
+use surefoot::run::RunFolder;
+use surefoot_core::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,16 +19,15 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceOption,
+    device: DeviceOptions,
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let run = RunFolder::open(&args.run)?;
-    let device = args.device.choose(terminal)?;
-    let model = Model::load(&run.model_path(), device.engine())?;
+    let supervisor = args.device.supervisor(terminal)?;
+    let device = args.device.choose(&supervisor, terminal)?;
     let data = inspect_data(run.plan(args.data.as_deref())?, terminal).into_checked()?;
-    let samples = recorded_samples(&run, args.split, &data)?;
-    let scores = evaluate(&model, device.engine(), &data, &samples, terminal)?;
+    let scores = supervisor.evaluate(&data, &device, &run, args.data.as_deref(), args.split)?;
 
     let split = if args.split == Split::Test && data.test_is_validation() { Split::Val } else { args.split };
     if split != args.split {
@@ -43,26 +40,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     (document["ok"], document["split"]) = (true.into(), split.name().into());
     terminal.result(&table(&scores, split), &document);
     Ok(())
-}
-
-/// The samples that the run had in the split, whatever a split would be today.
-fn recorded_samples<'a>(run: &RunFolder, split: Split, data: &'a CheckedDataset) -> Result<Vec<&'a Sample>> {
-    let by_name: HashMap<_, _> = data.samples.iter().map(|sample| (printable(&sample.pair.name), sample)).collect();
-    let names = run.split(split)?;
-    let gone: Vec<_> = names.iter().filter(|name| !by_name.contains_key(*name)).collect();
-    if names.is_empty() {
-        let error =
-            Diagnostic::error(Code::EmptySplit, format!("this run has no {split} split")).file(run.path().display());
-        Err(error.help(format!("train with `data.{split}_fraction` above 0, or with a {split} folder or list")).into())
-    } else if !gone.is_empty() {
-        let error = Diagnostic::error(
-            Code::Changed,
-            format!("the data lacks {} of the run's {split} split", count(gone.len(), "sample")),
-        );
-        Err(error.files(gone).help("restore them, or pass `--data DIR` if the run's data has moved").into())
-    } else {
-        Ok(names.iter().map(|name| by_name[name]).collect())
-    }
 }
 
 pub fn table(scores: &Scores, split: Split) -> Vec<String> {

@@ -1,6 +1,7 @@
-//! The command line: flags in, a library call, text out. Only this module prints or exits.
+//! The command line: flags in, a library call, text out. Only this module prints for the user.
 
 mod check;
+mod doctor;
 mod eval;
 mod explain;
 mod init;
@@ -12,7 +13,8 @@ use clap::{Parser, Subcommand};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
-use surefoot::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use surefoot::diagnostic::{Code, Diagnostic, Result};
+use surefoot::supervisor::{of_panic, worker};
 use terminal::Terminal;
 
 /// Trains an image-segmentation model, or stops and names the file, the cause and the fix.
@@ -39,11 +41,16 @@ enum Command {
     Init(init::Args),
     /// Score a run's model
     Eval(eval::Args),
+    /// Examine the machine, and test the device
+    Doctor(doctor::Args),
     /// Explain a diagnostic's code, or an error line from PyTorch or CUDA
     Explain(explain::Args),
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == worker::ARGUMENT) {
+        worker::serve();
+    }
     let Cli { command, json, threads } = Cli::parse();
     let terminal = Terminal::new(json);
     let result = without_panics(|| {
@@ -60,6 +67,7 @@ pub fn main() -> ExitCode {
             Command::Check(args) => check::run(args, &terminal),
             Command::Init(args) => init::run(args, &terminal),
             Command::Eval(args) => eval::run(args, &terminal),
+            Command::Doctor(args) => doctor::run(args, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),
         }
     });
@@ -68,22 +76,13 @@ pub fn main() -> ExitCode {
     diagnostics.first_error().map_or(1, |error| error.code.exit_code()).into()
 }
 
-/// A panic becomes a diagnostic. Burn reports a failed device that way, often on a thread of its own.
+/// A panic becomes a diagnostic. Those that are caught on the way, as a decoder's are, print nothing.
 fn without_panics(run: impl FnOnce() -> Result<()>) -> Result<()> {
-    static FIRST: Mutex<Option<String>> = Mutex::new(None);
-    let first = || FIRST.lock().unwrap_or_else(PoisonError::into_inner);
+    static LAST: Mutex<String> = Mutex::new(String::new());
+    let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
     panic::set_hook(Box::new(move |panic| {
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        first().get_or_insert(format!("{} ({place})", panic.payload_as_str().unwrap_or("no message")));
+        *last() = format!("{place}: {}", panic.payload_as_str().unwrap_or_default());
     }));
-    panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
-        let cause = first().take().unwrap_or_default();
-        let error = if ["cubecl", "cudarc", "wgpu"].iter().any(|library| cause.contains(library)) {
-            Diagnostic::error(Code::DeviceFault, "the device failed").help("`--device cpu` works everywhere")
-        } else {
-            Diagnostic::error(Code::Bug, "Surefoot met a case that it doesn't handle")
-                .help("please report this, with the command")
-        };
-        Err(Diagnostics::from(error.note(cause)))
-    })
+    panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| Err(of_panic(&last()).into()))
 }

@@ -2,16 +2,19 @@
 
 use super::terminal::Terminal;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 use surefoot::config::{Draft, Plan, Root};
 use surefoot::data::{Inspection, Split, default_cache, inspect};
-use surefoot::device::{ReadyDevice, Request};
-use surefoot::diagnostic::Result;
+use surefoot::device::Request;
+use surefoot::diagnostic::{Code, Diagnostic, Result};
+use surefoot::supervisor::{Chosen, Supervisor};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
 pub struct ConfigOptions {
     /// A config: looked for here, in configs/, then among the presets (demo, isic2017, camvid)
-    #[arg(long, value_name = "FILE", required_unless_present = "data")]
+    #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The data folder, in place of `data.root`
     #[arg(long, value_name = "DIR")]
@@ -23,6 +26,11 @@ pub struct ConfigOptions {
 
 impl ConfigOptions {
     pub fn plan(&self, terminal: &Terminal) -> Result<Plan> {
+        if self.config.is_none() && self.data.is_none() {
+            return Err(Diagnostic::error(Code::Usage, "pass `--config FILE` or `--data DIR`")
+                .help("to try Surefoot, pass `--config demo.toml`")
+                .into());
+        }
         let mut draft = self.config.as_deref().map(Draft::find).transpose()?.unwrap_or_default();
         draft.source().into_iter().for_each(|source| terminal.fact("config", source));
         self.data.iter().for_each(|root| draft.set_root(root));
@@ -51,17 +59,35 @@ pub fn inspect_data(plan: Plan, terminal: &Terminal) -> Inspection {
 }
 
 #[derive(clap::Args)]
-pub struct DeviceOption {
+pub struct DeviceOptions {
     /// auto, cpu, cuda[:N] or wgpu[:N]
-    #[arg(long, default_value = "auto")]
-    device: Request,
+    #[arg(long = "device", value_name = "DEVICE", default_value = "auto")]
+    pub request: Request,
+    /// How long a driver or a step may be silent before it counts as hung; compiling gets 15 times as long
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    patience: u32,
 }
 
-impl DeviceOption {
-    pub fn choose(&self, terminal: &Terminal) -> Result<ReadyDevice> {
-        let device = ReadyDevice::choose(self.device)?;
-        terminal.fact("device", device.description());
-        terminal.report(device.warnings());
+impl DeviceOptions {
+    pub fn supervisor<'a>(&self, terminal: &'a Terminal) -> Result<Supervisor<'a>> {
+        // On Linux, this very program, even if it is rebuilt or removed during the run.
+        let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
+        let program = running
+            .map_or_else(std::env::current_exe, Ok)
+            .map_err(|cause| Diagnostic::error(Code::Killed, format!("can't find this program: {cause}")))?;
+        Ok(Supervisor {
+            program,
+            cache: default_cache(),
+            patience: Duration::from_secs(self.patience.into()),
+            stop: Arc::default(),
+            progress: terminal,
+        })
+    }
+
+    pub fn choose(&self, supervisor: &Supervisor, terminal: &Terminal) -> Result<Chosen> {
+        let device = supervisor.choose(self.request)?;
+        terminal.fact("device", &device.description);
+        terminal.report(&device.warnings);
         Ok(device)
     }
 }

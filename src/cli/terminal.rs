@@ -74,6 +74,13 @@ impl Terminal {
         self.document(&serde_json::json!({ "ok": false, "diagnostics": diagnostics }));
     }
 
+    /// For work of which `done` was done before.
+    pub fn start_at(&self, task: &str, done: usize, total: usize) {
+        self.start(task, total);
+        self.bar.set_position(done as u64);
+        self.bar.reset_eta();
+    }
+
     pub fn show(&self, position: usize, message: String) {
         self.bar.set_message(message);
         self.bar.set_position(position as u64);
@@ -81,7 +88,10 @@ impl Terminal {
     }
 
     fn plain_progress(&self) {
-        if !self.interactive && self.last_line.lock().is_ok_and(|last| last.elapsed() >= PLAIN_INTERVAL) {
+        if !self.interactive
+            && !self.bar.is_finished()
+            && self.last_line.lock().is_ok_and(|last| last.elapsed() >= PLAIN_INTERVAL)
+        {
             let bar = &self.bar;
             let (done, total) = (bar.position(), bar.length().unwrap_or(0));
             self.say(format!("{} {done}/{total} {} ETA {}", bar.prefix(), bar.message(), HumanDuration(bar.eta())));

@@ -1,14 +1,15 @@
 use super::eval::table;
-use super::options::{ConfigOptions, DeviceOption, inspect_data};
+use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::terminal::{Terminal, score, shell_word};
 use indicatif::HumanDuration;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use surefoot::config::HeadKind;
-use surefoot::data::{CheckedDataset, Progress, Split};
+use surefoot::data::{CheckedDataset, Split};
 use surefoot::diagnostic::Result;
-use surefoot::run::{EpochRecord, RunFolder};
-use surefoot::train::{Event, train};
+use surefoot::run::{Claim, EpochRecord, RunFolder, Start};
+use surefoot::supervisor::stop_on_signals;
+use surefoot::train::Event;
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -21,31 +22,54 @@ pub struct Args {
     /// Replace the run that the folder holds
     #[arg(long)]
     overwrite: bool,
+    /// Do what is left of the run; with `--out` and no `--config`, under the run's own settings
+    #[arg(long, conflicts_with = "overwrite")]
+    resume: bool,
     #[command(flatten)]
-    device: DeviceOption,
+    device: DeviceOptions,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    let plan = args.options.plan(terminal)?;
+pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let name = args.options.config.as_deref().or(args.options.data.as_deref()).and_then(Path::file_stem);
     let out = args.out.unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
-    RunFolder::check_free(&out, args.overwrite)?;
-    let device = args.device.choose(terminal)?;
-    device.check_precision(&plan)?;
+    if args.resume && args.options.config.is_none() {
+        args.options.config = RunFolder::open(&out).ok().map(|run| run.config_path());
+    }
+    let start = match (args.resume, args.overwrite) {
+        (true, _) => Start::Resume,
+        (_, true) => Start::Overwrite,
+        _ => Start::New,
+    };
+    let plan = args.options.plan(terminal)?;
+    Claim::check_free(&out, start)?;
+    let supervisor = args.device.supervisor(terminal)?;
     let data = inspect_data(plan, terminal).into_checked()?;
     terminal.report(&data.diagnostics);
+    let device = args.device.choose(&supervisor, terminal)?;
+    device.check_precision(&data.plan)?;
+    device.micro_batch(&data)?;
 
-    let run = RunFolder::create(&out, args.overwrite, &data)?;
-    let summary = train(&data, &device, &run, terminal, &mut |event| match event {
-        Event::Started { steps, parameters } => {
-            describe(&data, steps, parameters, terminal);
-            terminal.start("training", steps);
+    stop_on_signals(&supervisor.stop);
+    let claim = Claim::new(&out, start, &data)?;
+    let (run, mut is_first_start) = (&claim.run, true);
+    let summary = supervisor.train(&data, &device, run, &mut |event| match event {
+        Event::Started { step, steps, parameters } => {
+            if std::mem::take(&mut is_first_start) {
+                describe(&data, steps, parameters, terminal);
+                match step {
+                    0 => {}
+                    _ if step < steps => terminal.fact("resume", format!("from step {step}")),
+                    _ => terminal.fact("resume", "the run is finished; a higher `train.epochs` makes it longer"),
+                }
+            }
+            terminal.start_at("training", step, steps);
         }
-        Event::Step { epoch, step, loss } => {
-            terminal.show(step, format!("epoch {epoch}, loss {}", score(loss.map(f64::from))))
+        Event::Step { epoch, step, loss, .. } => {
+            terminal.show(step - 1, format!("epoch {epoch}, loss {}", score(loss)))
         }
-        Event::Epoch(record) => terminal.say(epoch_line(record, data.plan.train.epochs)),
-        Event::Notice(diagnostic) => terminal.report(&diagnostic.clone().into()),
+        Event::Epoch(record) => terminal.say(epoch_line(&record, data.plan.train.epochs)),
+        Event::Notice(diagnostic) => terminal.report(&(*diagnostic).into()),
+        Event::Alive | Event::Saved { .. } => {}
     })?;
 
     let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
@@ -59,6 +83,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         ),
     ];
     lines.extend(summary.val.iter().flat_map(|scores| table(scores, Split::Val)));
+    lines.extend(
+        summary
+            .recoveries
+            .0
+            .iter()
+            .map(|recovery| format!("Recovered from {}: {}", recovery.code.id(), recovery.message)),
+    );
+    if let Some(concern) = &summary.concern {
+        terminal.report(&concern.clone().into());
+        lines.push(format!("The model seems to have learnt nothing: {}.", concern.message));
+    }
     if data.split(Split::Test).next().is_some() {
         lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));
     }

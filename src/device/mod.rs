@@ -1,19 +1,42 @@
-//! Choosing a device. Burn panics on one that isn't there, so each is probed first.
+//! What the machine has, and which of it can be used. Burn panics on a device that isn't there, and a broken driver can
+//! hang, so [`cuda::probe`] and [`wgpu::probe`] are run first, in a process of their own.
 
-mod cuda;
-mod wgpu;
+pub mod cuda;
+pub mod host;
+pub mod nvrtc;
+pub mod python;
+pub mod wgpu;
 
-use crate::config::{Plan, Precision, setting};
-use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::ops::{Engine, Isa};
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display};
 use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Target {
+    Cpu,
+    Cuda(usize),
+    /// Numbered as [`wgpu::probe`] lists them.
+    Wgpu(usize),
+}
+
+/// As `--device` spells it.
+impl Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+            Self::Wgpu(index) => write!(f, "wgpu:{index}"),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
     Auto,
-    Cpu,
-    Cuda(usize),
-    Wgpu(usize),
+    /// Never falls back to another.
+    Named(Target),
 }
 
 impl FromStr for Request {
@@ -23,105 +46,76 @@ impl FromStr for Request {
         let (kind, index) = text.split_once(':').map_or((text, Some(0)), |(kind, index)| (kind, index.parse().ok()));
         match (kind, index) {
             _ if text == "auto" => Ok(Self::Auto),
-            _ if text == "cpu" => Ok(Self::Cpu),
-            ("cuda", Some(index)) => Ok(Self::Cuda(index)),
-            ("wgpu", Some(index)) => Ok(Self::Wgpu(index)),
+            _ if text == "cpu" => Ok(Self::Named(Target::Cpu)),
+            ("cuda", Some(index)) => Ok(Self::Named(Target::Cuda(index))),
+            ("wgpu", Some(index)) => Ok(Self::Named(Target::Wgpu(index))),
             _ => Err("expected auto, cpu, cuda, cuda:N, wgpu or wgpu:N"),
         }
     }
 }
 
-/// A device that answered its probe.
+/// A device that this process can compute on.
 pub struct ReadyDevice {
     engine: Engine,
-    id: String,
-    description: String,
-    warnings: Diagnostics,
-}
-
-/// Why a device can't be used.
-struct Unusable {
-    cause: String,
-    fix: String,
-    /// Whether the user has the hardware, and so would expect it to be used.
-    is_present: bool,
-}
-
-impl Unusable {
-    fn into_diagnostic(self, severity: Severity, message: String) -> Diagnostic {
-        Diagnostic::new(severity, Code::NoDevice, message).note(self.cause).help(self.fix)
-    }
+    target: Target,
 }
 
 impl ReadyDevice {
-    /// A device asked for by name never falls back to another.
-    pub fn choose(request: Request) -> Result<Self> {
-        let named = |found: std::result::Result<Self, Unusable>, kind: &str| {
-            found.map_err(|why| {
-                why.into_diagnostic(Severity::Error, format!("{kind} can't be used"))
-                    .help("`--device cpu` works everywhere")
-                    .into()
-            })
+    pub fn cpu() -> Self {
+        Self { engine: Engine::fused_cpu(Isa::best()), target: Target::Cpu }
+    }
+
+    /// Only for a target that passed its probe, in a process with the environment that the probe asked for.
+    pub(crate) fn open(target: Target) -> Result<Self> {
+        let device = match target {
+            Target::Cpu => return Ok(Self::cpu()),
+            Target::Cuda(index) => cuda::open(index),
+            Target::Wgpu(index) => wgpu::open(index),
         };
-        match request {
-            Request::Cpu => Ok(Self::cpu()),
-            Request::Cuda(index) => named(cuda::probe(index), "CUDA"),
-            Request::Wgpu(index) => named(wgpu::probe(index, true), "wgpu"),
-            Request::Auto => Ok(cuda::probe(0).unwrap_or_else(Self::without_cuda)),
-        }
-    }
-
-    fn without_cuda(why: Unusable) -> Self {
-        let mut device = wgpu::probe(0, false).unwrap_or_else(|_| Self::cpu());
-        if why.is_present {
-            let message = format!("there is an NVIDIA card, but CUDA can't use it; using {} instead", device.id);
-            device.warnings.push(why.into_diagnostic(Severity::Warning, message));
-        } else {
-            let others = if device.is_cpu() { ", and there is no other GPU" } else { "" };
-            device.description += &format!(", chosen because {}{others}", why.cause);
-        }
-        device
-    }
-
-    fn new(engine: Engine, id: String, name: &str) -> Self {
-        Self { engine, description: format!("{id} ({name})"), id, warnings: Diagnostics::default() }
-    }
-
-    fn cpu() -> Self {
-        let (isa, threads) = (Isa::best(), surefoot_core::words::count(rayon::current_num_threads(), "thread"));
-        Self::new(Engine::fused_cpu(isa), "cpu".into(), &format!("{}, {threads}", isa.name()))
-    }
-
-    /// Fails if the plan asks for a precision that the device can't train in.
-    pub fn check_precision(&self, plan: &Plan) -> Result<()> {
-        if plan.train.precision != Precision::Bf16 {
-            return Ok(());
-        }
-        let error = Diagnostic::error(Code::Precision, format!("this release has no bf16 kernels for {}", self.id));
-        Err(error
-            .mark(plan.origin("train.precision"), "asked for here")
-            .fix("train in f32", [setting("train.precision", "auto")])
-            .into())
+        let device = device.ok_or_else(|| {
+            Diagnostic::error(Code::NoDevice, format!("{target} has gone")).help("run `surefoot doctor`")
+        })?;
+        Ok(Self { engine: Engine::portable(device), target })
     }
 
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
 
-    /// As `--device` spells it.
-    pub fn id(&self) -> &str {
-        &self.id
+    pub fn target(&self) -> Target {
+        self.target
     }
+}
 
-    pub fn is_cpu(&self) -> bool {
-        self.id == "cpu"
+/// Of CUDA, or a card's compute capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Version(pub u32, pub u32);
+
+impl Version {
+    /// From the start of `12.8.93`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split('.').map(|part| part.parse().ok());
+        Some(Self(parts.next()??, parts.next()??))
     }
+}
 
-    pub fn description(&self) -> &str {
-        &self.description
+impl Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
     }
+}
 
-    pub fn warnings(&self) -> &Diagnostics {
-        &self.warnings
+impl From<Version> for String {
+    fn from(version: Version) -> Self {
+        version.to_string()
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("not a version")
     }
 }

@@ -1,49 +1,55 @@
-//! Finds the adapters of Vulkan, Metal or DirectX 12.
+//! The adapters of Vulkan or Metal.
 
-use super::{ReadyDevice, Unusable};
+use serde::{Deserialize, Serialize};
 
-#[cfg(not(feature = "wgpu"))]
-pub fn probe(_: usize, _: bool) -> Result<ReadyDevice, Unusable> {
-    Err(Unusable {
-        cause: "this build has no wgpu support".into(),
-        fix: "build with the default features".into(),
-        is_present: false,
-    })
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Adapter {
+    pub name: String,
+    pub driver: String,
+    /// It runs on the CPU, far slower than Surefoot's own kernels do.
+    pub software: bool,
 }
 
-/// Adapters are numbered from the fastest kind: discrete, integrated, virtual, and then software if that is allowed.
+/// The fastest kind first: discrete, integrated, virtual, software.
+pub fn probe() -> Vec<Adapter> {
+    adapters().into_iter().map(|(adapter, _)| adapter).collect()
+}
+
+pub(super) fn open(index: usize) -> Option<burn::tensor::Device> {
+    adapters().into_iter().nth(index).map(|(_, open)| open())
+}
+
+type Opener = Box<dyn FnOnce() -> burn::tensor::Device>;
+
+#[cfg(not(feature = "wgpu"))]
+fn adapters() -> Vec<(Adapter, Opener)> {
+    vec![]
+}
+
 #[cfg(feature = "wgpu")]
-pub fn probe(index: usize, allow_software: bool) -> Result<ReadyDevice, Unusable> {
+fn adapters() -> Vec<(Adapter, Opener)> {
     use burn::tensor::{Device, DeviceKind};
-    use wgpu::{Backends, DeviceType, Instance, InstanceDescriptor};
+    use wgpu::{AdapterInfo, Backends, DeviceType, Instance, InstanceDescriptor};
 
     let backends = if cfg!(target_os = "macos") { Backends::METAL } else { Backends::VULKAN };
     let instance = Instance::new(InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() });
-    let adapters: Vec<_> =
+    let all: Vec<_> =
         pollster::block_on(instance.enumerate_adapters(backends)).iter().map(wgpu::Adapter::get_info).collect();
     let of_type = |wanted, kind: fn(usize) -> DeviceKind| {
-        adapters
-            .iter()
-            .filter(move |adapter| adapter.device_type == wanted)
-            .enumerate()
-            .map(move |(nth, adapter)| (kind(nth), adapter))
+        all.iter().filter(move |info| info.device_type == wanted).enumerate().map(move |(nth, info)| (info, kind(nth)))
     };
-    let usable: Vec<_> = of_type(DeviceType::DiscreteGpu, DeviceKind::DiscreteGpu)
+    let entry = |(info, kind): (&AdapterInfo, DeviceKind)| {
+        let adapter = Adapter {
+            name: info.name.clone(),
+            driver: format!("{} {}", info.driver, info.driver_info),
+            software: info.device_type == DeviceType::Cpu,
+        };
+        (adapter, Box::new(move || Device::wgpu(kind)) as Opener)
+    };
+    of_type(DeviceType::DiscreteGpu, DeviceKind::DiscreteGpu)
         .chain(of_type(DeviceType::IntegratedGpu, DeviceKind::IntegratedGpu))
         .chain(of_type(DeviceType::VirtualGpu, DeviceKind::VirtualGpu))
-        .chain(of_type(DeviceType::Cpu, |_| DeviceKind::Cpu).take(allow_software.into()))
-        .collect();
-    let (kind, adapter) = usable.get(index).ok_or_else(|| {
-        let names = usable.iter().enumerate().map(|(index, (_, adapter))| format!("wgpu:{index} ({})", adapter.name));
-        let (cause, fix) = match usable.len() {
-            0 => ("no Vulkan or Metal adapter was found".into(), "install the graphics card's Vulkan driver".into()),
-            _ => (format!("there is no wgpu:{index}"), format!("there is {}", surefoot_core::words::list(names))),
-        };
-        Unusable { cause, fix, is_present: false }
-    })?;
-    Ok(ReadyDevice::new(
-        crate::ops::Engine::portable(Device::wgpu(kind.clone())),
-        format!("wgpu:{index}"),
-        &adapter.name,
-    ))
+        .chain(of_type(DeviceType::Cpu, |_| DeviceKind::Cpu).take(1))
+        .map(entry)
+        .collect()
 }

@@ -3,7 +3,7 @@
 mod labels;
 
 use crate::config::{Head, HeadKind, Size};
-use crate::data::{CheckedDataset, Epoch, Progress, Sample, Store};
+use crate::data::{CheckedDataset, Epoch, Progress, Sample};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::metrics::{self, Counts, Scores};
 use crate::model::{Norm, Weights};
@@ -33,19 +33,21 @@ impl ModelCard {
 }
 
 /// Scores cached samples at the training size, which is quick enough for every epoch.
+/// `alive` is called after each batch.
 pub fn validate(
     card: &ModelCard,
     weights: &Weights<Head>,
     engine: &Engine,
-    store: &Store,
-    batch_size: usize,
+    batches: &Epoch,
+    alive: &mut dyn FnMut(),
 ) -> Result<Scores> {
     let (mut counts, size) = (Vec::new(), card.framing.size);
-    Epoch::plain(store, &card.normalisation, batch_size).run(|mut batches| {
+    batches.run(|mut batches| {
         batches.try_for_each(|batch| {
             let logits = logits(card, weights, engine, batch.images)?;
             let images = logits.par_chunks(card.logits_an_image()).zip(batch.labels.par_chunks(size.pixels()));
             counts.par_extend(images.map(|(logits, truth)| card.count(logits, truth, size)));
+            alive();
             Result::Ok(())
         })
     })?;
@@ -58,9 +60,10 @@ pub fn evaluate(
     engine: &Engine,
     data: &CheckedDataset,
     samples: &[&Sample],
+    batch_size: usize,
     progress: &dyn Progress,
 ) -> Result<Scores> {
-    let Model { card, weights } = model;
+    let Model { card, weights, .. } = model;
     let (stored, wanted) = (data.reading().channels, card.framing.channels);
     if stored != wanted && (stored, wanted) != (1, 3) {
         let error = Diagnostic::error(
@@ -77,7 +80,7 @@ pub fn evaluate(
     };
     let mut counts = Vec::new();
     progress.start("scoring", samples.len());
-    for batch in samples.chunks(data.plan.train.batch_size) {
+    for batch in samples.chunks(batch_size.max(1)) {
         let images = batch.par_iter().map(load).collect::<Result<Vec<_>>>()?.concat();
         let logits = logits(card, weights, engine, images)?;
         let scored = logits.par_chunks(card.logits_an_image()).zip(batch).map(|(logits, sample)| {

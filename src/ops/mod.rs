@@ -65,12 +65,8 @@ impl Engine {
 
 /// Waits for the device. This is where its errors surface.
 pub fn download<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let fault = |cause: String| {
-        Diagnostic::error(Code::DeviceFault, "the device failed")
-            .note(cause)
-            .help("if it is out of memory, lower `train.batch_size` or `data.size`")
-    };
-    let data = tensor.try_into_data().map_err(|error| fault(error.to_string()))?;
+    let fault = |cause: String| Diagnostic::error(Code::DeviceFault, "the device failed").note(cause);
+    let data = tensor.try_into_data().map_err(|error| fault(format!("{error}\n{error:?}")))?;
     Ok(data.try_into_vec().map_err(|error| fault(format!("{error:?}")))?)
 }
 

@@ -1,15 +1,20 @@
 //! The run folder: what was asked for, what was used, and what came of it.
 
+mod checkpoint;
+mod claim;
 mod model_file;
 mod tensor_file;
 
-pub use model_file::{Model, ModelCard};
+pub use checkpoint::{Checkpoint, EpochSoFar, State};
+pub use claim::{Claim, Start};
+pub use model_file::{Model, ModelCard, Selection};
 
 use crate::config::{Draft, Plan};
-use crate::data::{CheckedDataset, Split};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::data::{CheckedDataset, Sample, Split};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::Scores;
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use surefoot_core::{files, limits, words};
@@ -18,6 +23,9 @@ const CONFIG: &str = "config.toml";
 const METRICS: &str = "metrics.jsonl";
 const MODEL: &str = "model.safetensors";
 const SPLITS: &str = "splits";
+const DIGESTS: &str = "splits/digests.txt";
+const RECOVERIES: &str = "recoveries.json";
+const LOG: &str = "train.log";
 
 /// A line of metrics.jsonl.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,37 +52,6 @@ pub struct EpochRecord {
 pub struct RunFolder(PathBuf);
 
 impl RunFolder {
-    /// Fails unless `path` is free or, with `overwrite`, holds a run. It can be asked before any work is done.
-    pub fn check_free(path: &Path, overwrite: bool) -> Result<()> {
-        let is_free = !path.exists() || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        let error = match Self::open(path) {
-            _ if is_free => return Ok(()),
-            Ok(_) if overwrite => return Ok(()),
-            Ok(_) => Diagnostic::error(Code::OutputExists, "the run folder already holds a run")
-                .help("choose another with `--out DIR`, or replace this run with `--overwrite`"),
-            Err(_) => Diagnostic::error(Code::OutputExists, "the run folder is taken by something that isn't a run")
-                .help("choose a new or empty folder with `--out DIR`"),
-        };
-        Err(error.file(path.display()).into())
-    }
-
-    /// Records the config and the splits. Overwriting removes only what a run writes.
-    pub fn create(path: &Path, overwrite: bool, data: &CheckedDataset) -> Result<Self> {
-        Self::check_free(path, overwrite)?;
-        let run = Self(path.into());
-        let model = run.model_path();
-        if model.exists() {
-            fs::remove_file(&model).map_err(|cause| Diagnostic::cannot_write(&model, cause))?;
-        }
-        for split in Split::ALL {
-            let names: String = data.split(split).map(|sample| words::printable(&sample.pair.name) + "\n").collect();
-            run.write(&format!("{SPLITS}/{split}.txt"), names)?;
-        }
-        run.write(CONFIG, data.resolved_config().to_toml(|_| None))?;
-        run.write(METRICS, "")?;
-        Ok(run)
-    }
-
     pub fn open(path: &Path) -> Result<Self> {
         if path.join(CONFIG).is_file() && path.join(SPLITS).is_dir() {
             return Ok(Self(path.into()));
@@ -92,24 +69,74 @@ impl RunFolder {
         &self.0
     }
 
+    pub fn config_path(&self) -> PathBuf {
+        self.0.join(CONFIG)
+    }
+
     pub fn model_path(&self) -> PathBuf {
         self.0.join(MODEL)
     }
 
     /// The run's own plan. `root` replaces its data folder, for data that has moved.
     pub fn plan(&self, root: Option<&Path>) -> Result<Plan> {
-        let mut draft = Draft::load(&self.0.join(CONFIG))?;
+        let mut draft = Draft::load(&self.config_path())?;
         root.into_iter().for_each(|root| draft.set_root(root));
         Plan::new(draft)
     }
 
-    /// The names of the samples that were in a split, with control characters spelled out.
-    pub fn split(&self, split: Split) -> Result<Vec<String>> {
-        let path = self.0.join(format!("{SPLITS}/{split}.txt"));
-        let text = files::read_text(&path, limits::TEXT_BYTES).map_err(|cause| {
-            Diagnostic::error(Code::NotARun, format!("can't read the run's split: {cause}")).file(path.display())
-        })?;
-        Ok(text.lines().map(Into::into).collect())
+    fn read(&self, name: &str) -> Result<String> {
+        let path = self.0.join(name);
+        let unreadable = |cause| {
+            Diagnostic::error(Code::NotARun, format!("can't read a file of the run: {cause}")).file(path.display())
+        };
+        Ok(files::read_text(&path, limits::TEXT_BYTES).map_err(unreadable)?)
+    }
+
+    /// The samples that the run had in the split, whatever a split would be today.
+    pub fn samples<'a>(&self, split: Split, data: &'a CheckedDataset) -> Result<Vec<&'a Sample>> {
+        let by_name: HashMap<_, _> =
+            data.samples.iter().map(|sample| (words::printable(&sample.pair.name), sample)).collect();
+        let names = self.read(&format!("{SPLITS}/{split}.txt"))?;
+        let gone: Vec<_> = names.lines().filter(|&name| !by_name.contains_key(name)).collect();
+        if names.is_empty() {
+            let error =
+                Diagnostic::error(Code::EmptySplit, format!("this run has no {split} split")).file(self.0.display());
+            Err(error
+                .help(format!("train with `data.{split}_fraction` above 0, or with a {split} folder or list"))
+                .into())
+        } else if !gone.is_empty() {
+            let error = Diagnostic::error(
+                Code::Changed,
+                format!("the data lacks {} of the run's {split} split", words::count(gone.len(), "sample")),
+            );
+            Err(error.files(gone).help("restore them, or pass `--data DIR` if the run's data has moved").into())
+        } else {
+            Ok(names.lines().map(|name| by_name[name]).collect())
+        }
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.0.join(LOG)
+    }
+
+    /// For raw errors, and what else workers print.
+    pub fn log(&self) -> Result<fs::File> {
+        Ok(fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.log_path())
+            .map_err(|cause| Diagnostic::cannot_write(&self.log_path(), cause))?)
+    }
+
+    /// Every fault that the run has got over, in all its starts.
+    pub fn recoveries(&self) -> Diagnostics {
+        self.read(RECOVERIES).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    pub fn record_recovery(&self, recovery: &Diagnostic) -> Result<()> {
+        let mut all = self.recoveries();
+        all.push(recovery.clone());
+        self.write(RECOVERIES, format!("{:#}\n", serde_json::json!(all)))
     }
 
     /// Rewrites the log whole, so that it never holds half a line.

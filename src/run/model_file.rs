@@ -22,11 +22,34 @@ pub struct ModelCard {
 pub struct Model {
     pub card: ModelCard,
     pub weights: Weights<Head>,
+    pub selection: Selection,
+}
+
+/// Why this model was kept.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Selection {
+    pub epoch: usize,
+    /// On validation, at the training size.
+    pub score: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    #[serde(flatten)]
+    card: ModelCard,
+    selection: Selection,
+}
+
+impl Selection {
+    /// `None` if there is no sound model at `path`.
+    pub fn of(path: &Path) -> Option<Self> {
+        FORMAT.read::<Description>(path).ok().map(|(description, _)| description.selection)
+    }
 }
 
 impl ModelCard {
-    pub fn save(&self, weights: &Weights<Head>, path: &Path) -> Result<()> {
-        FORMAT.write(path, self, &weights.download()?)
+    pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
+        FORMAT.write(path, &Description { card: self.clone(), selection }, &weights.download()?)
     }
 
     fn is_consistent(&self) -> bool {
@@ -39,11 +62,12 @@ impl ModelCard {
 
 impl Model {
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
-        let (card, arrays) = FORMAT.read::<ModelCard>(path)?;
+        let (Description { card, selection }, arrays) = FORMAT.read(path)?;
         let weights = Weights::upload(card.architecture.clone(), arrays, engine).filter(|_| card.is_consistent());
         Ok(Self {
             weights: weights.ok_or_else(|| FORMAT.unreadable(path, "its weights don't fit its description"))?,
             card,
+            selection,
         })
     }
 }

@@ -38,7 +38,15 @@ fn checksum(description: &serde_json::Value, arrays: &Arrays) -> String {
 }
 
 impl Format {
+    /// NaN and infinity are never written: they fail as [`Code::Diverged`].
     pub fn write(self, path: &Path, description: &impl Serialize, arrays: &Arrays) -> Result<()> {
+        if let Some((name, _)) =
+            arrays.iter().find(|(_, array)| !array.values.iter().fold(true, |finite, value| finite & value.is_finite()))
+        {
+            return Err(Diagnostic::error(Code::Diverged, "the weights are not finite")
+                .note(format!("{name} has overflowed"))
+                .into());
+        }
         let attempt = || -> std::result::Result<(), Box<dyn Error>> {
             // Through text, so that the checksum covers the numbers as they will be read.
             let description: serde_json::Value = serde_json::from_str(&serde_json::to_string(description)?)?;

@@ -1,182 +1,300 @@
-//! The training loop. Its inputs are already checked, and it reports through events.
+//! The training loop. Its inputs are already checked, it goes on from the run's last checkpoint, and it reports through
+//! events.
 
+pub mod memory;
+
+mod course;
 mod learner;
 mod schedule;
+mod watch;
 
-pub use learner::{Learner, Outcome, StepSettings};
+pub use learner::{Learner, Lesson, Outcome, StepSettings};
 
-use crate::config::Head;
-use crate::data::{CheckedDataset, Epoch, Progress, Split, Store};
-use crate::device::ReadyDevice;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::config::{Head, setting};
+use crate::data::{CheckedDataset, Progress, Split};
+use crate::device::{ReadyDevice, Target};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::infer;
-use crate::loss::Loss;
 use crate::metrics::Scores;
-use crate::model::{Architecture, Labels, Weights};
-use crate::ops::Images;
-use crate::run::{EpochRecord, Model, ModelCard, RunFolder};
-use schedule::Schedule;
-use serde::Serialize;
+use crate::run::{EpochRecord, EpochSoFar, Model, RunFolder, Selection, State};
+use course::Course;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-/// So many failed batches in a row end the run.
-const MOST_FAILURES: usize = 5;
+/// So many failed steps in one epoch are divergence, not bad luck.
+const MOST_FAILURES: usize = 3;
+const MOST_ROLLBACKS: u32 = 4;
 
-pub enum Event<'a> {
-    Started { steps: usize, parameters: usize },
-    Step { epoch: usize, step: usize, loss: Option<f32> },
-    Epoch(&'a EpochRecord),
-    Notice(&'a Diagnostic),
+#[derive(Default)]
+pub struct Options {
+    /// How many samples go through the device at a time. By default, the whole batch.
+    pub micro_batch: Option<usize>,
+    /// Once it is set, training saves a checkpoint and fails with [`Code::Interrupted`].
+    pub stop: Arc<AtomicBool>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Started {
+        step: usize,
+        steps: usize,
+        parameters: usize,
+    },
+    /// A step is about to be taken. `loss` is the epoch's mean so far.
+    Step {
+        epoch: usize,
+        step: usize,
+        loss: Option<f64>,
+        files: Vec<String>,
+    },
+    /// A validation batch is done.
+    Alive,
+    Saved {
+        step: usize,
+    },
+    Epoch(Box<EpochRecord>),
+    Notice(Box<Diagnostic>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub epochs: usize,
     pub steps: usize,
+    /// Spent on the epochs that count, over all starts.
     pub seconds: f64,
     /// The epoch whose model was kept.
     pub best_epoch: usize,
     /// That model's scores at the masks' stored size.
     pub val: Option<Scores>,
+    pub recoveries: Diagnostics,
+    /// Set if the run seems to have learnt nothing.
+    pub concern: Option<Diagnostic>,
 }
 
 struct Training<'a> {
-    data: &'a CheckedDataset,
-    device: &'a ReadyDevice,
-    card: ModelCard,
-    train: Store,
-    schedule: Schedule,
-    last_step: usize,
-    step: usize,
-    failures_in_a_row: usize,
+    course: &'a Course<'a>,
+    run: &'a RunFolder,
+    stop: &'a AtomicBool,
+    emit: &'a mut dyn FnMut(Event),
+    learner: Learner<Head>,
+    state: State,
+    last_saved: Instant,
+    has_warned: bool,
 }
 
 pub fn train(
     data: &CheckedDataset,
     device: &ReadyDevice,
     run: &RunFolder,
+    options: &Options,
     progress: &dyn Progress,
     emit: &mut dyn FnMut(Event),
 ) -> Result<Summary> {
-    let (plan, engine, started) = (&data.plan, device.engine(), Instant::now());
-    device.check_precision(plan)?;
-    let mut training = Training::new(data, device, Store::open(data, Split::Train, progress)?);
-    let val = data.split(Split::Val).next().map(|_| Store::open(data, Split::Val, progress)).transpose()?;
-    let architecture = training.card.architecture.clone();
-    emit(Event::Started { steps: training.last_step, parameters: architecture.parameters() });
-    let loss =
-        Loss::planned(architecture.head, &plan.loss).expect("the data check compared the class weights with the head");
-    let mut learner = Learner::new(engine, Weights::initial(architecture, plan.seed, engine), loss);
-
-    let (mut history, mut best) = (Vec::<EpochRecord>::new(), None);
-    while training.step < training.last_step {
-        let epoch_started = Instant::now();
-        let mut record = training.epoch(history.len() + 1, &mut learner, emit)?;
-        let validate = |val| infer::validate(&training.card, learner.weights(), engine, val, plan.train.batch_size);
-        record.val = val.as_ref().map(validate).transpose()?;
-        let score = record.val.as_ref().and_then(|scores| scores.headline().1);
-        record.best = score >= best;
-        if record.best {
-            training.card.save(learner.weights(), &run.model_path())?;
-            best = score;
-        }
-        record.seconds = epoch_started.elapsed().as_secs_f64();
-        emit(Event::Epoch(&record));
-        history.push(record);
-        run.write_metrics(&history)?;
+    let _writing = run.lock_for_writing()?;
+    run.check_same_data(data)?;
+    let course = Course::new(data, device, options, progress)?;
+    let (checkpoint, damage) = run.latest_checkpoint()?.unzip();
+    let (learner, state) = course.start(checkpoint)?;
+    // A kill can come between a checkpoint and its line in the log.
+    run.write_metrics(&state.history)?;
+    if device.target() != Target::Cpu && state.step < course.last_step {
+        course.rehearse(&learner)?;
     }
+    emit(Event::Started {
+        step: state.step,
+        steps: course.last_step,
+        parameters: course.card.architecture.parameters(),
+    });
 
-    let samples: Vec<_> = data.split(Split::Val).collect();
-    let evaluate = |_| infer::evaluate(&Model::load(&run.model_path(), engine)?, engine, data, &samples, progress);
-    Ok(Summary {
-        epochs: history.len(),
-        steps: training.step,
-        best_epoch: history.iter().rfind(|record| record.best).map_or(0, |record| record.epoch),
-        val: val.map(evaluate).transpose()?,
-        seconds: started.elapsed().as_secs_f64(),
-    })
+    let mut training = Training {
+        course: &course,
+        run,
+        stop: &options.stop,
+        emit,
+        learner,
+        state,
+        last_saved: Instant::now(),
+        has_warned: false,
+    };
+    damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
+    while training.state.step < course.last_step || training.is_unscored() {
+        match training.steps().and_then(|()| training.end_epoch()) {
+            Err(failure) if failure.with_code(Code::Diverged).is_some() => training.roll_back(failure)?,
+            result => result?,
+        }
+    }
+    training.summary(progress)
 }
 
-impl<'a> Training<'a> {
-    fn new(data: &'a CheckedDataset, device: &'a ReadyDevice, train: Store) -> Self {
-        let (plan, reading) = (&data.plan, data.reading());
-        let card = ModelCard {
-            architecture: Architecture { channels: reading.channels, widths: plan.widths.clone(), head: reading.head },
-            framing: train.framing(),
-            normalisation: train.normalisation(),
-            labels: reading.labels.clone(),
+impl Training<'_> {
+    /// Whether steps were taken since the last record, as when `train.max_steps` is lowered to where a run stopped.
+    fn is_unscored(&self) -> bool {
+        self.state.history.last().is_none_or(|record| record.step < self.state.step)
+    }
+
+    /// To the end of the epoch, or of the run.
+    fn steps(&mut self) -> Result<()> {
+        let (course, first) = (self.course, self.state.step);
+        course.batches(first, course.last_step.max(first)).run(|batches| {
+            for batch in batches {
+                self.save_if_due()?;
+                let (started, step) = (Instant::now(), self.state.step);
+                (self.emit)(Event::Step {
+                    epoch: course.epoch_after(step),
+                    step: step + 1,
+                    loss: self.state.so_far.loss(),
+                    files: course.files(&batch),
+                });
+                let outcome = self.learner.step_in_parts(
+                    course.parts(batch, course.micro_batch)?,
+                    course.settings(step, self.state.rollbacks),
+                )?;
+                self.count(outcome)?;
+                self.state.so_far.seconds += started.elapsed().as_secs_f64();
+            }
+            Ok(())
+        })
+    }
+
+    fn count(&mut self, outcome: Outcome) -> Result<()> {
+        let State { step, so_far, first_loss, .. } = &mut self.state;
+        *step += 1;
+        match outcome {
+            Outcome::Learnt { loss } => {
+                first_loss.get_or_insert(loss.into());
+                so_far.loss_sum += f64::from(loss);
+                so_far.learnt += 1;
+            }
+            Outcome::NothingToLearn => so_far.ignored += 1,
+            Outcome::NotFinite => {
+                so_far.failed += 1;
+                let finding = self.course.diagnose(&self.learner, *step - 1)?;
+                if so_far.failed >= MOST_FAILURES.min(self.course.steps_an_epoch) {
+                    return Err(Diagnostic { severity: Severity::Error, ..finding }.into());
+                }
+                self.recovered(finding)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_epoch(&mut self) -> Result<()> {
+        let (course, started, step) = (self.course, Instant::now(), self.state.step);
+        let val = course.validate(&self.learner, usize::MAX, &mut || (self.emit)(Event::Alive))?;
+        let selection = Selection {
+            epoch: course.epoch_after(step - 1),
+            score: val.as_ref().and_then(|scores| scores.headline().1),
         };
-        let steps_an_epoch = Epoch::training(&train, &card.normalisation, plan, 1).steps();
-        let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
-        Self {
-            data,
-            device,
-            card,
-            train,
-            schedule: Schedule::new(&plan.train, steps_an_epoch),
-            last_step,
-            step: 0,
-            failures_in_a_row: 0,
+        // The model file knows its own score, so that no repeated epoch can replace a better one.
+        let best = Selection::of(&self.run.model_path()).is_none_or(|kept| selection.score >= kept.score);
+        if best {
+            course.card.save(self.learner.weights(), selection, &self.run.model_path())?;
+        }
+        let so_far = &self.state.so_far;
+        let record = EpochRecord {
+            epoch: selection.epoch,
+            step,
+            loss: so_far.loss(),
+            learning_rate: course.settings(step - 1, self.state.rollbacks).rate,
+            ignored_batches: so_far.ignored,
+            failed_batches: so_far.failed,
+            val,
+            best,
+            seconds: so_far.seconds + started.elapsed().as_secs_f64(),
+            device: self.state.device.clone(),
+        };
+        self.state.history.retain(|earlier| earlier.epoch < record.epoch);
+        self.state.history.push(record.clone());
+        if step.is_multiple_of(course.steps_an_epoch) {
+            self.state.so_far = EpochSoFar::default();
+        }
+        self.save(watch::is_healthy(&self.state))?;
+        self.run.write_metrics(&self.state.history)?;
+        (self.emit)(Event::Epoch(record.into()));
+        if let Some(concern) =
+            watch::concern(&self.state, &course.data.plan).filter(|_| !self.has_warned && step < course.last_step)
+        {
+            self.has_warned = true;
+            (self.emit)(Event::Notice(concern.into()));
+        }
+        Ok(())
+    }
+
+    fn save_if_due(&mut self) -> Result<()> {
+        let must_stop = self.stop.load(Ordering::Relaxed);
+        if must_stop || self.last_saved.elapsed().as_secs_f64() >= 60.0 * self.course.data.plan.train.checkpoint_minutes
+        {
+            self.save(false)?;
+        }
+        if must_stop {
+            Err(interrupted(&format!("stopped after step {}, which is saved", self.state.step)))
+        } else {
+            Ok(())
         }
     }
 
-    fn epoch(&mut self, epoch: usize, learner: &mut Learner<Head>, emit: &mut dyn FnMut(Event)) -> Result<EpochRecord> {
-        let (plan, ModelCard { architecture, framing, normalisation, .. }) = (&self.data.plan, &self.card);
-        let mut outcomes = Vec::new();
-        Epoch::training(&self.train, normalisation, plan, epoch).run(|batches| {
-            for batch in batches.take(self.last_step - self.step) {
-                let labels = Labels::new(architecture.head, batch.labels, batch.samples.len())?;
-                let images =
-                    Images::new(batch.images, framing.size, framing.channels).expect("the store framed these images");
-                let (weight_decay, clip_norm) = (plan.train.weight_decay, plan.train.clip_norm);
-                let outcome = learner.step(
-                    images,
-                    &labels,
-                    StepSettings { rate: self.schedule.at(self.step), weight_decay, clip_norm },
-                )?;
-                self.step += 1;
-                self.failures_in_a_row = if outcome == Outcome::NotFinite { self.failures_in_a_row + 1 } else { 0 };
-                if outcome == Outcome::NotFinite {
-                    let files = batch.samples.iter().map(|&sample| &self.train.names()[sample]);
-                    if self.failures_in_a_row == MOST_FAILURES {
-                        let error =
-                            Diagnostic::error(Code::Diverged, format!("training diverged at step {}", self.step))
-                                .files(files);
-                        return Result::Err(
-                            error
-                                .fix(
-                                    "set",
-                                    [crate::config::setting("train.learning_rate", plan.train.learning_rate / 10.0)],
-                                )
-                                .into(),
-                        );
-                    }
-                    emit(Event::Notice(
-                        &Diagnostic::warning(
-                            Code::Diverged,
-                            format!("step {} was not finite, and was skipped", self.step),
-                        )
-                        .files(files),
-                    ));
-                }
-                emit(Event::Step { epoch, step: self.step, loss: outcome.loss() });
-                outcomes.push(outcome);
-            }
-            Ok(())
-        })?;
-        let losses: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.loss().map(f64::from)).collect();
-        let count = |wanted| outcomes.iter().filter(|&&outcome| outcome == wanted).count();
-        Ok(EpochRecord {
-            epoch,
-            step: self.step,
-            loss: (!losses.is_empty()).then(|| losses.iter().sum::<f64>() / losses.len() as f64),
-            learning_rate: self.schedule.at(self.step - 1),
-            ignored_batches: count(Outcome::NothingToLearn),
-            failed_batches: count(Outcome::NotFinite),
-            val: None,
-            best: false,
-            seconds: 0.0,
-            device: self.device.id().into(),
+    fn save(&mut self, is_healthy: bool) -> Result<()> {
+        self.state.updates = self.learner.updates();
+        self.run.save_checkpoint(&mut self.state, &self.learner.download()?, is_healthy)?;
+        self.last_saved = Instant::now();
+        (self.emit)(Event::Saved { step: self.state.step });
+        Ok(())
+    }
+
+    fn recovered(&mut self, recovery: Diagnostic) -> Result<()> {
+        self.run.record_recovery(&recovery)?;
+        (self.emit)(Event::Notice(recovery.into()));
+        Ok(())
+    }
+
+    /// Goes back to the last healthy checkpoint, or to the start, with a tenth of the rate.
+    fn roll_back(&mut self, mut failure: Diagnostics) -> Result<()> {
+        let State { step, rollbacks, healthy, serial, .. } = self.state;
+        let cause = Diagnostic { help: vec![], ..failure.0.remove(0) };
+        let rate = self.course.data.plan.train.learning_rate / 10_f64.powi(rollbacks as i32 + 1);
+        if rollbacks == MOST_ROLLBACKS {
+            let message =
+                format!("training diverged at step {step}, and {MOST_ROLLBACKS} tries with lower rates didn't help");
+            let kept = Selection::of(&self.run.model_path()).map(|kept| {
+                format!("{} still holds the model of epoch {}", self.run.model_path().display(), kept.epoch)
+            });
+            let error = kept.into_iter().fold(Diagnostic { message, ..cause }, Diagnostic::note);
+            return Err(error.fix("start a new run, and set", [setting("train.learning_rate", rate.min(1e-3))]).into());
+        }
+        let (learner, state) = self.course.start(healthy.and_then(|serial| self.run.checkpoint(serial).ok()))?;
+        (self.learner, self.state) = (learner, State { rollbacks: rollbacks + 1, serial, ..state });
+        self.save(false)?;
+        self.run.write_metrics(&self.state.history)?;
+        let message = format!(
+            "training diverged at step {step}; going back to step {} with a peak rate of {rate}",
+            self.state.step
+        );
+        self.recovered(Diagnostic { severity: Severity::Warning, message, ..cause })
+    }
+
+    fn summary(self, progress: &dyn Progress) -> Result<Summary> {
+        let (Course { data, device, micro_batch, .. }, state) = (self.course, self.state);
+        let model = Model::load(&self.run.model_path(), device.engine())?;
+        let samples: Vec<_> = data.split(Split::Val).collect();
+        Ok(Summary {
+            epochs: state.history.len(),
+            steps: state.step,
+            seconds: state.history.iter().map(|record| record.seconds).sum(),
+            best_epoch: model.selection.epoch,
+            val: samples
+                .first()
+                .map(|_| infer::evaluate(&model, device.engine(), data, &samples, *micro_batch, progress))
+                .transpose()?,
+            recoveries: self.run.recoveries(),
+            concern: watch::concern(&state, &data.plan),
         })
     }
+}
+
+pub(crate) fn interrupted(message: &str) -> Diagnostics {
+    Diagnostic::error(Code::Interrupted, message)
+        .help("the same command with `--resume` goes on from the last checkpoint")
+        .into()
 }

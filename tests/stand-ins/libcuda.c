@@ -86,9 +86,7 @@ int cuStreamCreate(void **stream, unsigned flags) { return handle(stream); }
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return handle(stream); }
 int cuEventCreate(void **event, unsigned flags) { return handle(event); }
 int cuModuleGetFunction(void **function, void *module, const char *name) { return handle(function); }
-/* Autotuning repeats a kernel until it takes this long. */
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) { *milliseconds = 20; return fault; }
-int cuEventElapsedTime_v2(float *milliseconds, void *start, void *end) { return cuEventElapsedTime(milliseconds, start, end); }
 
 /* A driver refuses the PTX of a newer NVRTC. */
 int cuModuleLoadData(void **module, const char *ptx) {

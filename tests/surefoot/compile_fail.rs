@@ -7,7 +7,9 @@ fn compile(body: &str) -> Finished {
     let deps = std::env::current_exe().unwrap().parent().unwrap().to_owned();
     let libraries = deps.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let is_ours = |name: &str| name.starts_with("libsurefoot-") && name.ends_with(".rlib");
-    let library = libraries.filter(|path| is_ours(&path.file_name().unwrap().to_string_lossy())).max_by_key(|path| path.metadata().unwrap().modified().unwrap());
+    let library = libraries
+        .filter(|path| is_ours(&path.file_name().unwrap().to_string_lossy()))
+        .max_by_key(|path| path.metadata().unwrap().modified().unwrap());
     let place = Workplace::empty();
     let source = format!(
         "#![allow(unused)]
@@ -17,13 +19,23 @@ fn compile(body: &str) -> Finished {
     std::fs::write(place.path("case.rs"), source).unwrap();
     // An object file, because constants are evaluated only when code is generated.
     let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--color=never", "--out-dir"]).arg(place.path("out")).arg(place.path("case.rs"));
-    finish(rustc.arg(format!("-Ldependency={}", deps.display())).arg(format!("--extern=surefoot={}", library.unwrap().display())))
+    rustc
+        .args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--color=never", "--out-dir"])
+        .arg(place.path("out"))
+        .arg(place.path("case.rs"));
+    finish(
+        rustc
+            .arg(format!("-Ldependency={}", deps.display()))
+            .arg(format!("--extern=surefoot={}", library.unwrap().display())),
+    )
 }
 
 #[test]
 fn the_valid_forms_compile() {
-    compile("Loss::cross_entropy(Multiclass::softmax::<2>()); Loss::bce(Binary::sigmoid::<1>()).of(engine, logits, labels)").exits(0, &[]);
+    compile(
+        "Loss::cross_entropy(Multiclass::softmax::<2>()); Loss::bce(Binary::sigmoid::<1>()).of(engine, logits, labels)",
+    )
+    .exits(0, &[]);
 }
 
 macro_rules! rejected {

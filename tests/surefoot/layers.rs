@@ -9,13 +9,24 @@ use surefoot::ops::{ConvNorm, Engine, Images, download};
 use surefoot::train::{Learner, Outcome, StepSettings};
 
 /// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
-fn all_layers(engine: &Engine, seed: u64, batch: usize, size: Size, [inputs, first, second, outputs]: [usize; 4]) -> Vec<Vec<f32>> {
+fn all_layers(
+    engine: &Engine,
+    seed: u64,
+    batch: usize,
+    size: Size,
+    [inputs, first, second, outputs]: [usize; 4],
+) -> Vec<Vec<f32>> {
     let mut parameters = Vec::new();
     let mut parameter = |len: usize| {
         parameters.push(engine.upload(noise(len, seed + parameters.len() as u64), [len]).autodiff().require_grad());
         parameters[parameters.len() - 1].clone()
     };
-    let mut conv = |from: usize, to: usize| ConvNorm { weight: parameter(to * from * 9).reshape([to, from, 3, 3]), gamma: parameter(to), beta: parameter(to), fixed: None };
+    let mut conv = |from: usize, to: usize| ConvNorm {
+        weight: parameter(to * from * 9).reshape([to, from, 3, 3]),
+        gamma: parameter(to),
+        beta: parameter(to),
+        fixed: None,
+    };
     let layers = [conv(inputs, first), conv(first, second), conv(outputs + first, first)];
     let [down, bottom, merge] = layers;
 
@@ -30,7 +41,9 @@ fn all_layers(engine: &Engine, seed: u64, batch: usize, size: Size, [inputs, fir
     let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
     let gradients = (logits.clone() * slopes).sum().backward();
     let flat = [logits.flatten(0, 3).without_autodiff(), statistics.mean, statistics.variance].into_iter();
-    flat.chain(parameters.iter().map(|parameter| parameter.grad(&gradients).unwrap())).map(|tensor| download(tensor).unwrap()).collect()
+    flat.chain(parameters.iter().map(|parameter| parameter.grad(&gradients).unwrap()))
+        .map(|tensor| download(tensor).unwrap())
+        .collect()
 }
 
 proptest! {
@@ -64,16 +77,25 @@ fn training_steps_match_pytorch() {
     let case: Training = from_pytorch("training");
     let head = Multiclass::softmax::<3>();
     let architecture = Architecture { channels: 3, widths: vec![2, 3], head };
-    let (images, labels) = (Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(), Labels::new(head, case.labels, 2).unwrap());
+    let (images, labels) = (
+        Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(),
+        Labels::new(head, case.labels, 2).unwrap(),
+    );
     for engine in engines() {
         let mut arrays = architecture.initial(0);
         arrays.iter_mut().for_each(|(name, array)| array.values = case.before[name].clone());
         let weights = Weights::upload(architecture.clone(), arrays, &engine).unwrap();
         let mut learner = Learner::new(&engine, weights, Loss::cross_entropy(head).with_dice());
         let settings = StepSettings { rate: 0.02, weight_decay: 0.1, clip_norm: 0.05 };
-        let losses: Vec<_> = (0..4).map(|_| learner.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
+        let losses: Vec<_> =
+            (0..4).map(|_| learner.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
         assert_close(&losses, &case.losses, 1e-5, "losses");
-        learner.weights().download().unwrap().iter().for_each(|(name, array)| assert_close(&array.values, &case.after[name], 1e-3, name));
+        learner
+            .weights()
+            .download()
+            .unwrap()
+            .iter()
+            .for_each(|(name, array)| assert_close(&array.values, &case.after[name], 1e-3, name));
         let logits = learner.weights().for_inference().forward(&engine, head, images.clone(), Norm::Running);
         assert_close(&logits.download().unwrap(), &case.logits, 1e-4, "logits");
     }
@@ -86,10 +108,17 @@ fn the_default_unet_has_as_many_parameters_as_pytorchs() {
 
 #[test]
 fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
-    let (size, settings) = (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
+    let (size, settings) =
+        (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
     let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
     for engine in engines() {
-        let fresh = || Learner::new(&engine, Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, &engine), Loss::bce(Binary));
+        let fresh = || {
+            Learner::new(
+                &engine,
+                Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, &engine),
+                Loss::bce(Binary),
+            )
+        };
         let images = |first| Images::new([&[first], &noise(127, 1)[..]].concat(), size, 1).unwrap();
         let (mut disturbed, mut calm) = (fresh(), fresh());
         for bad in [f32::NAN, f32::INFINITY, 1e30] {
@@ -102,4 +131,28 @@ fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
         });
         assert_eq!(disturbed, calm);
     }
+}
+
+#[test]
+fn parts_of_a_batch_add_up_to_its_gradient() {
+    // Copies of one image have that image's norm statistics, so here splitting changes nothing at all.
+    let (size, engine) = (Size { height: 8, width: 8 }, &engines()[1]);
+    let masks: [Vec<u8>; 3] =
+        [1, 2, 3].map(|seed| noise(64, seed).iter().map(|&value| u8::from(value > 0.0)).collect());
+    let part = |masks: &[Vec<u8>]| {
+        (
+            Images::new(noise(64, 0).repeat(masks.len()), size, 1).unwrap(),
+            Labels::new(Binary, masks.concat(), masks.len()).unwrap(),
+        )
+    };
+    let learner = Learner::new(
+        engine,
+        Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, engine),
+        Loss::bce(Binary).with_dice(),
+    );
+    let [whole, split] = [vec![part(&masks)], vec![part(&masks[..2]), part(&masks[2..])]].map(|parts| {
+        let numbers = learner.study(parts).unwrap().download().unwrap();
+        Vec::from_iter(numbers.into_iter().skip_while(|(what, _)| what != "the loss").flat_map(|(_, values)| values))
+    });
+    assert_close(&split, &whole, 1e-4, "loss and gradients");
 }

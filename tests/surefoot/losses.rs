@@ -19,9 +19,15 @@ impl Case {
     /// The loss of a batch of two, and its gradient.
     fn on(&self, engine: &Engine) -> (f32, Vec<f32>) {
         let head = Head::try_from(self.outputs).unwrap();
-        let loss = Loss::planned(head, &LossPlan { dice: self.dice, class_weights: self.class_weights.clone() }).unwrap();
-        let tensor = engine.upload(self.logits.clone(), [2, 1, self.labels.len() / 2, self.outputs]).autodiff().require_grad();
-        let value = loss.of(engine, Logits::new(head, tensor.clone()).unwrap(), &Labels::new(head, self.labels.clone(), 2).unwrap());
+        let loss =
+            Loss::planned(head, &LossPlan { dice: self.dice, class_weights: self.class_weights.clone() }).unwrap();
+        let tensor =
+            engine.upload(self.logits.clone(), [2, 1, self.labels.len() / 2, self.outputs]).autodiff().require_grad();
+        let value = loss.of(
+            engine,
+            Logits::new(head, tensor.clone()).unwrap(),
+            &Labels::new(head, self.labels.clone(), 2).unwrap(),
+        );
         let gradient = tensor.grad(&value.backward()).unwrap();
         (download(value).unwrap()[0], download(gradient).unwrap())
     }
@@ -38,7 +44,9 @@ fn values_and_gradients_match_pytorch() {
     }
     let recorded: Vec<Recorded> = from_pytorch("losses");
     assert_eq!(recorded.len(), 8);
-    for (Recorded { case, loss, gradient }, engine) in recorded.iter().flat_map(|recorded| engines().into_iter().map(move |engine| (recorded, engine))) {
+    for (Recorded { case, loss, gradient }, engine) in
+        recorded.iter().flat_map(|recorded| engines().into_iter().map(move |engine| (recorded, engine)))
+    {
         let found = case.on(&engine);
         assert_close(&[found.0], &[*loss], 1e-5, "loss");
         assert_close(&found.1, gradient, 1e-5, "gradient");
@@ -50,7 +58,13 @@ fn extreme_cases() -> impl Strategy<Value = Case> {
         let logit = prop_oneof![Just(1e4_f32), Just(-1e4), Just(100.0), Just(-100.0), -5.0..5.0_f32];
         let label = prop_oneof![Just(IGNORE), 0..outputs.max(2) as u8];
         let labels = prop_oneof![Just(vec![0; 12]), Just(vec![IGNORE; 12]), proptest::collection::vec(label, 12)];
-        (proptest::collection::vec(logit, 12 * outputs), labels).prop_map(move |(logits, labels)| Case { outputs, dice, class_weights: None, logits, labels })
+        (proptest::collection::vec(logit, 12 * outputs), labels).prop_map(move |(logits, labels)| Case {
+            outputs,
+            dice,
+            class_weights: None,
+            logits,
+            labels,
+        })
     })
 }
 
@@ -83,7 +97,13 @@ fn a_confidently_wrong_pixel_keeps_its_gradient() {
 
 #[test]
 fn a_large_mask_that_is_all_foreground_is_summed_accurately() {
-    let case = Case { outputs: 1, dice: true, class_weights: None, logits: vec![0.0; 2 * 512 * 512], labels: vec![1; 2 * 512 * 512] };
+    let case = Case {
+        outputs: 1,
+        dice: true,
+        class_weights: None,
+        logits: vec![0.0; 2 * 512 * 512],
+        labels: vec![1; 2 * 512 * 512],
+    };
     engines().iter().for_each(|engine| assert_close(&[case.on(engine).0], &[2_f32.ln() + 1.0 / 3.0], 1e-4, "loss"));
 }
 
@@ -93,7 +113,8 @@ fn probabilities_are_checked_and_then_clamped() {
     let of = |logits: Vec<f32>| Logits::new(Binary, engine.upload(logits, [1, 1, 3, 1])).unwrap().probabilities();
     assert_eq!(of(vec![-1e4, 0.0, 1e4]).unwrap().values(), [f32::EPSILON, 0.5, 1.0 - f32::EPSILON]);
     assert!(of(vec![0.0, f32::NAN, 0.0]).is_err());
-    let three = Logits::new(Multiclass::softmax::<3>(), engine.upload(vec![0.0, 0.0, 2_f32.ln()], [1, 1, 1, 3])).unwrap();
+    let three =
+        Logits::new(Multiclass::softmax::<3>(), engine.upload(vec![0.0, 0.0, 2_f32.ln()], [1, 1, 1, 3])).unwrap();
     assert_close(three.probabilities().unwrap().values(), &[0.25, 0.25, 0.5], 1e-6, "softmax");
 }
 

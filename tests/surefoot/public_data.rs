@@ -16,7 +16,9 @@ fn every_folder_goes_from_init_to_a_training_step() {
     for folder in folders {
         let place = Workplace::empty();
         finish(place.command("init").arg(&folder)).exits(0, &[]);
-        place.run("train --config surefoot.toml --set train.max_steps=1 --set model.widths=[4,8] --set data.size=96").exits(0, &["Trained 1 step"]);
+        place
+            .run("train --config surefoot.toml --set train.max_steps=1 --set model.widths=[4,8] --set data.size=96")
+            .exits(0, &["Trained 1 step"]);
     }
 }
 
@@ -25,9 +27,15 @@ fn every_folder_goes_from_init_to_a_training_step() {
 fn the_presets_learn() {
     for (preset, score) in [("isic2017", "dice"), ("camvid", "iou")] {
         let place = Workplace::empty();
-        let words = format!("train --config {preset}.toml --out run --set data.size=32 --set train.epochs=3 --set model.widths=[8,16,32]");
+        let words = format!(
+            "train --config {preset}.toml --out run --set data.size=32 --set train.epochs=3 --set model.widths=[8,16,32]"
+        );
         finish(place.command(&words).arg("--data").arg(public(preset))).exits(0, &[]);
         let [first, _, last] = &place.metrics("run")[..] else { panic!("three epochs") };
-        assert!(number(&last["loss"]) < number(&first["loss"]) && number(&last["val"]["pooled"][score]) > number(&first["val"]["pooled"][score]), "{first}\n{last}");
+        assert!(
+            number(&last["loss"]) < number(&first["loss"])
+                && number(&last["val"]["pooled"][score]) > number(&first["val"]["pooled"][score]),
+            "{first}\n{last}"
+        );
     }
 }

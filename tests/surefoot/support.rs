@@ -41,7 +41,12 @@ pub fn from_pytorch<T: serde::de::DeserializeOwned>(part: &str) -> T {
 }
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config { cases, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 /// A noisy picture with a bright disc, and the disc as 0 and 255.
@@ -49,7 +54,9 @@ pub fn disc_pair(number: u32, width: u32, height: u32) -> (RgbImage, GrayImage) 
     let mut random = surefoot_core::random::stream(0, "disc", [number.into(), 0]);
     let [cx, cy] = [width, height].map(|side| random.random_range(side / 4..3 * side / 4));
     let inside = |x: u32, y: u32| 16 * (x.abs_diff(cx).pow(2) + y.abs_diff(cy).pow(2)) < width.min(height).pow(2);
-    let image = RgbImage::from_fn(width, height, |x, y| Rgb([(); 3].map(|()| random.random_range(0..120) + 100 * u8::from(inside(x, y)))));
+    let image = RgbImage::from_fn(width, height, |x, y| {
+        Rgb([(); 3].map(|()| random.random_range(0..120) + 100 * u8::from(inside(x, y))))
+    });
     (image, GrayImage::from_fn(width, height, |x, y| Luma([255 * u8::from(inside(x, y))])))
 }
 
@@ -78,6 +85,11 @@ impl Workplace {
         let config = "[data]\nroot = 'data'\n[model]\nwidths = [4, 8]\n[train]\nepochs = 6\nbatch_size = 4\nlearning_rate = 0.03\n";
         std::fs::write(place.path("small.toml"), config).unwrap();
         place
+    }
+
+    /// Each line's epoch, step, loss and validation scores: all that doesn't depend on the clock.
+    pub fn history(&self, run: &str) -> Vec<[Value; 4]> {
+        self.metrics(run).iter().map(|row| ["epoch", "step", "loss", "val"].map(|key| row[key].clone())).collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -115,7 +127,11 @@ impl Workplace {
     }
 
     pub fn metrics(&self, run: &str) -> Vec<Value> {
-        String::from_utf8(self.read(&format!("{run}/metrics.jsonl"))).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        String::from_utf8(self.read(&format!("{run}/metrics.jsonl")))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 

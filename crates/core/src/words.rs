@@ -39,6 +39,15 @@ pub fn percent(part: u64, whole: u64) -> String {
     }
 }
 
+/// `512 MiB`, `23.5 GiB`.
+pub fn bytes(bytes: u64) -> String {
+    if bytes < 1 << 30 {
+        format!("{} MiB", bytes >> 20)
+    } else {
+        format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
+    }
+}
+
 /// The candidate that `word` is most like, if any is close.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(256).collect();

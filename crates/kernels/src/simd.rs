@@ -56,7 +56,8 @@ impl Isa {
         }
     }
 
-    pub(crate) fn lanes(self) -> usize {
+    /// The `f32`s in a vector.
+    pub fn lanes(self) -> usize {
         fn of<S: Simd>(_: S) -> usize {
             S::F32_LANES
         }

@@ -151,7 +151,9 @@ impl Draft {
     /// Each setting that differs in `other`, as `key = value` here and there.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'static str, [String; 2])> {
         KEYS.iter().filter_map(move |&key| {
-            let line = |draft: &Self| draft.entries.get(key).map_or_else(|| format!("no {key}"), |entry| setting(key, entry.value.clone()));
+            let line = |draft: &Self| {
+                draft.entries.get(key).map_or_else(|| format!("no {key}"), |entry| setting(key, entry.value.clone()))
+            };
             Some((key, [line(self), line(other)])).filter(|(_, [here, there])| here != there)
         })
     }

@@ -50,6 +50,7 @@ pub const KEYS: &[&str] = &[
     "train.warmup",
     "train.clip_norm",
     "train.precision",
+    "train.checkpoint_minutes",
 ];
 
 /// What other trainers call things.

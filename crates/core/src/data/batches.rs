@@ -8,6 +8,7 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use std::sync::mpsc;
 
+#[derive(Clone)]
 pub struct Batch {
     /// `[batch, height, width, channels]`
     pub images: Vec<f32>,

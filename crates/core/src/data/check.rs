@@ -132,7 +132,9 @@ impl CheckedDataset {
 
     /// Each sample's split and name, with a digest of its pixels and labels.
     pub fn fingerprint(&self) -> impl Iterator<Item = (Split, &str, u64)> {
-        self.samples.iter().filter_map(|Sample { pair, facts }| Some((pair.split?, &*pair.name, facts.image.digest ^ facts.mask.digest.rotate_left(1))))
+        self.samples.iter().filter_map(|Sample { pair, facts }| {
+            Some((pair.split?, &*pair.name, facts.image.digest ^ facts.mask.digest.rotate_left(1)))
+        })
     }
 
     /// A config that repeats this run, with every value stated.

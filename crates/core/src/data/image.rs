@@ -96,8 +96,11 @@ impl Image {
 fn resize<Pixel: PixelTrait, T: bytemuck::Pod>(values: &[T], from: Size, to: Size) -> Vec<T> {
     const FITS: &str = "the buffers were sized and aligned for this pixel type";
     let mut resized = vec![T::zeroed(); to.pixels() * size_of::<Pixel>() / size_of::<T>()];
-    let source = TypedImageRef::<Pixel>::from_buffer(from.width as u32, from.height as u32, bytemuck::cast_slice(values)).expect(FITS);
-    let mut target = TypedImage::from_buffer(to.width as u32, to.height as u32, bytemuck::cast_slice_mut(&mut resized)).expect(FITS);
+    let source =
+        TypedImageRef::<Pixel>::from_buffer(from.width as u32, from.height as u32, bytemuck::cast_slice(values))
+            .expect(FITS);
+    let mut target =
+        TypedImage::from_buffer(to.width as u32, to.height as u32, bytemuck::cast_slice_mut(&mut resized)).expect(FITS);
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     Resizer::new().resize_typed(&source, &mut target, &options).expect(FITS);
     resized

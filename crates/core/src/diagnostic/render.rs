@@ -4,7 +4,6 @@ use super::{Diagnostic, Diagnostics, Help, Severity};
 use crate::words::printable;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-
 const FILES_SHOWN: usize = 5;
 
 impl Diagnostics {
@@ -53,4 +52,3 @@ impl Help {
         format!("{}{}{settings}", printable(&self.text), if settings.is_empty() { "" } else { ":" })
     }
 }
-

@@ -58,7 +58,10 @@ fn blank_rows_are_found_in_the_test_split_and_in_a_whole_array() {
     blank_rows(&project, "test", 24..30, 5);
     assert_says(&project.stops("", Code::BlankSamples).0, &["data_test.npy: row 5 "]);
     blank_rows(&project, "train", 0..20, 0);
-    assert_says(project.check("").diagnostics.with_code(Code::BlankSamples).unwrap(), &["data_train.npy: rows 0 to 19"]);
+    assert_says(
+        project.check("").diagnostics.with_code(Code::BlankSamples).unwrap(),
+        &["data_train.npy: rows 0 to 19"],
+    );
 }
 
 #[test]
@@ -79,21 +82,35 @@ fn the_order_of_axes_is_found_from_both_shapes() {
     let (channels_last, plain) = (images(0..10), masks(10));
     let channels_first = channels_last.clone().permuted_axes([0, 3, 1, 2]).as_standard_layout().into_owned();
     let one_hot = ndarray::stack![Axis(1), 255.0 - &plain, plain];
-    let forms: [ArrayD<f64>; 4] = [plain.clone().into_dyn(), plain.clone().insert_axis(Axis(3)).into_dyn(), plain.clone().insert_axis(Axis(1)).into_dyn(), one_hot.into_dyn()];
-    for (images, masks) in [&channels_last, &channels_first].into_iter().flat_map(|images| forms.iter().map(move |masks| (images, masks))) {
+    let forms: [ArrayD<f64>; 4] = [
+        plain.clone().into_dyn(),
+        plain.clone().insert_axis(Axis(3)).into_dyn(),
+        plain.clone().insert_axis(Axis(1)).into_dyn(),
+        one_hot.into_dyn(),
+    ];
+    for (images, masks) in
+        [&channels_last, &channels_first].into_iter().flat_map(|images| forms.iter().map(move |masks| (images, masks)))
+    {
         let project = Project::empty();
         save(&project, "images.npy", images);
         save(&project, "masks.npy", masks);
         assert_eq!(project.reads(""), disc_pixels(10, 1));
         let data = project.check("").into_checked().unwrap();
-        assert_eq!(data.load_image(&data.samples[3], data.framing()).unwrap().get(100), f32::from(photo(3).as_raw()[100]));
+        assert_eq!(
+            data.load_image(&data.samples[3], data.framing()).unwrap().get(100),
+            f32::from(photo(3).as_raw()[100])
+        );
     }
 }
 
 #[test]
 fn shapes_that_read_two_ways_are_a_question() {
     let project = Project::empty();
-    save(&project, "images.npy", &ndarray::Array::from_shape_fn((4, 32, 32, 32), |(n, a, b, c)| (n * 7 + a * b + c) as f32));
+    save(
+        &project,
+        "images.npy",
+        &ndarray::Array::from_shape_fn((4, 32, 32, 32), |(n, a, b, c)| (n * 7 + a * b + c) as f32),
+    );
     save(&project, "masks.npy", &masks(4).slice(s![.., ..32, ..32]).to_owned());
     project.asks("", Code::ArrayShape);
 }
@@ -102,7 +119,11 @@ fn shapes_that_read_two_ways_are_a_question() {
 fn one_hot_masks_without_a_background_channel_are_a_question() {
     let project = Project::empty();
     save(&project, "images.npy", &images(0..10));
-    save(&project, "masks.npy", &Array4::from_shape_fn((10, 64, 64, 3), |(n, y, x, k)| disc(n as u32, 3, x as u32, y as u32) == k + 1));
+    save(
+        &project,
+        "masks.npy",
+        &Array4::from_shape_fn((10, 64, 64, 3), |(n, y, x, k)| disc(n as u32, 3, x as u32, y as u32) == k + 1),
+    );
     assert_eq!(project.asks("", Code::NeedsLabelMap), disc_pixels(10, 3));
 }
 
@@ -114,7 +135,10 @@ fn broken_arrays_say_what_was_expected() {
 
     let project = prepared();
     let whole = std::fs::read(project.path("data_val.npy")).unwrap();
-    assert_says(&project.write("data_val.npy", &whole[..5000]).stops("", Code::Unreadable).0, &["needs 393344 bytes, and it has 5000"]);
+    assert_says(
+        &project.write("data_val.npy", &whole[..5000]).stops("", Code::Unreadable).0,
+        &["needs 393344 bytes, and it has 5000"],
+    );
 
     let header = String::from_utf8_lossy(&whole[10..128]).replace("'<f8'", "'|O' ");
     project.write("data_val.npy", [&whole[..10], header.as_bytes(), b"\x80\x04pickle"].concat());
@@ -128,7 +152,8 @@ fn splits_on_different_scales_stop_with_both_ranges() {
     let (error, fixed) = project.stops("", Code::MixedRanges);
     assert_says(&error, &["4 images with values from 0.1", "26 images with values from 3"]);
     let data = fixed.unwrap().into_checked().unwrap();
-    let [train, val] = [Split::Train, Split::Val].map(|split| Store::open(&data, split, &()).unwrap().normalisation().mean[0]);
+    let [train, val] =
+        [Split::Train, Split::Val].map(|split| Store::open(&data, split, &()).unwrap().normalisation().mean[0]);
     assert!((train - val).abs() < 0.05, "{train} {val}");
 }
 
@@ -149,7 +174,8 @@ fn an_npz_holds_one_pair_or_all() {
     save_npz(&all, "set.npz", [("images", images(0..10).into_dyn()), ("masks", masks(10).into_dyn())]);
     let each = Project::empty();
     for n in 0..10 {
-        let [image, mask] = [images(0..10).into_dyn(), masks(10).into_dyn()].map(|stack| stack.index_axis(Axis(0), n).to_owned());
+        let [image, mask] =
+            [images(0..10).into_dyn(), masks(10).into_dyn()].map(|stack| stack.index_axis(Axis(0), n).to_owned());
         save_npz(&each, &format!("case{n}.npz"), [("image", image), ("label", mask)]);
     }
     assert_eq!([all.reads(""), each.reads("")], [disc_pixels(10, 1), disc_pixels(10, 1)]);
@@ -164,12 +190,20 @@ fn save_pages(project: &Project, name: &str, pages: impl Iterator<Item = image::
 fn pages_are_samples_of_one_split_if_the_mask_has_as_many() {
     let project = Project::empty();
     for stack in 0..5 {
-        save_pages(&project, &format!("images/{stack}.tif"), (0..3).map(|page| image::imageops::grayscale(&photo(3 * stack + page))));
+        save_pages(
+            &project,
+            &format!("images/{stack}.tif"),
+            (0..3).map(|page| image::imageops::grayscale(&photo(3 * stack + page))),
+        );
         save_pages(&project, &format!("masks/{stack}.tif"), (0..3).map(|page| mask(page, &[0, 1])));
     }
     let inspection = project.check("");
     assert_eq!((project.reads(""), split_sizes(&inspection)), (disc_pixels(15, 1), [12, 3, 0]));
-    assert!(inspection.split(Split::Val).all(|sample| sample.pair.image.path == inspection.split(Split::Val).next().unwrap().pair.image.path));
+    assert!(
+        inspection
+            .split(Split::Val)
+            .all(|sample| sample.pair.image.path == inspection.split(Split::Val).next().unwrap().pair.image.path)
+    );
 
     (0..5).for_each(|stack| save_pages(&project, &format!("masks/{stack}.tif"), [mask(0, &[0, 1])].into_iter()));
     assert_eq!(project.asks("", Code::Pages), disc_pixels(5, 1));

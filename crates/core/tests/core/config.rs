@@ -26,7 +26,10 @@ fn every_invalid_head_is_refused_and_both_of_its_fixes_work() {
             let [error] = &problems.0[..] else { panic!("{problems}") };
             assert_eq!((error.code.exit_code(), error.marks.len(), error.help.len()), (2, 2, 2));
             assert_says(error, &[reason]);
-            error.help.iter().for_each(|fix| _ = load(text, &Vec::from_iter(fix.settings.iter().map(String::as_str))).unwrap());
+            error
+                .help
+                .iter()
+                .for_each(|fix| _ = load(text, &Vec::from_iter(fix.settings.iter().map(String::as_str))).unwrap());
         }
     }
 }
@@ -125,7 +128,10 @@ fn a_config_reads_alike_in_any_encoding_and_finds_data_beside_itself() {
 #[test]
 fn presets_load() {
     for (name, _) in PRESETS {
-        assert_eq!(Plan::new(Draft::find(name.as_ref()).unwrap()).unwrap().source(), Some(&*format!("built-in {name}")));
+        assert_eq!(
+            Plan::new(Draft::find(name.as_ref()).unwrap()).unwrap().source(),
+            Some(&*format!("built-in {name}"))
+        );
     }
 }
 
@@ -133,14 +139,20 @@ fn presets_load() {
 fn the_manual_has_every_key_and_every_code() {
     let manual = include_str!("../../../../docs/config.md");
     KEYS.iter().for_each(|key| assert!(manual.contains(&format!("`{key}`")), "{key}"));
-    assert_eq!(Vec::from_iter(explain::sections().map(|(id, _)| id)), Vec::from_iter(Code::ALL.iter().map(|code| code.id())));
+    assert_eq!(
+        Vec::from_iter(explain::sections().map(|(id, _)| id)),
+        Vec::from_iter(Code::ALL.iter().map(|code| code.id()))
+    );
 }
 
 #[test]
 fn a_pasted_pytorch_error_is_recognised() {
     let line = "Loss.cu:250: nll_loss_forward_reduce_cuda_kernel_2d: block: [0,0,0] Assertion `t >= 0 && t < n_classes` failed.";
     assert!(matches!(&explain::foreign_error(line)[..], [known] if known.next_step.contains("surefoot check")));
-    assert_eq!(explain::foreign_error("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`").len(), 1);
+    assert_eq!(
+        explain::foreign_error("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`").len(),
+        1
+    );
     assert!(explain::foreign_error("all is well").is_empty());
     assert!(explain::code("error[d004]").is_some_and(|section| section.starts_with("D004")));
 }

@@ -41,11 +41,13 @@ fn every_form_of_an_image_gives_its_pixels() {
     for path in all_in("images") {
         let (project, name) = (project_of(&path, &plain()[1]), path.file_name().unwrap().to_str().unwrap());
         let channels = if name.starts_with("bands6") { 6 } else { 3 };
-        let expected = pixels_of_fixture().flat_map(|(x, y)| [10 * x + 20, 12 * y + 30, 200 - 4 * x - 5 * y].repeat(channels / 3));
+        let expected =
+            pixels_of_fixture().flat_map(|(x, y)| [10 * x + 20, 12 * y + 30, 200 - 4 * x - 5 * y].repeat(channels / 3));
         let data = project.check("").into_checked().unwrap_or_else(|problems| panic!("{name}\n{problems}"));
         let image = data.load_image(&data.samples[0], data.framing()).unwrap();
         assert_eq!(data.reading().channels, channels, "{name}");
-        let worst = expected.enumerate().map(|(index, value)| (image.get(index) - value as f32).abs()).fold(0.0, f32::max);
+        let worst =
+            expected.enumerate().map(|(index, value)| (image.get(index) - value as f32).abs()).fold(0.0, f32::max);
         if worst > if name.starts_with("lossy") { 14.0 } else { 0.0 } {
             failures.push((name.to_owned(), worst));
         }
@@ -55,11 +57,16 @@ fn every_form_of_an_image_gives_its_pixels() {
 
 #[test]
 fn every_form_of_a_mask_gives_its_labels() {
-    let expected: Vec<_> = pixels_of_fixture().map(|(x, y)| u8::from((3..13).contains(&x) && (2..6 + x / 2).contains(&y))).collect();
+    let expected: Vec<_> =
+        pixels_of_fixture().map(|(x, y)| u8::from((3..13).contains(&x) && (2..6 + x / 2).contains(&y))).collect();
     for path in all_in("masks") {
         let project = project_of(&plain()[0], &path);
         let data = project.check("").into_checked().unwrap_or_else(|problems| panic!("{path:?}\n{problems}"));
-        assert_eq!(data.load_labels(&data.samples[0], &data.reading().labels, data.reading().size).unwrap(), expected, "{path:?}");
+        assert_eq!(
+            data.load_labels(&data.samples[0], &data.reading().labels, data.reading().size).unwrap(),
+            expected,
+            "{path:?}"
+        );
     }
 }
 
@@ -69,7 +76,11 @@ fn a_file_cut_short_is_never_read_in_part() {
     for path in all_in("images") {
         let (bytes, name) = (std::fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
         for len in [bytes.len() / 2, bytes.len() * 4 / 5] {
-            assert!(read(&project.write(name, &bytes[..len]).path(name), &plain()[1]).is_err(), "{name}, {len} of {} bytes", bytes.len());
+            assert!(
+                read(&project.write(name, &bytes[..len]).path(name), &plain()[1]).is_err(),
+                "{name}, {len} of {} bytes",
+                bytes.len()
+            );
         }
     }
 }

@@ -10,17 +10,28 @@ use surefoot_core::diagnostic::Code;
 fn a_huge_image_is_refused_from_its_header() {
     let mut header = Vec::new();
     drop(png::Encoder::new(&mut header, 100_000, 100_000).write_header().unwrap());
-    assert_says(&Project::clean().write("images/0.png", header).stops("", Code::Unsupported).0, &["100000×100000", "limit"]);
+    assert_says(
+        &Project::clean().write("images/0.png", header).stops("", Code::Unsupported).0,
+        &["100000×100000", "limit"],
+    );
 }
 
 #[test]
 fn huge_or_deep_text_is_refused() {
     let project = Project::clean();
-    assert_says(&Draft::load(&project.write("big.toml", vec![b'#'; 2 << 20]).path("big.toml")).unwrap_err().0[0], &["limit is 1 MiB"]);
-    assert_eq!(Draft::parse("deep.toml", &format!("seed = {}", "[".repeat(100_000)), None).unwrap_err().0[0].code, Code::Syntax);
+    assert_says(
+        &Draft::load(&project.write("big.toml", vec![b'#'; 2 << 20]).path("big.toml")).unwrap_err().0[0],
+        &["limit is 1 MiB"],
+    );
+    assert_eq!(
+        Draft::parse("deep.toml", &format!("seed = {}", "[".repeat(100_000)), None).unwrap_err().0[0].code,
+        Code::Syntax
+    );
 
     let project = Project::empty();
-    project.save("a.png", photo(0)).write("a.json", format!("{{\"shapes\": [{{\"label\": \"x\", \"points\": {}", "[".repeat(100_000)));
+    project
+        .save("a.png", photo(0))
+        .write("a.json", format!("{{\"shapes\": [{{\"label\": \"x\", \"points\": {}", "[".repeat(100_000)));
     project.check("").into_checked().err().unwrap().with_code(Code::Unreadable).unwrap();
 }
 
@@ -31,7 +42,13 @@ fn link_loops_end_and_only_regular_files_are_read() {
     std::os::unix::fs::symlink(&project.root, project.path("images/loop")).unwrap();
     std::os::unix::fs::symlink("itself", project.path("itself")).unwrap();
     assert_eq!(project.reads(""), disc_pixels(10, 1));
-    assert!(std::process::Command::new("mkfifo").arg(project.remove("images/1.png").path("images/1.png")).status().unwrap().success());
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(project.remove("images/1.png").path("images/1.png"))
+            .status()
+            .unwrap()
+            .success()
+    );
     std::os::unix::fs::symlink("gone", project.remove("masks/2.png").path("masks/2.png")).unwrap();
     assert_says(&project.stops("", Code::Unreadable).0, &["images/1.png: it is not a regular file", "masks/2.png"]);
 }

@@ -6,7 +6,8 @@ use surefoot_core::diagnostic::{Code, Severity};
 /// A JPEG of `picture` with an EXIF orientation.
 fn tagged(picture: &RgbImage, orientation: u8) -> Vec<u8> {
     use image::ImageEncoder;
-    let exif = [b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0".as_slice(), &[orientation, 0, 0, 0, 0, 0, 0, 0]].concat();
+    let exif =
+        [b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0".as_slice(), &[orientation, 0, 0, 0, 0, 0, 0, 0]].concat();
     let mut bytes = Vec::new();
     let mut encoder = image::codecs::jpeg::JpegEncoder::new(&mut bytes);
     encoder.set_exif_metadata(exif).unwrap();
@@ -22,7 +23,9 @@ fn sixteen_bit(number: u32) -> ImageBuffer<Luma<u16>, Vec<u16>> {
 #[test]
 fn grey_rgb_and_rgba_become_one_layout() {
     let project = Project::clean();
-    project.save("images/0.png", DynamicImage::from(photo(0)).to_luma8()).save("images/1.png", DynamicImage::from(photo(1)).to_rgba8());
+    project
+        .save("images/0.png", DynamicImage::from(photo(0)).to_luma8())
+        .save("images/1.png", DynamicImage::from(photo(1)).to_rgba8());
     assert_eq!(project.reads(""), disc_pixels(10, 1));
     let data = project.check("").into_checked().unwrap();
     assert_says(data.diagnostics.with_code(Code::MixedChannels).unwrap(), &["8 RGB, 1 grey and 1 RGBA"]);
@@ -64,7 +67,10 @@ fn all_damaged_files_are_listed_at_once() {
     let (project, jpeg) = (Project::clean(), tagged(&photo(2), 1));
     project.write("images/2.png", &jpeg[..jpeg.len() / 2]).write("masks/5.png", "").write("images/7.png", "<html>");
     let (error, fixed) = project.stops("", Code::Unreadable);
-    assert_says(&error, &["3 files", "images/2.png: it ends early", "masks/5.png: it is empty", "images/7.png: it is not"]);
+    assert_says(
+        &error,
+        &["3 files", "images/2.png: it ends early", "masks/5.png: it is empty", "images/7.png: it is not"],
+    );
     assert_eq!(fixed.unwrap().samples.len(), 7);
 }
 
@@ -76,7 +82,9 @@ fn content_decides_the_format() {
 
 #[test]
 fn a_constant_image_is_a_warning() {
-    Project::clean().save("images/4.png", RgbImage::from_pixel(SIDE, SIDE, Rgb([90; 3]))).warns("", Code::ConstantImage);
+    Project::clean()
+        .save("images/4.png", RgbImage::from_pixel(SIDE, SIDE, Rgb([90; 3])))
+        .warns("", Code::ConstantImage);
 }
 
 #[test]
@@ -84,7 +92,10 @@ fn a_nan_is_found_to_the_pixel() {
     let mut values: Vec<_> = photo(4).iter().map(|&value| f32::from(value)).collect();
     values[(7 * 64 + 9) * 3 + 1] = f32::NAN;
     let project = Project::clean();
-    let mut encoder = tiff::encoder::TiffEncoder::new(std::fs::File::create(project.remove("images/4.png").path("images/4.tif")).unwrap()).unwrap();
+    let mut encoder = tiff::encoder::TiffEncoder::new(
+        std::fs::File::create(project.remove("images/4.png").path("images/4.tif")).unwrap(),
+    )
+    .unwrap();
     encoder.write_image::<tiff::encoder::colortype::RGB32Float>(SIDE, SIDE, &values).unwrap();
     assert_says(&project.stops("", Code::NotFinite).0, &["images/4.tif: NaN at row 7, column 9"]);
 }
@@ -106,8 +117,15 @@ fn swapped_folders_are_recognised() {
 #[test]
 fn faults_of_different_kinds_are_reported_in_one_pass() {
     let project = Project::clean();
-    project.remove("masks/0.png").write("images/1.png", "").save("masks/2.png", image::GrayImage::new(3, 3)).save("masks/3.png", mask(3, &[0, 9]));
-    assert_eq!(codes(&project.check(""), Severity::Error), [Code::Unpaired, Code::Unreadable, Code::SizeMismatch, Code::MaybeIgnore]);
+    project
+        .remove("masks/0.png")
+        .write("images/1.png", "")
+        .save("masks/2.png", image::GrayImage::new(3, 3))
+        .save("masks/3.png", mask(3, &[0, 9]));
+    assert_eq!(
+        codes(&project.check(""), Severity::Error),
+        [Code::Unpaired, Code::Unreadable, Code::SizeMismatch, Code::MaybeIgnore]
+    );
 }
 
 #[test]

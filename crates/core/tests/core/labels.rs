@@ -9,7 +9,9 @@ const TWO_WAY: &str = "[model]\nnum_classes = 2\n\n[loss]\nkind = \"cross_entrop
 /// A disc of 1, or discs of 1 and 2, with 255 on the outline.
 fn outlined(number: u32, values: &[u8]) -> GrayImage {
     let plain = mask(number, values);
-    GrayImage::from_fn(SIDE, SIDE, |x, y| if x > 0 && plain[(x - 1, y)] != plain[(x, y)] { Luma([255]) } else { plain[(x, y)] })
+    GrayImage::from_fn(SIDE, SIDE, |x, y| {
+        if x > 0 && plain[(x - 1, y)] != plain[(x, y)] { Luma([255]) } else { plain[(x, y)] }
+    })
 }
 
 fn blurred(mask: &GrayImage) -> GrayImage {
@@ -36,7 +38,8 @@ fn black_and_white_masks_say_how_they_are_read() {
 
 #[test]
 fn zero_one_and_255_in_one_mask_is_a_question() {
-    let project = Project::with_masks(|number| if number == 4 { outlined(number, &[0, 1]) } else { mask(number, &[0, 1]) });
+    let project =
+        Project::with_masks(|number| if number == 4 { outlined(number, &[0, 1]) } else { mask(number, &[0, 1]) });
     insta::assert_snapshot!(project.rendered(&project.check(TWO_WAY).diagnostics));
     assert_eq!(project.asks(TWO_WAY, Code::MaybeIgnore).iter().sum::<u64>(), 10 * 64 * 64 - 2 * 19);
 }
@@ -67,26 +70,36 @@ fn ids_from_zero_are_the_classes() {
 
 #[test]
 fn gaps_a_start_at_one_and_grey_levels_need_a_map() {
-    for (values, config) in [(&[1, 2, 3][..], "model.num_classes = 3"), (&[2, 1, 3], ""), (&[0, 1, 2, 4], "model.num_classes = 4"), (&[0, 128, 255], "loss.kind = 'bce'"), (&[0, 5], "")] {
+    for (values, config) in [
+        (&[1, 2, 3][..], "model.num_classes = 3"),
+        (&[2, 1, 3], ""),
+        (&[0, 1, 2, 4], "model.num_classes = 4"),
+        (&[0, 128, 255], "loss.kind = 'bce'"),
+        (&[0, 5], ""),
+    ] {
         assert_eq!(Project::with_values(values).asks(config, Code::NeedsLabelMap), disc_pixels(10, values.len() - 1));
     }
 }
 
 #[test]
 fn thin_lines_in_many_greys_are_not_taken_for_soft_edges() {
-    let project = Project::with_masks(|_| GrayImage::from_fn(SIDE, SIDE, |x, _| Luma([if x % 10 == 5 { 255 - 40 * (x / 10) as u8 } else { 0 }])));
+    let project = Project::with_masks(|_| {
+        GrayImage::from_fn(SIDE, SIDE, |x, _| Luma([if x % 10 == 5 { 255 - 40 * (x / 10) as u8 } else { 0 }]))
+    });
     assert_eq!(project.asks("", Code::NeedsLabelMap)[1..], [640; 6]);
 }
 
 #[test]
 fn outlines_of_255_suggest_ignore() {
-    let (_, fixed) = Project::with_masks(|number| outlined(number, &[0, 1, 2])).stops("model.num_classes = 3", Code::MaybeIgnore);
+    let (_, fixed) =
+        Project::with_masks(|number| outlined(number, &[0, 1, 2])).stops("model.num_classes = 3", Code::MaybeIgnore);
     assert_eq!(pixels(&fixed.unwrap())[1..], [10 * (305 - 19); 2]);
 }
 
 #[test]
 fn a_stated_map_names_merges_and_ignores() {
-    let inspection = Project::with_values(&[7, 20, 30, 99]).check("[data]\nlabels = [7, '20..30']\nnames = ['soil', 'plant']\nignore = 99");
+    let inspection = Project::with_values(&[7, 20, 30, 99])
+        .check("[data]\nlabels = [7, '20..30']\nnames = ['soil', 'plant']\nignore = 99");
     assert_eq!(pixels(&inspection), [disc_pixels(10, 3)[0], 6100]);
     assert_eq!(inspection.reading.unwrap().labels.classes[1].name, "plant");
 }
@@ -94,7 +107,9 @@ fn a_stated_map_names_merges_and_ignores() {
 #[test]
 fn soft_edges_and_jpeg_noise_are_cut_in_the_middle() {
     let jpeg = Project::clean();
-    (0..10).for_each(|number| _ = jpeg.remove(&format!("masks/{number}.png")).save(&format!("masks/{number}.jpg"), mask(number, &[0, 255])));
+    (0..10).for_each(|number| {
+        _ = jpeg.remove(&format!("masks/{number}.png")).save(&format!("masks/{number}.jpg"), mask(number, &[0, 255]))
+    });
     let resaved = Project::with_masks(|number| image::open(jpeg.path(&format!("masks/{number}.jpg"))).unwrap());
     for project in [&jpeg, &resaved, &Project::with_masks(|number| blurred(&mask(number, &[0, 255])))] {
         assert_says(&project.warns("", Code::SoftMasks), &["above 127.5", "% of the pixels"]);
@@ -106,7 +121,11 @@ fn soft_edges_and_jpeg_noise_are_cut_in_the_middle() {
 #[test]
 fn a_third_class_in_a_jpeg_is_not_cut_away() {
     let project = Project::clean();
-    (0..10).for_each(|number| _ = project.remove(&format!("masks/{number}.png")).save(&format!("masks/{number}.jpg"), mask(number, &[0, 128, 255])));
+    (0..10).for_each(|number| {
+        _ = project
+            .remove(&format!("masks/{number}.png"))
+            .save(&format!("masks/{number}.jpg"), mask(number, &[0, 128, 255]))
+    });
     let found = project.asks("", Code::NeedsLabelMap);
     assert!(found.len() == 3 && found[1].abs_diff(3050) < 30 && found[2].abs_diff(3050) < 30, "{found:?}");
 }
@@ -134,7 +153,8 @@ fn colours_need_a_map_and_a_stray_colour_stops() {
 fn one_mask_saved_four_ways_reads_alike_in_one_folder() {
     let project = Project::with_masks(|number| {
         let grey = DynamicImage::from(mask(number, &[0, 255]));
-        [grey.clone(), grey.to_rgb8().into(), grey.to_rgba8().into(), grey.to_luma_alpha8().into()][number as usize % 4].clone()
+        [grey.clone(), grey.to_rgb8().into(), grey.to_rgba8().into(), grey.to_luma_alpha8().into()][number as usize % 4]
+            .clone()
     });
     assert_eq!(project.reads(""), disc_pixels(10, 1));
 }
@@ -143,8 +163,10 @@ fn one_mask_saved_four_ways_reads_alike_in_one_folder() {
 fn palettes_that_number_colours_differently_are_a_question() {
     let project = Project::clean();
     for number in 0..10 {
-        let (palette, values) = if number < 5 { ([0, 0, 0, 255, 255, 255], [0, 1]) } else { ([255, 255, 255, 0, 0, 0], [1, 0]) };
-        let mut encoder = png::Encoder::new(std::fs::File::create(project.path(&format!("masks/{number}.png"))).unwrap(), SIDE, SIDE);
+        let (palette, values) =
+            if number < 5 { ([0, 0, 0, 255, 255, 255], [0, 1]) } else { ([255, 255, 255, 0, 0, 0], [1, 0]) };
+        let mut encoder =
+            png::Encoder::new(std::fs::File::create(project.path(&format!("masks/{number}.png"))).unwrap(), SIDE, SIDE);
         encoder.set_color(png::ColorType::Indexed);
         encoder.set_palette(palette.to_vec());
         encoder.write_header().unwrap().write_image_data(&mask(number, &values)).unwrap();
@@ -154,7 +176,8 @@ fn palettes_that_number_colours_differently_are_a_question() {
 
 #[test]
 fn a_number_for_each_object_offers_non_zero() {
-    let objects = |x: u32, y: u32| if x % 12 < 6 && y % 12 < 6 && x.max(y) < 60 { 1 + x / 12 + 5 * (y / 12) } else { 0 };
+    let objects =
+        |x: u32, y: u32| if x % 12 < 6 && y % 12 < 6 && x.max(y) < 60 { 1 + x / 12 + 5 * (y / 12) } else { 0 };
     let project = Project::with_masks(|_| image::ImageBuffer::from_fn(SIDE, SIDE, |x, y| Luma([objects(x, y) as u16])));
     assert_eq!(project.asks("", Code::NeedsLabelMap)[1..], [10 * 25 * 36]);
 }
@@ -162,20 +185,28 @@ fn a_number_for_each_object_offers_non_zero() {
 #[test]
 fn empty_masks_are_fine_unless_all_are() {
     Project::with_values(&[0]).stops("", Code::NoForeground);
-    assert_eq!(Project::with_masks(|number| mask(number, &[0, 255][..1 + usize::from(number > 2)])).reads("")[1], 7 * 305);
+    assert_eq!(
+        Project::with_masks(|number| mask(number, &[0, 255][..1 + usize::from(number > 2)])).reads("")[1],
+        7 * 305
+    );
 }
 
 #[test]
 fn a_class_that_only_validation_has_is_untrained() {
     let project = Project::with_masks(|number| mask(number, &[0, 1, 2][..2 + usize::from(number == 9)]));
-    assert_says(&project.write("val.txt", "8\n9").warns("", Code::AbsentClass), &["no training mask holds class 2", "masks/9.png"]);
+    assert_says(
+        &project.write("val.txt", "8\n9").warns("", Code::AbsentClass),
+        &["no training mask holds class 2", "masks/9.png"],
+    );
 }
 
 #[test]
 fn labels_numbered_file_by_file_are_suspected() {
     let build = |values: fn(u32) -> Vec<u8>| {
         let project = Project::empty();
-        (0..60).for_each(|n| _ = project.save(&format!("images/{n}.png"), photo(n)).save(&format!("masks/{n}.png"), mask(n, &values(n))));
+        (0..60).for_each(|n| {
+            _ = project.save(&format!("images/{n}.png"), photo(n)).save(&format!("masks/{n}.png"), mask(n, &values(n)))
+        });
         project
     };
     build(|number| (0..2 + number as u8 % 3).collect()).warns("", Code::PerFileLabels);
@@ -194,7 +225,9 @@ fn lines_that_vanish_at_the_training_size_are_noticed() {
     let project = Project::empty();
     for number in 0..3 {
         let lines = GrayImage::from_fn(512, 512, |x, _| Luma([if x % 32 == 9 { 255 } else { 0 }]));
-        project.save(&format!("images/{number}.png"), photo_sized(number, 512, 512)).save(&format!("masks/{number}.png"), lines);
+        project
+            .save(&format!("images/{number}.png"), photo_sized(number, 512, 512))
+            .save(&format!("masks/{number}.png"), lines);
     }
     assert_says(&project.warns("data.size = 64", Code::ThinObjects), &["crops", "[512, 512]"]);
 }

@@ -11,7 +11,10 @@ fn assert_paired(project: &Project, config: &str, pairs: u64) {
     let data = project.check(config).into_checked().unwrap();
     for sample in &data.samples {
         let number = xxhash_rust::xxh3::xxh3_64(sample.pair.name.as_bytes()) as u32;
-        assert_eq!(data.load_labels(sample, &data.reading().labels, data.reading().size).unwrap(), *mask(number, &[0, 1]).as_raw());
+        assert_eq!(
+            data.load_labels(sample, &data.reading().labels, data.reading().size).unwrap(),
+            *mask(number, &[0, 1]).as_raw()
+        );
     }
 }
 
@@ -41,12 +44,21 @@ fn common_layouts_need_no_config() {
 #[test]
 fn suffixes_may_be_mixed() {
     let project = Project::named("images/*.jpg", "masks/*_mask.png", &["1", "10"]);
-    assert_paired(project.add("images/*.jpg", "masks/*_segmentation.png", &["2"]).add("images/*.JPG", "masks/*_L.png", &["a.b"]), "", 4);
+    assert_paired(
+        project.add("images/*.jpg", "masks/*_segmentation.png", &["2"]).add("images/*.JPG", "masks/*_L.png", &["a.b"]),
+        "",
+        4,
+    );
 }
 
 #[test]
 fn split_folders_may_repeat_names() {
-    for (image, mask) in [("@/images/*.png", "@/masks/*.png"), ("images/@/*.png", "labels/@/*.png"), ("@/*.png", "@annot/*.png"), ("@_images/*.png", "@_masks/*.png")] {
+    for (image, mask) in [
+        ("@/images/*.png", "@/masks/*.png"),
+        ("images/@/*.png", "labels/@/*.png"),
+        ("@/*.png", "@annot/*.png"),
+        ("@_images/*.png", "@_masks/*.png"),
+    ] {
         let project = Project::empty();
         for (split, count) in [("train", 5), ("val", 2), ("test", 3)] {
             project.add(&image.replace('@', split), &mask.replace('@', split), &NAMES[..count]);
@@ -59,9 +71,17 @@ fn split_folders_may_repeat_names() {
 #[test]
 fn isic_reads_as_unzipped() {
     let project = Project::empty();
-    for (split, names) in [("Training", &["0000001", "0000002", "0000003"][..]), ("Validation", &["0000004"]), ("Test_v2", &["0000005", "0000006"])] {
+    for (split, names) in [
+        ("Training", &["0000001", "0000002", "0000003"][..]),
+        ("Validation", &["0000004"]),
+        ("Test_v2", &["0000005", "0000006"]),
+    ] {
         let images = format!("ISIC-2017_{split}_Data");
-        project.add(&format!("{images}/ISIC_*.jpg"), &format!("ISIC-2017_{split}_Part1_GroundTruth/ISIC_*_segmentation.png"), names);
+        project.add(
+            &format!("{images}/ISIC_*.jpg"),
+            &format!("ISIC-2017_{split}_Part1_GroundTruth/ISIC_*_segmentation.png"),
+            names,
+        );
         project.save(&format!("{images}/ISIC_{}_superpixels.png", names[0]), photo(0));
         project.write(&format!("{images}/{images}_metadata.csv"), "image_id,age_approximate,sex\n");
     }
@@ -72,7 +92,9 @@ fn isic_reads_as_unzipped() {
 #[test]
 fn litter_is_skipped_and_listed() {
     let project = Project::clean();
-    ["images/.DS_Store", "images/._0.png", "masks/Thumbs.db", "images/0_superpixels.png", "__MACOSX/images/0.png"].iter().for_each(|name| _ = project.write(name, "junk"));
+    ["images/.DS_Store", "images/._0.png", "masks/Thumbs.db", "images/0_superpixels.png", "__MACOSX/images/0.png"]
+        .iter()
+        .for_each(|name| _ = project.write(name, "junk"));
     assert_eq!(project.reads(""), disc_pixels(10, 1));
     assert_eq!(project.check("").diagnostics.with_code(Code::LeftOut).unwrap().files.len(), 5);
 }
@@ -89,7 +111,9 @@ fn a_missing_mask_names_the_image_and_the_nearest_mask() {
 #[test]
 fn names_are_never_paired_by_order() {
     let project = Project::empty();
-    (0..4).for_each(|n| _ = project.save(&format!("images/10{n}.png"), photo(n)).save(&format!("masks/20{n}.png"), mask(n, &[0, 1])));
+    (0..4).for_each(|n| {
+        _ = project.save(&format!("images/10{n}.png"), photo(n)).save(&format!("masks/20{n}.png"), mask(n, &[0, 1]))
+    });
     assert!(project.check("").samples.is_empty());
 }
 
@@ -103,7 +127,9 @@ fn two_masks_for_one_image_stop() {
 #[test]
 fn folders_that_could_each_be_the_masks_are_a_question() {
     let project = Project::named("images/*_test.png", "1st_manual/*_manual1.png", &["01", "02", "03"]);
-    ["01", "02", "03"].iter().for_each(|name| _ = project.save(&format!("mask/{name}_test_mask.png"), mask(0, &[0, 255, 255])));
+    ["01", "02", "03"]
+        .iter()
+        .for_each(|name| _ = project.save(&format!("mask/{name}_test_mask.png"), mask(0, &[0, 255, 255])));
     assert_eq!(project.asks("", Code::Layout), disc_pixels(3, 1));
 }
 
@@ -112,7 +138,11 @@ fn the_config_can_name_folders_and_patterns() {
     let project = Project::named("A/*.png", "B/*.png", &NAMES);
     assert_eq!(project.stops("", Code::Layout).0.help.len(), 2);
     assert_paired(&project, "[data]\nimages = 'A'\nmasks = 'B'", 5);
-    assert_paired(&Project::named("t1-*.png", "*-outline.png", &NAMES), "[data]\nimage_pattern = 't1-*'\nmask_pattern = '*-outline.png'", 5);
+    assert_paired(
+        &Project::named("t1-*.png", "*-outline.png", &NAMES),
+        "[data]\nimage_pattern = 't1-*'\nmask_pattern = '*-outline.png'",
+        5,
+    );
     project.stops("data.masks = 'C'", Code::NoData);
 }
 
@@ -121,11 +151,20 @@ fn voc_ignores_255_and_uses_its_lists() {
     let project = Project::empty();
     for n in 0..4 {
         project.save(&format!("JPEGImages/2007_00000{n}.jpg"), photo(n));
-        (n < 3).then(|| project.save(&format!("SegmentationClass/2007_00000{n}.png"), mask(n, &[0, 15, 255])).save(&format!("SegmentationObject/2007_00000{n}.png"), mask(n, &[0, 1])));
+        (n < 3).then(|| {
+            project
+                .save(&format!("SegmentationClass/2007_00000{n}.png"), mask(n, &[0, 15, 255]))
+                .save(&format!("SegmentationObject/2007_00000{n}.png"), mask(n, &[0, 1]))
+        });
     }
-    project.write("ImageSets/Segmentation/train.txt", "2007_000000\n2007_000002\n").write("ImageSets/Segmentation/val.txt", "2007_000001\n");
+    project
+        .write("ImageSets/Segmentation/train.txt", "2007_000000\n2007_000002\n")
+        .write("ImageSets/Segmentation/val.txt", "2007_000001\n");
     let inspection = project.write("ImageSets/Main/train.txt", "2007_000003\n").check("");
-    assert_eq!((pixels(&inspection).len(), pixels(&inspection)[15], split_sizes(&inspection)), (21, 3 * 305, [2, 1, 0]));
+    assert_eq!(
+        (pixels(&inspection).len(), pixels(&inspection)[15], split_sizes(&inspection)),
+        (21, 3 * 305, [2, 1, 0])
+    );
 }
 
 #[test]
@@ -133,21 +172,35 @@ fn cityscapes_gives_its_19_classes() {
     let project = Project::empty();
     for (n, split) in (0..).zip(["train", "train", "val", "test"]) {
         let name = format!("{split}/ulm/ulm_00000{n}_000019");
-        project.save(&format!("leftImg8bit/{name}_leftImg8bit.png"), photo(n)).write(&format!("gtFine/{name}_gtFine_polygons.json"), "{}");
-        project.save(&format!("gtFine/{name}_gtFine_labelIds.png"), mask(n, &[7, 26, 4])).save(&format!("gtFine/{name}_gtFine_color.png"), photo(n));
+        project
+            .save(&format!("leftImg8bit/{name}_leftImg8bit.png"), photo(n))
+            .write(&format!("gtFine/{name}_gtFine_polygons.json"), "{}");
+        project
+            .save(&format!("gtFine/{name}_gtFine_labelIds.png"), mask(n, &[7, 26, 4]))
+            .save(&format!("gtFine/{name}_gtFine_color.png"), photo(n));
     }
     let inspection = project.check("");
-    assert_eq!((pixels(&inspection).len(), pixels(&inspection)[13], split_sizes(&inspection)), (19, 3 * 305, [2, 1, 0]));
+    assert_eq!(
+        (pixels(&inspection).len(), pixels(&inspection)[13], split_sizes(&inspection)),
+        (19, 3 * 305, [2, 1, 0])
+    );
 }
 
 #[test]
 fn nnunet_joins_channel_files() {
     let project = Project::empty();
     for n in 0..5 {
-        (0..2).for_each(|channel| _ = project.save(&format!("imagesTr/case_{n}_000{channel}.png"), image::imageops::grayscale(&photo(2 * n + channel))));
+        (0..2).for_each(|channel| {
+            _ = project.save(
+                &format!("imagesTr/case_{n}_000{channel}.png"),
+                image::imageops::grayscale(&photo(2 * n + channel)),
+            )
+        });
         project.save(&format!("labelsTr/case_{n}.png"), mask(n, &[0, 1, 2]));
     }
-    project.save("imagesTs/case_9_0000.png", photo(99)).write("dataset.json", json!({"labels": {"background": 0, "road": 1, "ignore": 2}}).to_string());
+    project
+        .save("imagesTs/case_9_0000.png", photo(99))
+        .write("dataset.json", json!({"labels": {"background": 0, "road": 1, "ignore": 2}}).to_string());
     assert_eq!(project.reads("")[1..], [5 * 305]);
     let reading = project.check("").reading.unwrap();
     assert_eq!((reading.channels, reading.labels.classes[1].name.as_str()), (2, "road"));
@@ -163,7 +216,10 @@ fn a_manifest_reads_as_spreadsheets_save_it() {
         assert_paired(project.write("pairs.csv", text), "", 3);
         assert_eq!(split_sizes(&project.check("")), [2, 1, 0]);
     }
-    assert_says(&project.write("pairs.csv", "image,mask,split\na/1.png,b/other 1.png,trian\n").stops("", Code::SplitList).0, &["pairs.csv:2"]);
+    assert_says(
+        &project.write("pairs.csv", "image,mask,split\na/1.png,b/other 1.png,trian\n").stops("", Code::SplitList).0,
+        &["pairs.csv:2"],
+    );
     project.write("pairs.csv", "image,mask\na/1.png,b/other 1.png\na/2.png,b/gone.png\n");
     assert_says(&project.stops("", Code::Unpaired).0, &["pairs.csv:3: \"b/gone.png\""]);
 }
@@ -174,15 +230,27 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
     for n in 0..3 {
         [&coco, &labelme, &yolo].iter().for_each(|project| _ = project.save(&format!("images/{n}.png"), photo(n)));
         let shapes = json!([{"label": "box", "shape_type": "rectangle", "points": [[8, 8], [40, 24]]}, {"label": "wedge", "points": [[16, 16], [32, 16], [16, 48]]}]);
-        labelme.write(&format!("images/{n}.json"), json!({"shapes": shapes, "imageHeight": 64, "imageWidth": 64}).to_string());
-        yolo.write(&format!("labels/{n}.txt"), "1 .25 .25 .5 .25 .25 .75\r\n\r\n0 .125 .125 .625 .125 .625 .375 .125 .375");
+        labelme.write(
+            &format!("images/{n}.json"),
+            json!({"shapes": shapes, "imageHeight": 64, "imageWidth": 64}).to_string(),
+        );
+        yolo.write(
+            &format!("labels/{n}.txt"),
+            "1 .25 .25 .5 .25 .25 .75\r\n\r\n0 .125 .125 .625 .125 .625 .375 .125 .375",
+        );
     }
     yolo.write("data.yaml", "nc: 2\nnames: ['box', wedge]\n");
     let shapes = [(9, json!([[16, 16, 32, 16, 16, 48]])), (4, json!([[8, 8, 40, 8, 40, 24, 8, 24]]))];
-    let annotations = (0..3).flat_map(|n| shapes.iter().map(move |(id, outline)| json!({"image_id": n, "category_id": id, "segmentation": outline})));
+    let annotations = (0..3).flat_map(|n| {
+        shapes.iter().map(move |(id, outline)| json!({"image_id": n, "category_id": id, "segmentation": outline}))
+    });
     let images = (0..3).map(|n| json!({"id": n, "file_name": format!("{n}.png"), "height": 64, "width": 64}));
     let categories = json!([{"id": 9, "name": "wedge"}, {"id": 4, "name": "box"}]);
-    coco.write("annotations/instances.json", json!({"images": Vec::from_iter(images), "annotations": Vec::from_iter(annotations), "categories": categories}).to_string());
+    coco.write(
+        "annotations/instances.json",
+        json!({"images": Vec::from_iter(images), "annotations": Vec::from_iter(annotations), "categories": categories})
+            .to_string(),
+    );
     // The wedge is 256 pixels, of which 112 lie on the 512-pixel box.
     for project in [&coco, &labelme, &yolo] {
         assert_eq!(project.reads("")[1..], [3 * 400, 3 * 256]);
@@ -195,6 +263,12 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
 
 #[test]
 fn volumes_are_refused_with_a_way_to_convert_them() {
-    assert_says(&Project::empty().write("imagesTr/a.nii.gz", "x").stops("", Code::Unsupported).0, &["NIfTI", "nibabel"]);
-    assert_says(&Project::empty().write("scans/IM0001", [&[0; 128][..], b"DICM"].concat()).stops("", Code::Unsupported).0, &["DICOM", "pydicom"]);
+    assert_says(
+        &Project::empty().write("imagesTr/a.nii.gz", "x").stops("", Code::Unsupported).0,
+        &["NIfTI", "nibabel"],
+    );
+    assert_says(
+        &Project::empty().write("scans/IM0001", [&[0; 128][..], b"DICM"].concat()).stops("", Code::Unsupported).0,
+        &["DICOM", "pydicom"],
+    );
 }

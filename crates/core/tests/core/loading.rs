@@ -6,7 +6,8 @@ use surefoot_core::diagnostic::Code;
 
 fn batches(data: &CheckedDataset, epoch: usize) -> Vec<Batch> {
     let store = Store::open(data, Split::Train, &()).unwrap();
-    let as_stored = Normalisation { mean: vec![0.0; data.reading().channels], deviation: vec![1.0; data.reading().channels] };
+    let as_stored =
+        Normalisation { mean: vec![0.0; data.reading().channels], deviation: vec![1.0; data.reading().channels] };
     Epoch::training(&store, &as_stored, &data.plan, epoch).run(Vec::from_iter)
 }
 
@@ -18,15 +19,26 @@ fn checked(project: &Project, config: &str) -> CheckedDataset {
 fn masks_move_with_their_images_and_gain_no_labels() {
     let project = Project::with_values(&[0, 5, 9]);
     (0..10).for_each(|n| _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220])));
-    for (config, poses) in [("data.size = 32", 8), ("data.size = [37, 51]", 4), ("augment.flip = 'horizontal'", 2), ("augment.flip = 'none'", 1)] {
+    for (config, poses) in [
+        ("data.size = 32", 8),
+        ("data.size = [37, 51]", 4),
+        ("augment.flip = 'horizontal'", 2),
+        ("augment.flip = 'none'", 1),
+    ] {
         let data = checked(&project, &format!("data.labels = [0, 5, 9]\ntrain.batch_size = 10\n{config}"));
         let mut seen = BTreeSet::new();
         for Batch { images, labels, samples } in (1..40).flat_map(|epoch| batches(&data, epoch)) {
             assert_eq!(BTreeSet::from_iter(&labels), BTreeSet::from([&0, &1, &2]));
             // Only on outlines, where the image is blended and the mask is not, may they differ.
-            let apart = images.iter().zip(&labels).filter(|&(value, &label)| (value - 20.0 - 100.0 * f32::from(label)).abs() > 50.0).count();
+            let apart = images
+                .iter()
+                .zip(&labels)
+                .filter(|&(value, &label)| (value - 20.0 - 100.0 * f32::from(label)).abs() > 50.0)
+                .count();
             assert!(25 * apart < labels.len(), "{config}: {apart}");
-            seen.insert(labels.chunks(labels.len() / 10).zip(samples).find(|(_, sample)| *sample == 0).unwrap().0.to_vec());
+            seen.insert(
+                labels.chunks(labels.len() / 10).zip(samples).find(|(_, sample)| *sample == 0).unwrap().0.to_vec(),
+            );
         }
         assert_eq!(seen.len(), poses, "{config}");
     }
@@ -35,7 +47,9 @@ fn masks_move_with_their_images_and_gain_no_labels() {
 #[test]
 fn an_epoch_is_a_function_of_seed_and_number_and_keeps_its_short_batch() {
     let project = Project::clean();
-    let order = |config, epoch| Vec::from_iter(batches(&checked(&project, config), epoch).into_iter().map(|batch| batch.samples));
+    let order = |config, epoch| {
+        Vec::from_iter(batches(&checked(&project, config), epoch).into_iter().map(|batch| batch.samples))
+    };
     assert_eq!(order("", 1), order("", 1));
     assert!(order("", 1) != order("", 2) && order("", 1) != order("seed = 1", 1));
     assert_eq!((order("", 1)[1].len(), BTreeSet::from_iter(order("", 1).concat()).len()), (2, 10));
@@ -55,7 +69,9 @@ fn an_edited_mask_is_noticed_even_with_its_size_and_time_kept() {
     let name = project.remove("masks/0.png").save("masks/0.bmp", mask(0, &[0, 255])).path("masks/0.bmp");
     // Only files that have been left alone for two seconds are remembered.
     std::thread::sleep(std::time::Duration::from_millis(2100));
-    let foreground = || batches(&checked(&project, ""), 1).iter().flat_map(|batch| &batch.labels).filter(|&&label| label == 1).count();
+    let foreground = || {
+        batches(&checked(&project, ""), 1).iter().flat_map(|batch| &batch.labels).filter(|&&label| label == 1).count()
+    };
     assert_eq!([foreground(), foreground()], [3050; 2]);
     let time = name.metadata().unwrap().modified().unwrap();
     project.save("masks/0.bmp", mask(0, &[0, 255, 255]));
@@ -74,7 +90,11 @@ fn a_damaged_cache_is_rebuilt() {
     let (project, builds) = (Project::clean(), Builds(0.into()));
     let open = || Store::open(&checked(&project, ""), Split::Train, &builds).unwrap().normalisation();
     let first = [open(), open()];
-    project.outside("cache").read_dir().unwrap().for_each(|entry| std::fs::write(entry.unwrap().path(), "cut short").unwrap());
+    project
+        .outside("cache")
+        .read_dir()
+        .unwrap()
+        .for_each(|entry| std::fs::write(entry.unwrap().path(), "cut short").unwrap());
     assert_eq!([open(), open()], first);
     assert_eq!(builds.0.into_inner(), 2);
 }
@@ -84,5 +104,8 @@ fn a_file_that_changes_after_the_check_is_never_trained_on() {
     let project = Project::clean();
     let data = checked(&project, "");
     project.save("masks/4.png", GrayImage::from_pixel(SIDE, SIDE, Luma([255])));
-    assert_says(Store::open(&data, Split::Train, &()).err().unwrap().with_code(Code::Changed).unwrap(), &["masks/4.png"]);
+    assert_says(
+        Store::open(&data, Split::Train, &()).err().unwrap().with_code(Code::Changed).unwrap(),
+        &["masks/4.png"],
+    );
 }

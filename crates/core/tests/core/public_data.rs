@@ -5,13 +5,16 @@ use surefoot_core::data::Inspection;
 use surefoot_core::diagnostic::{Code, Severity};
 
 fn project(folder: &str) -> Project {
-    Project::at(std::path::Path::new(&std::env::var_os("SUREFOOT_TEST_DATA").expect("SUREFOOT_TEST_DATA is set")).join(folder))
+    Project::at(
+        std::path::Path::new(&std::env::var_os("SUREFOOT_TEST_DATA").expect("SUREFOOT_TEST_DATA is set")).join(folder),
+    )
 }
 
 /// Each class that occurs, as `stored value` or `stored value=name`, then the ignored values.
 fn present(inspection: &Inspection) -> String {
     let labels = &inspection.reading.as_ref().unwrap().labels;
-    let classes = labels.classes.iter().zip(pixels(inspection)).filter(|(_, pixels)| *pixels > 0).map(|(class, _)| class);
+    let classes =
+        labels.classes.iter().zip(pixels(inspection)).filter(|(_, pixels)| *pixels > 0).map(|(class, _)| class);
     let classes = classes.map(|class| match class.values[0].to_string() {
         value if value == class.name || class.name.starts_with("class ") || class.name.ends_with("ground") => value,
         value => format!("{value}={}", class.name),
@@ -30,11 +33,23 @@ fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
         ("isic-fullsize", 9, None, "0 255", &[]),
         ("camvid", 701, None, "0 1 2 3 4 5 6 7 8 9 10 11", &[]),
         ("formats/voc", 1, None, "0 9=chair 12=dog !255 !-1", &[EmptySplit, AbsentClass]),
-        ("formats/voc-labelme-export", 3, None, "0 5=bottle 6=bus 7=car 9=chair 15=person 18=sofa !255 !-1", &[AbsentClass]),
+        (
+            "formats/voc-labelme-export",
+            3,
+            None,
+            "0 5=bottle 6=bus 7=car 9=chair 15=person 18=sofa !255 !-1",
+            &[AbsentClass],
+        ),
         ("formats/npy", 1, None, "0 5=bottle 15=person !255 !-1", &[EmptySplit, AbsentClass]),
         ("formats/labelme-json", 3, None, "0 bottle bus car chair person sofa !__ignore__", &[AbsentClass]),
         ("formats/coco-json", 3, None, "0 bottle bus car chair person sofa !__ignore__", &[AbsentClass]),
-        ("formats/yolo-seg", 6, None, "0 person dog horse giraffe umbrella bowl orange broccoli potted plant vase !__ignore__", &[AbsentClass]),
+        (
+            "formats/yolo-seg",
+            6,
+            None,
+            "0 person dog horse giraffe umbrella bowl orange broccoli potted plant vase !__ignore__",
+            &[AbsentClass],
+        ),
         ("formats/ade20k", 3, Some(NeedsLabelMap), "0 1 2 3 5 7 10 12 14 18 21 44 81 88 97 103", &[AbsentClass]),
         ("formats/oxford-pets", 5, Some(NeedsLabelMap), "2 1 3", &[]),
         ("formats/drive-tiff-gif", 3, Some(Layout), "0 255", &[]),
@@ -52,7 +67,11 @@ fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
         let mut found = codes(&inspection, Severity::Warning);
         found.dedup();
         if (inspection.samples.len(), &*present(&inspection), &*found) != (samples, classes, warnings) {
-            failures.push(format!("{folder}: {} samples, {}, {found:?}", inspection.samples.len(), present(&inspection)));
+            failures.push(format!(
+                "{folder}: {} samples, {}, {found:?}",
+                inspection.samples.len(),
+                present(&inspection)
+            ));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
@@ -61,7 +80,10 @@ fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
 #[test]
 #[ignore = "needs SUREFOOT_TEST_DATA"]
 fn the_presets_fit_their_data() {
-    assert_eq!(split_sizes(&project("isic2017").check(include_str!("../../../../configs/isic2017.toml"))), [2000, 150, 600]);
+    assert_eq!(
+        split_sizes(&project("isic2017").check(include_str!("../../../../configs/isic2017.toml"))),
+        [2000, 150, 600]
+    );
     let camvid = project("camvid").reads(include_str!("../../../../configs/camvid.toml"));
     let per_mille = camvid.iter().map(|&pixels| (1000.0 * pixels as f64 / (701.0 * 360.0 * 480.0)).round() as u32);
     assert_eq!(Vec::from_iter(per_mille), [158, 241, 10, 293, 67, 112, 11, 14, 46, 6, 5]);

@@ -64,7 +64,9 @@ impl Project {
     pub fn with_masks<M: Into<DynamicImage>>(mask: impl Fn(u32) -> M) -> Self {
         let project = Self::empty();
         for number in 0..10 {
-            project.save(&format!("images/{number}.png"), photo(number)).save(&format!("masks/{number}.png"), mask(number));
+            project
+                .save(&format!("images/{number}.png"), photo(number))
+                .save(&format!("masks/{number}.png"), mask(number));
         }
         project
     }
@@ -87,7 +89,8 @@ impl Project {
     pub fn add(&self, image: &str, mask_path: &str, names: &[&str]) -> &Self {
         for name in names {
             let number = xxhash_rust::xxh3::xxh3_64(image.replace('*', name).as_bytes()) as u32;
-            self.save(&image.replace('*', name), photo(number)).save(&mask_path.replace('*', name), mask(number, &[0, 255]));
+            self.save(&image.replace('*', name), photo(number))
+                .save(&mask_path.replace('*', name), mask(number, &[0, 255]));
         }
         self
     }
@@ -161,8 +164,11 @@ impl Project {
         let inspection = self.check(config);
         assert_eq!(codes(&inspection, Severity::Error), [code], "{}", inspection.diagnostics);
         let error = inspection.diagnostics.first_error().unwrap().clone();
-        assert!(!error.help.is_empty() && !(error.files.is_empty() && error.marks.is_empty() && error.notes.is_empty()));
-        let fixed = error.help.iter().find(|help| !help.settings.is_empty()).map(|fix| self.check_with(config, &fix.settings));
+        assert!(
+            !error.help.is_empty() && !(error.files.is_empty() && error.marks.is_empty() && error.notes.is_empty())
+        );
+        let fixed =
+            error.help.iter().find(|help| !help.settings.is_empty()).map(|fix| self.check_with(config, &fix.settings));
         fixed.iter().for_each(|fixed| _ = pixels(fixed));
         (error, fixed)
     }
@@ -184,7 +190,13 @@ impl Project {
 }
 
 pub fn codes(inspection: &Inspection, at_least: Severity) -> Vec<Code> {
-    inspection.diagnostics.0.iter().filter(|diagnostic| diagnostic.severity >= at_least).map(|diagnostic| diagnostic.code).collect()
+    inspection
+        .diagnostics
+        .0
+        .iter()
+        .filter(|diagnostic| diagnostic.severity >= at_least)
+        .map(|diagnostic| diagnostic.code)
+        .collect()
 }
 
 /// Each class's pixels, from a check that passed.
@@ -205,5 +217,10 @@ pub fn assert_says(diagnostic: &Diagnostic, phrases: &[&str]) {
 }
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config { cases, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

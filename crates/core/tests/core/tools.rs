@@ -18,7 +18,9 @@ fn init_writes_its_guesses_into_a_config_that_passes() {
 #[test]
 fn init_never_guesses_damage_away() {
     let project = Project::clean();
-    let proposal = init::propose(&project.write("images/1.png", "").root, "data".as_ref(), &project.outside("cache"), &()).unwrap();
+    let proposal =
+        init::propose(&project.write("images/1.png", "").root, "data".as_ref(), &project.outside("cache"), &())
+            .unwrap();
     assert!(proposal.guesses.is_empty() && proposal.inspection.into_checked().is_err());
 }
 
@@ -43,7 +45,12 @@ fn the_sheet_shows_suspects_first() {
     assert_eq!(sheet::write(&project.check(""), &project.outside("sheet.png")).unwrap(), [10, 1]);
     // The inverted mask covers its tile with sky blue.
     let sheet = image::open(project.outside("sheet.png")).unwrap().into_rgb8();
-    let blue = |tile: u32| (20..200).flat_map(|y| (20..200).map(move |x| (232 * tile + x, y))).map(|at| u32::from(sheet[at][2])).sum::<u32>();
+    let blue = |tile: u32| {
+        (20..200)
+            .flat_map(|y| (20..200).map(move |x| (232 * tile + x, y)))
+            .map(|at| u32::from(sheet[at][2]))
+            .sum::<u32>()
+    };
     assert_eq!((0..6).max_by_key(|&tile| blue(tile)), Some(0));
     assert!(sheet::write(&project.check(""), &project.path("masks/1.png")).is_err());
 }

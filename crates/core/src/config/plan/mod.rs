@@ -72,6 +72,8 @@ pub struct TrainPlan {
     pub warmup: f64,
     pub clip_norm: f64,
     pub precision: Precision,
+    /// Between checkpoints within an epoch.
+    pub checkpoint_minutes: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -231,6 +233,7 @@ impl TrainPlan {
             warmup: reader.real("train.warmup", 0.0..1.0).unwrap_or(0.03),
             clip_norm: reader.real("train.clip_norm", (Excluded(0.0), Unbounded)).unwrap_or(12.0),
             precision: reader.choice("train.precision", &precisions).unwrap_or(Precision::Auto),
+            checkpoint_minutes: reader.real("train.checkpoint_minutes", 0.0..).unwrap_or(3.0),
         }
     }
 }

@@ -49,10 +49,9 @@ pub fn find(images: &[&Entry], candidates: &[Entry], entries: &[Entry], plan: &D
 fn add_yolo_backgrounds(found: &mut Found) {
     let labelled: HashSet<_> = found.pairs.iter().map(|pair| pair.split).collect();
     let empty = found.lone_images.extract_if(.., |image| labelled.contains(&image.split()));
-    found.pairs.extend(
-        empty
-            .map(|image| Pair::new(image.name.clone(), image.part.clone(), MaskSource::Empty, image.split())),
-    );
+    found
+        .pairs
+        .extend(empty.map(|image| Pair::new(image.name.clone(), image.part.clone(), MaskSource::Empty, image.split())));
 }
 
 fn looks_like_coco(file: &Entry) -> bool {

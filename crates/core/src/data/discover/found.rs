@@ -136,7 +136,8 @@ impl Found {
         if empty.is_empty() {
             return;
         }
-        let names: Vec<_> = plan.exclude.iter().chain(empty.iter().map(|pair| &pair.name)).map(String::as_str).collect();
+        let names: Vec<_> =
+            plan.exclude.iter().chain(empty.iter().map(|pair| &pair.name)).map(String::as_str).collect();
         let message = format!("{} {} no label file", count(empty.len(), "image"), agree(empty.len(), "has", "have"));
         self.diagnostics.push(
             Diagnostic::warning(Code::Unpaired, message)

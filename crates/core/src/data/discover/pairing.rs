@@ -30,7 +30,9 @@ fn without_mask_words(stem: &str) -> String {
 /// Without any word that says "image" or "mask".
 pub fn bare_name(stem: &str) -> String {
     static AFFIXES: LazyLock<Regex> = LazyLock::new(|| {
-        affixes(&format!("{MASK_WORDS}|{IMAGE_WORDS}|data|(?:^|[ _.-])[xy](?:[ _.-]|$)|leftimg8bit|gtfine|gtcoarse|label(train)?ids"))
+        affixes(&format!(
+            "{MASK_WORDS}|{IMAGE_WORDS}|data|(?:^|[ _.-])[xy](?:[ _.-]|$)|leftimg8bit|gtfine|gtcoarse|label(train)?ids"
+        ))
     });
     // DRIVE ends an image's name in its split, and a mask's name only sometimes.
     static SPLIT: LazyLock<Regex> =

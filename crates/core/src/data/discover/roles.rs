@@ -34,7 +34,8 @@ pub fn words(name: &str) -> Vec<String> {
 
 pub fn word_role(word: &str) -> Option<Role> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [(MASK_WORDS, 'y'), (IMAGE_WORDS, 'x')].map(|(words, letter)| Regex::new(&format!("^({words}|{letter})$")).expect("the pattern is valid"))
+        [(MASK_WORDS, 'y'), (IMAGE_WORDS, 'x')]
+            .map(|(words, letter)| Regex::new(&format!("^({words}|{letter})$")).expect("the pattern is valid"))
     });
     PATTERNS.iter().zip([Role::Mask, Role::Image]).find_map(|(pattern, role)| pattern.is_match(word).then_some(role))
 }

@@ -90,14 +90,16 @@ impl<'a> Census<'a> {
             10 * extent.pixels < mask.size.pixels() as u64 && outline * outline < 50 * extent.pixels
         };
         let blobs = |mask: &MaskFacts| {
-            let objects = mask.tallies[1..].iter().filter(|tally| tally.value.as_whole().is_some() && tally.extent.pixels > 4);
+            let objects =
+                mask.tallies[1..].iter().filter(|tally| tally.value.as_whole().is_some() && tally.extent.pixels > 4);
             objects.filter(|tally| is_blob(mask, tally.extent)).count()
         };
         let is_crowd = |mask: &MaskFacts| mask.tallies.len() > MANY && 10 * blobs(mask) >= 8 * (mask.tallies.len() - 1);
         // The slices of a volume each show only a few of its objects.
         let has_gaps = self.values.keys().last().and_then(|last| last.as_whole()) != Some(self.values.len() as i64 - 1);
         let objects: usize = self.masks().map(|mask| mask.tallies.len() - 1).sum();
-        let is_sliced_crowd = has_gaps && self.values.len() > 2 * MANY && 10 * self.masks().map(blobs).sum::<usize>() >= 7 * objects;
+        let is_sliced_crowd =
+            has_gaps && self.values.len() > 2 * MANY && 10 * self.masks().map(blobs).sum::<usize>() >= 7 * objects;
         self.values.contains_key(&MaskValue::whole(0)) && (is_sliced_crowd || self.masks().any(is_crowd))
     }
 

@@ -1,0 +1,114 @@
+//! Finds NVRTC, the compiler that Burn's CUDA kernels need at run time, wherever people have one.
+
+use super::{Version, python};
+use serde::Serialize;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Nvrtc {
+    pub version: Version,
+    pub library: PathBuf,
+    /// The folder whose `include` has cuda_runtime.h.
+    pub headers: Option<PathBuf>,
+}
+
+/// The paths that `pattern` matches under `folder`.
+pub(super) fn matching(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    glob::glob(&format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy())))
+        .into_iter()
+        .flatten()
+        .flatten()
+}
+
+fn library_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
+        .filter(|folder| folder != Path::new(""))
+        .collect()
+}
+
+/// With CUDA_PATH set, only that toolkit is considered beside the user's environments.
+pub fn installed() -> Vec<Nvrtc> {
+    let chosen: Vec<_> = ["CUDA_PATH", "CUDA_HOME"].iter().filter_map(env::var_os).map(PathBuf::from).collect();
+    let system = matching(Path::new("/usr/local"), "cuda*").chain(["/opt/cuda", "/usr"].map(PathBuf::from));
+    let toolkits = if chosen.is_empty() { system.collect() } else { chosen };
+    let prefixes = toolkits.into_iter().chain(python::prefixes());
+    let of_prefix = |prefix: PathBuf| {
+        ["lib64", "lib", "lib/*-linux-gnu", "targets/*/lib", "bin", "bin/x64"]
+            .into_iter()
+            .flat_map(move |lib| matching(&prefix, lib))
+    };
+    let wheels = python::site_packages().into_iter().flat_map(|site| matching(&site, "nvidia/cu*/lib"));
+
+    let mut found = Vec::<Nvrtc>::new();
+    for nvrtc in
+        prefixes.flat_map(of_prefix).chain(wheels).chain(library_path()).filter_map(|folder| in_folder(&folder))
+    {
+        if found.iter().all(|known| known.library != nvrtc.library) {
+            found.push(nvrtc);
+        }
+    }
+    found
+}
+
+/// The version is read from a file's name, so that nothing has to be loaded.
+fn in_folder(folder: &Path) -> Option<Nvrtc> {
+    let ending = |pattern: &str| {
+        let names = matching(folder, pattern)
+            .filter_map(|path| Some(path.file_name()?.to_str()?.strip_prefix(pattern.split('*').next()?)?.to_owned()));
+        names.collect::<Vec<_>>()
+    };
+    let (version, library) = if cfg!(windows) {
+        let digits: u32 = ending("nvrtc-builtins64_*.dll").first()?.trim_end_matches(".dll").parse().ok()?;
+        (Version(digits / 10, digits % 10), matching(folder, "nvrtc64_*_0.dll").next()?)
+    } else {
+        let version = ending("libnvrtc-builtins.so.*").iter().filter_map(|ending| Version::parse(ending)).max()?;
+        (version, matching(folder, &format!("libnvrtc.so.{}*", version.0)).next()?)
+    };
+    // A toolkit keeps its headers above the library, and a wheel in a package beside it.
+    let places =
+        folder.ancestors().skip(1).take(2).flat_map(|above| {
+            [above.into(), above.join("cuda_runtime")].into_iter().chain(matching(above, "targets/*"))
+        });
+    let headers = places.into_iter().find(|place: &PathBuf| place.join("include/cuda_runtime.h").exists());
+    Some(Nvrtc { version, library: library.canonicalize().ok()?, headers })
+}
+
+impl Nvrtc {
+    /// The variables under which Burn uses this NVRTC. Burn asks for a bare libnvrtc.so, so `cache` gets a link.
+    pub fn environment(&self, cache: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
+        let mut folders: Vec<_> = self.library.parent().map(PathBuf::from).into_iter().collect();
+        #[cfg(unix)]
+        {
+            let links = std::path::absolute(cache)?.join(format!(
+                "nvrtc-{:016x}",
+                xxhash_rust::xxh3::xxh3_64(self.library.as_os_str().as_encoded_bytes())
+            ));
+            std::fs::create_dir_all(&links)?;
+            match std::os::unix::fs::symlink(&self.library, links.join("libnvrtc.so")) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => folders.insert(0, links),
+            }
+        }
+        let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+        // Its own folder goes last: a conda environment's other libraries must not shadow the system's.
+        let own = folders.pop();
+        folders.extend(
+            env::split_paths(&env::var_os(variable).unwrap_or_default())
+                .filter(|folder| folder != Path::new(""))
+                .chain(own),
+        );
+        Ok(vec![
+            (variable, env::join_paths(folders).map_err(io::Error::other)?),
+            ("CUDA_PATH", self.headers.clone().unwrap_or_default().into()),
+        ])
+    }
+}
+
+/// Installs NVIDIA's wheels for the newest NVRTC that a driver runs.
+pub fn install_command(driver: Version) -> String {
+    // The wheels of CUDA 12 serve later drivers too.
+    let below = if driver.0 == 12 { format!("<12.{}", driver.1 + 1) } else { String::new() };
+    format!("pip install 'nvidia-cuda-nvrtc-cu12{below}' 'nvidia-cuda-runtime-cu12{below}'")
+}

@@ -1,0 +1,161 @@
+//! Taking a run folder for training: as a new run, in place of an old one, or to go on with it.
+
+use super::{CONFIG, DIGESTS, LOG, METRICS, MODEL, RECOVERIES, RunFolder, SPLITS, checkpoint};
+use crate::config::Draft;
+use crate::data::{CheckedDataset, Split};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::Path;
+use surefoot_core::files;
+use surefoot_core::words::{count, printable};
+
+/// Made first, so it also marks a folder as a run's from the first moment.
+const LOCK: &str = ".lock";
+const WRITER_LOCK: &str = ".writer-lock";
+/// The settings that a run may change when it goes on.
+const MAY_CHANGE: [&str; 5] =
+    ["data.root", "train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.precision"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    New,
+    Overwrite,
+    /// Does what is left, which may be all or nothing.
+    Resume,
+}
+
+/// A run folder that no other process can claim until this is dropped, or this process ends in any way.
+pub struct Claim {
+    pub run: RunFolder,
+    _lock: File,
+}
+
+impl Claim {
+    /// Fails if `start` can't be done at `path`. It writes nothing, so it can be asked before any work is done.
+    pub fn check_free(path: &Path, start: Start) -> Result<()> {
+        let is_empty = !path.exists() || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let error = match RunFolder::open(path) {
+            _ if File::open(path.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))) => in_use(),
+            Ok(run) if start == Start::New && run.has_results() => Diagnostic::error(Code::OutputExists, "the run folder already holds a run")
+                .help("go on with it with `--resume`, choose another folder with `--out DIR`, or replace it with `--overwrite`"),
+            Err(_) if !is_empty && !path.join(LOCK).exists() => Diagnostic::error(Code::OutputExists, "the run folder is taken by something that isn't a run")
+                .help("choose a new or empty folder with `--out DIR`"),
+            _ => return Ok(()),
+        };
+        Err(error.file(path.display()).into())
+    }
+
+    /// Records the config and the splits. Overwriting removes only what a run writes.
+    pub fn new(path: &Path, start: Start, data: &CheckedDataset) -> Result<Self> {
+        Self::check_free(path, start)?;
+        let cannot_write = |cause| Diagnostic::cannot_write(path, cause);
+        let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join(LOCK))).map_err(cannot_write)?;
+        // A file system without locks can't tell, which is no reason not to train.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(in_use().file(path.display()).into());
+        }
+        let run = RunFolder(path.into());
+        let _writing = run.lock_for_writing()?;
+        if start == Start::Resume && run.has_results() {
+            refuse_changes(&run, data)?;
+        } else {
+            let removed = [MODEL, RECOVERIES, LOG]
+                .map(|name| fs::remove_file(path.join(name)))
+                .into_iter()
+                .chain([fs::remove_dir_all(path.join(checkpoint::FOLDER))]);
+            removed
+                .filter(|result| !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound))
+                .collect::<io::Result<()>>()
+                .map_err(cannot_write)?;
+            for split in Split::ALL {
+                run.write(
+                    &format!("{SPLITS}/{split}.txt"),
+                    String::from_iter(data.split(split).map(|sample| printable(&sample.pair.name) + "\n")),
+                )?;
+            }
+            run.write(
+                DIGESTS,
+                String::from_iter(digests(data).iter().map(|(sample, digest)| format!("{digest} {sample}\n"))),
+            )?;
+            run.write(METRICS, "")?;
+        }
+        run.write(CONFIG, data.resolved_config().to_toml(|_| None))?;
+        Ok(Self { run, _lock: lock })
+    }
+}
+
+fn in_use() -> Diagnostic {
+    Diagnostic::error(Code::RunInUse, "another process is training in this run folder")
+        .help("let it finish or stop it, or choose another folder with `--out DIR`")
+}
+
+/// `split name` to the digest of its pixels and labels.
+fn digests(data: &CheckedDataset) -> BTreeMap<String, String> {
+    data.fingerprint()
+        .map(|(split, name, digest)| (format!("{split} {}", printable(name)), format!("{digest:016x}")))
+        .collect()
+}
+
+fn refuse_changes(run: &RunFolder, data: &CheckedDataset) -> Result<()> {
+    let (before, now) = (Draft::load(&run.path().join(CONFIG))?, data.resolved_config());
+    let changes: Vec<_> = before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key)).collect();
+    if changes.is_empty() {
+        return run.check_same_data(data);
+    }
+    let error = Diagnostic::error(
+        Code::CannotResume,
+        format!("the run can't go on with {} changed", count(changes.len(), "setting")),
+    );
+    let error = changes
+        .iter()
+        .fold(error, |error, (_, [before, now])| error.note(format!("it had {before}, and now has {now}")));
+    let error =
+        error.help("leave out `--config` to go on with the run's own settings, or start a new run with `--out DIR`");
+    Err(error.file(run.path().join(CONFIG).display()).into())
+}
+
+impl RunFolder {
+    fn has_results(&self) -> bool {
+        !self.serials().is_empty() || self.model_path().exists()
+    }
+
+    /// Waits for a worker that has outlived its parent by a moment, and clears away what a kill left half written.
+    pub(crate) fn lock_for_writing(&self) -> Result<File> {
+        let lock = File::create(self.path().join(WRITER_LOCK))
+            .map_err(|cause| Diagnostic::cannot_write(self.path(), cause))?;
+        let _ = lock.lock();
+        let entries = ["", checkpoint::FOLDER, SPLITS]
+            .into_iter()
+            .flat_map(|folder| self.path().join(folder).read_dir().into_iter().flatten().flatten());
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(files::PARTIAL))
+            .for_each(|entry| _ = fs::remove_file(entry.path()));
+        Ok(lock)
+    }
+
+    /// Fails, naming the samples, unless `data` is what the run began with.
+    pub(crate) fn check_same_data(&self, data: &CheckedDataset) -> Result<()> {
+        let (text, now) = (self.read(DIGESTS)?, digests(data));
+        let before: BTreeMap<_, _> =
+            text.lines().filter_map(|line| line.split_once(' ')).map(|(digest, sample)| (sample, digest)).collect();
+        let gone =
+            before.keys().filter(|sample| !now.contains_key(**sample)).map(|sample| (*sample, "is no longer in"));
+        let others = now.iter().filter_map(|(sample, digest)| match before.get(sample.as_str()) {
+            None => Some((sample.as_str(), "is new in")),
+            Some(before) => (before != digest).then_some((sample, "has a changed image or mask, in")),
+        });
+        let findings: Vec<_> = others
+            .chain(gone)
+            .filter_map(|(sample, change)| {
+                sample.split_once(' ').map(|(split, name)| (name, format!("{change} {split}")))
+            })
+            .collect();
+        if findings.is_empty() {
+            return Ok(());
+        }
+        let error = Diagnostic::error(Code::Changed, "the data has changed since this run began").findings(findings);
+        Err(error.help("restore it, or start a new run with `--out DIR` or `--overwrite`").into())
+    }
+}

@@ -1,0 +1,127 @@
+//! The child's side: read one job, do it, report. Whatever touches a driver runs here, because a fault poisons its process.
+
+use super::{failure, self_test, signals};
+use crate::data::{Progress, Split, inspect};
+use crate::device::{ReadyDevice, Target, cuda, wgpu};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::infer;
+use crate::run::{Model, RunFolder};
+use crate::train::{self, Event};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The argument on which the program must call [`serve`].
+pub const ARGUMENT: &str = "worker";
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Job {
+    ProbeCuda,
+    ProbeWgpu,
+    SelfTest(Target),
+    Train { target: Target, run: PathBuf, cache: PathBuf, micro_batch: usize },
+    Evaluate { target: Target, run: PathBuf, cache: PathBuf, micro_batch: usize, root: Option<PathBuf>, split: Split },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    Begin(String, usize),
+    Advance,
+    Finish,
+    Event(Event),
+    Done(Value),
+    Failed(Diagnostics),
+}
+
+fn send(message: &Message) {
+    // If nobody listens, the end of the input ends this process.
+    let _ = writeln!(io::stdout().lock(), "\n{}", json!(message));
+}
+
+/// Progress that the parent shows, or that only tells it that this process lives.
+struct Relay {
+    shown: bool,
+}
+
+impl Progress for Relay {
+    fn start(&self, task: &str, total: usize) {
+        self.shown.then(|| send(&Message::Begin(task.into(), total)));
+    }
+
+    fn advance(&self) {
+        send(&Message::Advance);
+    }
+
+    fn finish(&self) {
+        send(&Message::Finish);
+    }
+}
+
+/// Reads a job from stdin, and ends the process when it is done or the parent is gone. Any further line means "stop".
+pub fn serve() -> ! {
+    let stop = Arc::new(AtomicBool::new(false));
+    signals::set_on_termination(&stop);
+    let job = io::stdin().lines().next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
+    let flag = stop.clone();
+    std::thread::spawn(move || {
+        io::stdin().lines().map_while(io::Result::ok).for_each(|_| flag.store(true, Ordering::Relaxed));
+        leave();
+    });
+    // Burn reports a failed device by a panic, often on a thread of its own while this one waits.
+    panic::set_hook(Box::new(|panic| {
+        let _ = writeln!(io::stderr(), "{panic}");
+        let in_burn = panic.location().is_some_and(|place| {
+            ["/cubecl", "/cubek", "/cudarc", "/wgpu-", "/burn-cube", "/burn-fusion"]
+                .iter()
+                .any(|name| place.file().replace('\\', "/").contains(name))
+        });
+        if in_burn {
+            send(&Message::Failed(
+                Diagnostic::error(Code::DeviceFault, "the device failed")
+                    .note(panic.payload_as_str().unwrap_or(""))
+                    .into(),
+            ));
+            leave();
+        }
+    }));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| work(job, stop))).unwrap_or_else(|panic| {
+        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(failure::of_panic(cause.unwrap_or("")).into())
+    });
+    send(&result.map_or_else(Message::Failed, Message::Done));
+    leave()
+}
+
+/// Without running exit handlers, in which a faulty driver can hang.
+fn leave() -> ! {
+    signal_hook::low_level::exit(0)
+}
+
+fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
+    // Kernels then start on this thread at once. Without the pool, the default one serves.
+    let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
+    let (quiet, shown) = (Relay { shown: false }, Relay { shown: true });
+    Ok(match job.ok_or_else(|| Diagnostic::error(Code::Usage, "this command is for Surefoot's own use"))? {
+        Job::ProbeCuda => json!(cuda::probe()?),
+        Job::ProbeWgpu => json!(wgpu::probe()),
+        Job::SelfTest(target) => json!(self_test::run(&ReadyDevice::open(target)?)?),
+        Job::Train { target, run, cache, micro_batch } => {
+            let run = RunFolder::open(&run)?;
+            let data = inspect(run.plan(None)?, &cache, &quiet).into_checked()?;
+            let options = train::Options { micro_batch: Some(micro_batch), stop };
+            json!(train::train(&data, &ReadyDevice::open(target)?, &run, &options, &shown, &mut |event| send(
+                &Message::Event(event)
+            ))?)
+        }
+        Job::Evaluate { target, run, cache, micro_batch, root, split } => {
+            let (run, device) = (RunFolder::open(&run)?, ReadyDevice::open(target)?);
+            let data = inspect(run.plan(root.as_deref())?, &cache, &quiet).into_checked()?;
+            let model = Model::load(&run.model_path(), device.engine())?;
+            json!(infer::evaluate(&model, device.engine(), &data, &run.samples(split, &data)?, micro_batch, &shown)?)
+        }
+    })
+}

@@ -1,0 +1,175 @@
+//! What stays the same throughout a run: the data, the model's description, the schedule and the device.
+
+use super::schedule::Schedule;
+use super::{Learner, Options, StepSettings};
+use crate::config::Head;
+use crate::data::{Batch, CheckedDataset, Epoch, Progress, Split, Store};
+use crate::device::ReadyDevice;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::infer;
+use crate::loss::Loss;
+use crate::metrics::Scores;
+use crate::model::{Architecture, Labels, Weights};
+use crate::ops::Images;
+use crate::run::{Checkpoint, ModelCard, State};
+
+pub struct Course<'a> {
+    pub data: &'a CheckedDataset,
+    pub device: &'a ReadyDevice,
+    pub card: ModelCard,
+    pub train: Store,
+    pub val: Option<Store>,
+    pub steps_an_epoch: usize,
+    pub last_step: usize,
+    pub micro_batch: usize,
+    schedule: Schedule,
+}
+
+impl<'a> Course<'a> {
+    pub fn new(
+        data: &'a CheckedDataset,
+        device: &'a ReadyDevice,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (plan, reading) = (&data.plan, data.reading());
+        let train = Store::open(data, Split::Train, progress)?;
+        let val = data.split(Split::Val).next().map(|_| Store::open(data, Split::Val, progress)).transpose()?;
+        let card = ModelCard {
+            architecture: Architecture { channels: reading.channels, widths: plan.widths.clone(), head: reading.head },
+            framing: train.framing(),
+            normalisation: train.normalisation(),
+            labels: reading.labels.clone(),
+        };
+        let steps_an_epoch = Epoch::training(&train, &card.normalisation, plan, 1).steps();
+        let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
+        let micro_batch = options.micro_batch.unwrap_or(plan.train.batch_size).max(1);
+        Ok(Self {
+            data,
+            device,
+            card,
+            train,
+            val,
+            steps_an_epoch,
+            last_step,
+            micro_batch,
+            schedule: Schedule::new(&plan.train, steps_an_epoch),
+        })
+    }
+
+    /// From a checkpoint, or from the seed.
+    pub fn start(&self, checkpoint: Option<Checkpoint>) -> Result<(Learner<Head>, State)> {
+        let (plan, engine, architecture) = (&self.data.plan, self.device.engine(), self.card.architecture.clone());
+        let loss = Loss::planned(architecture.head, &plan.loss)
+            .expect("the data check compared the class weights with the head");
+        let (learner, state) = match checkpoint {
+            None => (Learner::new(engine, Weights::initial(architecture, plan.seed, engine), loss), State::default()),
+            Some(Checkpoint { state, arrays }) => {
+                let misfit = || {
+                    Diagnostic::error(Code::CannotResume, "the checkpoint is another model's")
+                        .help("undo the change to the run's config.toml")
+                };
+                (Learner::restore(engine, architecture, loss, arrays, state.updates).ok_or_else(misfit)?, state)
+            }
+        };
+        Ok((learner, State { device: self.device.target().to_string(), micro_batch: self.micro_batch, ..state }))
+    }
+
+    /// Counted from 1: the epoch that the next step belongs to.
+    pub fn epoch_after(&self, step: usize) -> usize {
+        step / self.steps_an_epoch + 1
+    }
+
+    /// The batches from `step` to the end of its epoch, or to `end`.
+    pub fn batches(&self, step: usize, end: usize) -> Epoch<'_> {
+        let first = step % self.steps_an_epoch;
+        Epoch::training(&self.train, &self.card.normalisation, &self.data.plan, self.epoch_after(step))
+            .only(first..first + (end - step))
+    }
+
+    pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
+        let train = &self.data.plan.train;
+        StepSettings {
+            rate: self.schedule.at(step) / 10_f64.powi(rollbacks as i32),
+            weight_decay: train.weight_decay,
+            clip_norm: train.clip_norm,
+        }
+    }
+
+    pub fn files(&self, batch: &Batch) -> Vec<String> {
+        batch.samples.iter().map(|&sample| self.train.names()[sample].clone()).collect()
+    }
+
+    /// The batch in micro-batches of `samples`.
+    pub fn parts(&self, batch: Batch, samples: usize) -> Result<Vec<(Images, Labels<Head>)>> {
+        let (framing, Batch { mut images, mut labels, samples: all }) = (self.card.framing, batch);
+        // A last sample that joined the batch before it is not to be parted from it again.
+        let samples = if samples == self.data.plan.train.batch_size { all.len() } else { samples };
+        let cut = |first: usize| {
+            let (count, pixel) = (samples.min(all.len() - first), first * framing.size.pixels());
+            let (own_images, own_labels) = match first {
+                0 => (std::mem::take(&mut images), std::mem::take(&mut labels)),
+                _ => (images.split_off(pixel * framing.channels), labels.split_off(pixel)),
+            };
+            let own_images =
+                Images::new(own_images, framing.size, framing.channels).expect("the store framed these images");
+            Ok((own_images, Labels::new(self.card.architecture.head, own_labels, count)?))
+        };
+        let mut parts = (0..all.len()).step_by(samples).rev().map(cut).collect::<Result<Vec<_>>>()?;
+        parts.reverse();
+        Ok(parts)
+    }
+
+    /// `alive` is called after each batch.
+    pub fn validate(&self, learner: &Learner<Head>, batches: usize, alive: &mut dyn FnMut()) -> Result<Option<Scores>> {
+        let validate = |val| {
+            let batches = Epoch::plain(val, &self.card.normalisation, self.micro_batch).only(0..batches);
+            infer::validate(&self.card, learner.weights(), self.device.engine(), &batches, alive)
+        };
+        self.val.as_ref().map(validate).transpose()
+    }
+
+    /// Tries a real step and a validation batch, changing nothing, so that a lack of memory shows at once.
+    pub fn rehearse(&self, learner: &Learner<Head>) -> Result<()> {
+        for batch in self.batches(0, 1).run(Vec::from_iter) {
+            learner.study(self.parts(batch, self.micro_batch)?).map(|lesson| learner.guard(&lesson)).transpose()?;
+        }
+        match self.validate(learner, 1, &mut || ()) {
+            // The loop deals with that.
+            Err(failure) if failure.with_code(Code::Diverged).is_none() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replays a step that wasn't finite, whole and then sample by sample, to say where it first went wrong.
+    pub fn diagnose(&self, learner: &Learner<Head>, step: usize) -> Result<Diagnostic> {
+        let first_bad = |parts| -> Result<Option<String>> {
+            let numbers = learner.study(parts).map(|lesson| lesson.download()).transpose()?.unwrap_or_default();
+            Ok(numbers
+                .into_iter()
+                .find(|(_, values)| values.iter().any(|value| !(value * value).is_finite()))
+                .map(|(what, _)| what))
+        };
+        let mut finding =
+            Diagnostic::warning(Code::Diverged, format!("step {} was not finite, and was skipped", step + 1));
+        for batch in self.batches(step, step + 1).run(Vec::from_iter) {
+            let (files, place) = (self.files(&batch), first_bad(self.parts(batch.clone(), self.micro_batch)?)?);
+            let alone =
+                self.parts(batch, 1)?.into_iter().map(|part| first_bad(vec![part])).collect::<Result<Vec<_>>>()?;
+            let blamed: Vec<_> =
+                files.iter().zip(&alone).filter(|(_, bad)| bad.is_some()).map(|(file, _)| file).collect();
+            finding = match place {
+                Some(place) => finding.note(format!("it first went wrong in {place}")),
+                None => finding.note("it was finite when replayed, which points at the device"),
+            };
+            finding = if blamed.is_empty() || blamed.len() == files.len() {
+                finding
+                    .files(&files)
+                    .note("no sample stands out, so the cause is more likely the weights than these files")
+            } else {
+                finding.files(blamed).note("these samples fail on their own, and the batch's others don't")
+            };
+        }
+        Ok(finding)
+    }
+}

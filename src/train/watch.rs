@@ -1,0 +1,46 @@
+//! Noticing a run that is finite, but learns nothing.
+
+use crate::config::{Plan, setting};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::run::{EpochRecord, State};
+
+/// Before this, no run has had a fair chance.
+const FIRST_EPOCHS: usize = 3;
+const FIRST_STEPS: usize = 30;
+
+/// Whether the last epoch is a sound place to come back to.
+pub fn is_healthy(state: &State) -> bool {
+    let lowest =
+        state.history.iter().filter_map(|record| record.loss).chain(state.first_loss).fold(f64::INFINITY, f64::min);
+    state
+        .history
+        .last()
+        .is_some_and(|last| last.failed_batches == 0 && last.loss.is_some_and(|loss| loss <= 2.0 * lowest + 0.1))
+}
+
+/// What is wrong as of the last epoch, if anything.
+pub fn concern(state: &State, plan: &Plan) -> Option<Diagnostic> {
+    let (last, first) = (state.history.last()?, state.first_loss?);
+    let recent = state.history.iter().rev().take(FIRST_EPOCHS);
+    let has_had_time = state.history.len() >= FIRST_EPOCHS && state.step >= FIRST_STEPS;
+    let rate = plan.train.learning_rate / 10_f64.powi(state.rollbacks as i32);
+    let only_class = |record: &EpochRecord| record.val.as_ref().and_then(|scores| scores.only_prediction);
+    let message = match (last.loss?, only_class(last)) {
+        (loss, _) if loss > 2.0 * first + 0.1 => format!("the loss has risen from {first:.3} to {loss:.3}"),
+        (_, Some(class)) if has_had_time && recent.clone().all(|record| only_class(record).is_some()) => {
+            format!("the model predicts class {class} for every validation pixel")
+        }
+        (loss, _) if has_had_time && recent.filter_map(|record| record.loss).all(|loss| loss > 0.98 * first) => {
+            format!("the loss isn't falling: it began at {first:.3}, and is {loss:.3}")
+        }
+        _ => return None,
+    };
+    let warning = Diagnostic::warning(Code::NotLearning, message);
+    let usual_rate = [setting("train.learning_rate", 1e-3)];
+    Some(match rate {
+        0.02.. => warning.fix(format!("a learning rate of {rate} is very likely too high; set"), usual_rate),
+        ..2e-5 => warning.fix(format!("a learning rate of {rate} is very likely too low; set"), usual_rate),
+        _ if !plan.loss.dice => warning.help("rare classes drown in a plain cross-entropy: use \"bce_dice\" or \"ce_dice\" as `loss.kind`, or `loss.class_weights`"),
+        _ => warning.help("the masks may not belong to their images: look at `surefoot check --sheet sheet.png`; if they do, train for longer"),
+    })
+}

@@ -1,0 +1,257 @@
+//! The real CUDA path, behind the stand-in driver of tests/stand-ins. It computes nothing, so it fails the self-test;
+//! the tests that go past that write the record of a pass into their own cache.
+
+use crate::support::*;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use surefoot::device::{Request, Target};
+use surefoot::diagnostic::Code;
+use surefoot::supervisor::Supervisor;
+
+const TRAIN: &str = "train --config small.toml --device cuda --set model.widths=[2] --set data.size=8";
+const SITE: &str = "conda/lib/python3.9/site-packages";
+
+/// A machine with the stand-in driver and a conda environment.
+struct Machine {
+    place: Workplace,
+    variables: Vec<(&'static str, String)>,
+}
+
+fn compile(source: &str, library: &Path) {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(source);
+    finish(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(library).arg(source)).exits(0, &[]);
+}
+
+fn script(path: PathBuf, text: &str) -> PathBuf {
+    // Written by another process: a file that this one has open for writing can't be run by its other threads' children.
+    finish(
+        Command::new("sh")
+            .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" > \"$0\" && chmod +x \"$0\""])
+            .arg(&path)
+            .arg(text),
+    )
+    .exits(0, &[]);
+    path
+}
+
+impl Machine {
+    fn without_nvrtc() -> Self {
+        let place = Workplace::with_discs(10, 16, 16);
+        compile("libcuda.c", &place.path("driver/libcuda.so"));
+        std::fs::copy(place.path("driver/libcuda.so"), place.path("driver/libcuda.so.1")).unwrap();
+        script(place.path("bin/nvidia-smi"), "echo '4242, 24000 MiB, python'");
+        let path = |name| place.path(name).display().to_string();
+        let variables = vec![
+            ("LD_LIBRARY_PATH", path("driver")),
+            ("CONDA_PREFIX", path("conda")),
+            ("PATH", path("bin")),
+            // Nothing of the machine that runs the tests may be found.
+            ("HOME", path("home")),
+            ("CUDA_PATH", path("home")),
+            ("VK_ICD_FILENAMES", path("none.json")),
+        ];
+        Self { place, variables }
+    }
+
+    /// With a stand-in NVRTC, laid out as NVIDIA's wheels are.
+    fn new(nvrtc: &str) -> Self {
+        let machine = Self::without_nvrtc();
+        let in_wheel = |name: &str| machine.place.path(&format!("{SITE}/nvidia/{name}"));
+        compile("libnvrtc.c", &in_wheel(&format!("cuda_nvrtc/lib/libnvrtc.so.{}", &nvrtc[..2])));
+        std::fs::write(in_wheel(&format!("cuda_nvrtc/lib/libnvrtc-builtins.so.{nvrtc}")), "").unwrap();
+        std::fs::write(in_wheel("cuda_runtime/include/cuda_runtime.h"), "").unwrap();
+        machine
+    }
+
+    fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.variables.push((name, value.to_string()));
+        self
+    }
+
+    fn run(&self, words: &str) -> Finished {
+        finish(
+            self.place
+                .command(words)
+                .env_clear()
+                .env("SUREFOOT_CACHE", self.place.path("cache"))
+                .envs(self.variables.clone()),
+        )
+    }
+
+    fn trusted(self) -> Self {
+        let report = self.run("doctor --device cuda --json").exits(4, &["S012"]).json();
+        std::fs::write(report["self_test"]["record"].as_str().unwrap(), "").unwrap();
+        self
+    }
+}
+
+#[test]
+fn each_fault_of_the_machine_has_its_own_message() {
+    let cases = [
+        (
+            Machine::new("12.8").with("STAND_IN_DRIVER", 11070),
+            &["error[S007]", "CUDA 11.7 at most", "driver 570", "--device wgpu"][..],
+        ),
+        (
+            Machine::without_nvrtc().with("STAND_IN_DRIVER", 12040),
+            &["error[S009]", "pip install 'nvidia-cuda-nvrtc-cu12<12.5'"],
+        ),
+        (
+            Machine::new("12.8").with("STAND_IN_DRIVER", 12020),
+            &["error[S010]", "NVRTC 12.8 is newer than the driver", "<12.3"],
+        ),
+        (Machine::new("11.7"), &["error[S010]", "NVRTC 11.7 is older than 12.0"]),
+        (Machine::new("12.8").with("CUDA_VISIBLE_DEVICES", ""), &["error[S008]", "unset CUDA_VISIBLE_DEVICES"]),
+        (Machine::new("12.8").with("STAND_IN_FREE_MIB", 100), &["error[S011]", "python (process 4242, 24000 MiB)"]),
+        (Machine::new("12.8"), &["error[S012]", "computes wrong results"]),
+    ];
+    for (machine, phrases) in cases {
+        machine.run(TRAIN).exits(4, phrases);
+        assert!(!machine.place.path("runs/small").exists());
+        machine
+            .run(&TRAIN.replace("cuda", "auto"))
+            .exits(0, &[&phrases[0].replace("error", "warning"), "using cpu, because"]);
+    }
+}
+
+#[test]
+fn with_no_driver_auto_takes_the_cpu_and_cuda_stops() {
+    let machine = Machine::without_nvrtc();
+    // A driver that the system has can't be hidden, but one that fails to load is the same to us.
+    machine
+        .place
+        .path("driver")
+        .read_dir()
+        .unwrap()
+        .for_each(|entry| std::fs::write(entry.unwrap().path(), "").unwrap());
+    machine.run(TRAIN).exits(4, &["error[S006]", "no NVIDIA driver was found"]);
+    machine.run(&TRAIN.replace("cuda", "auto")).exits(0, &["because no NVIDIA driver was found"]);
+}
+
+#[test]
+fn a_driver_that_never_answers_has_a_deadline() {
+    Machine::new("12.8")
+        .with("STAND_IN_HANG_INIT", 1)
+        .run(&format!("{TRAIN} --patience 1"))
+        .exits(4, &["error[S013]", "for 1 s"]);
+}
+
+#[test]
+fn doctor_lists_the_machine_and_judges_pytorch() {
+    let machine = Machine::new("12.1").with("STAND_IN_DRIVER", 12020).with("STAND_IN_FREE_MIB", 2048);
+    std::fs::write(
+        machine.place.path(&format!("{SITE}/torch/version.py")),
+        "__version__ = '2.16.0+cu132'\ncuda: Optional[str] = '13.2'\n",
+    )
+    .unwrap();
+    let report = machine
+        .run("doctor --json")
+        .exits(
+            0,
+            &[
+                "compute capability 8.6, 2.0 GiB of 24.0 GiB free",
+                "is built for CUDA 13.2, and the driver runs CUDA 12.2",
+            ],
+        )
+        .json();
+    assert_eq!(
+        [&report["driver"]["cuda"], &report["nvrtc"][0]["version"], &report["self_test"]["device"]],
+        ["12.2", "12.1", "cpu"]
+    );
+    assert!(
+        report["ok"] == true
+            && number(&report["memory"]["free_bytes"]) > 0.0
+            && number(&report["disk"]["free_bytes"]) > 0.0
+    );
+}
+
+/// An RTX 3090 under a CUDA 11.7 driver. The Vulkan side is scripted here; `vulkan` tests its numbers.
+#[test]
+fn a_card_with_a_cuda_11_driver_is_reached_through_wgpu() {
+    let place = Machine::new("11.7").place;
+    let worker = format!(
+        r#"read job
+        case "$job" in
+            *Cuda*) (echo "$job"; sleep 5) 2>&- | LD_LIBRARY_PATH={} STAND_IN_DRIVER=11070 {} worker ;;
+            *ProbeWgpu*) echo '{{"Done": [{{"name": "Stand-in card", "driver": "515", "software": false}}]}}' ;;
+            *SelfTest*Wgpu*) echo '{{"Done": 0.0}}' ;;
+        esac"#,
+        place.path("driver").display(),
+        env!("CARGO_BIN_EXE_surefoot"),
+    );
+    let program = script(place.path("worker"), &worker);
+    let supervisor = Supervisor {
+        program,
+        cache: place.path("cache"),
+        patience: Duration::from_secs(60),
+        stop: Default::default(),
+        progress: &(),
+    };
+    let chosen = supervisor.choose(Request::Auto).unwrap();
+    assert_eq!(chosen.target, Target::Wgpu(0));
+    assert!(
+        chosen.warnings.with_code(Code::OldDriver).is_some()
+            && chosen.warnings.to_string().contains("ask for NVIDIA driver 570")
+    );
+}
+
+#[test]
+fn a_fault_at_step_500_is_survived() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 501).with("STAND_IN_ONCE", "once");
+    let words = format!("{TRAIN} --set train.batch_size=2 --set train.epochs=128");
+    machine
+        .run(&words)
+        .exits(0, &["Recovered from S002: a kernel failed on the GPU", "at step 500; starting again from step 496"]);
+    assert_eq!(
+        Vec::from_iter(machine.place.metrics("runs/small").iter().map(|row| number(&row["step"]) as usize)),
+        Vec::from_iter((4..=512).step_by(4))
+    );
+    assert!(String::from_utf8(machine.place.read("runs/small/train.log")).unwrap().contains("ILLEGAL_ADDRESS"));
+}
+
+#[test]
+fn a_fault_that_returns_at_one_step_is_reported_with_its_batch_and_the_cpu_goes_on() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 3);
+    machine
+        .run(TRAIN)
+        .exits(4, &["error[S002]", "at step 2", "came back at the same step 4 times", "--> data/images/"]);
+    machine.run(&format!("{} --resume", TRAIN.replace("cuda", "cpu"))).exits(0, &["Trained 12 steps"]);
+}
+
+#[test]
+fn a_launch_that_fails_or_hangs_is_survived() {
+    let words = format!("{TRAIN} --patience 3 --set train.epochs=20");
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_ONCE", "once").with("STAND_IN_FAIL_LAUNCH", 1000);
+    machine.run(&words).exits(0, &["Recovered from S002"]);
+    let machine = machine.with("STAND_IN_ONCE", "twice").with("STAND_IN_FAIL_LAUNCH", -1).with("STAND_IN_HANG_STEP", 8);
+    machine
+        .run(&format!("{words} --overwrite"))
+        .exits(0, &["Recovered from S013: the device or its driver hung", "at step 7"]);
+}
+
+#[test]
+fn a_batch_that_does_not_fit_the_card_is_split_and_one_sample_that_does_not_stops() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 4000);
+    let words =
+        format!("{TRAIN} --set model.widths=[256] --set train.batch_size=8 --set train.max_steps=1 --overwrite");
+    machine
+        .run(&format!("{words} --set data.size=384"))
+        .exits(0, &["a batch doesn't fit in the memory of cuda:0", "still learns from 8 samples"]);
+    machine
+        .run(&format!("{words} --set data.size=2048 --set train.batch_size=2"))
+        .exits(4, &["even one sample of 2048×2048", "3.9 GiB is free", "data.size = ["]);
+}
+
+#[test]
+#[ignore = "needs NVIDIA's NVRTC wheels in the Python environment that SUREFOOT_TEST_NVRTC names"]
+fn every_kernel_of_a_training_step_compiles_for_compute_capability_8_6() {
+    let machine = Machine::without_nvrtc()
+        .with("VIRTUAL_ENV", std::env::var("SUREFOOT_TEST_NVRTC").expect("SUREFOOT_TEST_NVRTC is set"))
+        .trusted();
+    let words = "train --config small.toml --device cuda --overwrite --set train.max_steps=1";
+    machine
+        .run(&format!("{words} --set model.widths=[16,32,64,128,256] --set data.size=256 --set train.batch_size=8"))
+        .exits(0, &["Trained 1 step"]);
+    assert!(!machine.place.path("runs/small/recoveries.json").exists());
+}

@@ -14,7 +14,7 @@ const KNOWN: [(&[&str], Code, &str, &str); 5] = [
     (
         &["illegal memory access", "illegal_address", "launch_failed", "poisoned"],
         Code::DeviceFault,
-        "a kernel failed on the GPU, which spoils the whole process",
+        "a kernel failed on the GPU",
         "if it keeps happening, look for Xid errors in `dmesg`, and for heat or a weak power supply",
     ),
     (

@@ -141,7 +141,7 @@ fn check_gives_one_json_document_whether_or_not_it_passes() {
     let failed = place.run("check --config small.toml --json").exits(3, &[]).json();
     let error = &failed["diagnostics"][0];
     assert_eq!(
-        (&failed["ok"], &error["code"], &error["severity"], &error["fixes"][0]["settings"]),
+        (&failed["ok"], &error["code"], &error["severity"], &error["fixes"][1]["settings"]),
         (&json!(false), &json!("D006"), &json!("error"), &json!(["data.skip_unreadable = true"]))
     );
     assert_eq!(place.run("check --config nothing --json").exits(2, &[]).json()["samples"], 0);

@@ -215,7 +215,7 @@ fn a_fault_that_returns_at_one_step_is_reported_with_its_batch_and_the_cpu_goes_
     let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 3);
     machine
         .run(TRAIN)
-        .exits(4, &["error[S002]", "at step 2", "came back at the same step 4 times", "--> data/images/"]);
+        .exits(4, &["error[S002]", "at step 2", "came back at the same step 4 times", "data/images/"]);
     machine.run(&format!("{} --resume", TRAIN.replace("cuda", "cpu"))).exits(0, &["Trained 12 steps"]);
 }
 

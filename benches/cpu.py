@@ -24,7 +24,9 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", default="8")
-    parser.add_argument("--baseline", help="another PyTorch script, run as `SCRIPT speed [--compile]` in the default case")
+    parser.add_argument(
+        "--baseline", help="another PyTorch script, run as `SCRIPT speed [--compile]` in the default case"
+    )
     args = parser.parse_args()
     surefoot, peer = [build("bench", "step")], [sys.executable, str(ROOT / "benches/torch_peer.py")]
 
@@ -44,6 +46,9 @@ def main() -> None:
         for name, (seconds, peak) in results.items():
             ratios = " | " if name == "Surefoot" else f"{seconds / our_seconds:.2f}× | {our_peak / peak:.2f}×"
             print(f"| {case} | {name} | {seconds:.3f} | {peak / 1e6:.0f} | {ratios} |", flush=True)
+        if case == "default":
+            guard = statistics.median(json.loads(one.stdout)["guard_seconds"] for one in runs["Surefoot"])
+            print(f"| {case} | Surefoot's guards | {guard:.4f} | | {guard / our_seconds:.1%} of its step | |")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,23 @@ struct Args {
 
 const WARM_UP: usize = 3;
 
+/// What a step spends on checking its labels, and its loss, gradients and statistics.
+fn guard_seconds(
+    learner: &Learner<Head>,
+    head: Head,
+    images: Images,
+    labels: Vec<u8>,
+    batch: usize,
+) -> surefoot::diagnostic::Result<f64> {
+    let started = Instant::now();
+    let labels = Labels::new(head, labels, batch)?;
+    let before = started.elapsed();
+    let lesson = learner.study(vec![(images, labels)]).expect("the labels count");
+    let started = Instant::now();
+    learner.guard(&lesson)?;
+    Ok((before + started.elapsed()).as_secs_f64())
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args = Args::parse();
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
@@ -63,12 +80,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         seconds.push(started.elapsed().as_secs_f64());
     }
+    let guard =
+        (!args.inference).then(|| guard_seconds(&learner, head, images, labels, args.batch_size)).transpose()?;
     let first = seconds[0];
     seconds[WARM_UP..].sort_by(f64::total_cmp);
     let median = seconds[WARM_UP + args.steps / 2];
     println!(
         "{}",
-        serde_json::json!({ "step_seconds": median, "first_step_seconds": first, "simd": Isa::best().name() })
+        serde_json::json!({ "step_seconds": median, "first_step_seconds": first, "guard_seconds": guard, "simd": Isa::best().name() })
     );
     Ok(())
 }

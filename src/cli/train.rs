@@ -8,7 +8,7 @@ use surefoot::config::HeadKind;
 use surefoot::data::{CheckedDataset, Split};
 use surefoot::diagnostic::Result;
 use surefoot::run::{Claim, EpochRecord, RunFolder, Start};
-use surefoot::supervisor::stop_on_signals;
+use surefoot::supervisor::{check_disk, stop_on_signals};
 use surefoot::train::Event;
 use surefoot_core::words::count;
 
@@ -48,6 +48,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let device = args.device.choose(&supervisor, terminal)?;
     device.check_precision(&data.plan)?;
     device.micro_batch(&data)?;
+    check_disk(&data, &out)?;
 
     stop_on_signals(&supervisor.stop);
     let claim = Claim::new(&out, start, &data)?;
@@ -69,7 +70,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         }
         Event::Epoch(record) => terminal.say(epoch_line(&record, data.plan.train.epochs)),
         Event::Notice(diagnostic) => terminal.report(&(*diagnostic).into()),
-        Event::Alive | Event::Saved { .. } => {}
+        Event::Scoring | Event::Alive | Event::Saved { .. } => {}
     })?;
 
     let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
@@ -92,7 +93,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     );
     if let Some(concern) = &summary.concern {
         terminal.report(&concern.clone().into());
-        lines.push(format!("The model seems to have learnt nothing: {}.", concern.message));
+        lines.push(format!("Training went badly: {}.", concern.message));
     }
     if data.split(Split::Test).next().is_some() {
         lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));

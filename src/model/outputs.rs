@@ -83,8 +83,10 @@ impl<H: HeadKind> Labels<H> {
         })?;
         let mut counts = Vec::new();
         for mask in values.chunks_exact(pixels) {
-            let mut histogram = [0_u32; 256];
-            mask.chunk_by(|a, b| a == b).for_each(|run| histogram[usize::from(run[0])] += run.len() as u32);
+            // Several tables, so that a run of one label doesn't wait on one counter.
+            let mut tables = [[0_u32; 256]; 4];
+            mask.iter().enumerate().for_each(|(pixel, &label)| tables[pixel % 4][usize::from(label)] += 1);
+            let histogram: [u32; 256] = std::array::from_fn(|label| tables.iter().map(|table| table[label]).sum());
             if let Some(label) = (head.classes()..IGNORE.into()).find(|&label| histogram[label] > 0) {
                 return Err(Diagnostic::error(Code::UnknownLabel, format!("label {label} has no class")).into());
             }

@@ -2,7 +2,8 @@
 
 use super::Logits;
 use super::weights::{Fill, Source};
-use crate::config::{HeadKind, Size};
+use crate::config::{Head, HeadKind, Size};
+use crate::data::CheckedDataset;
 use crate::ops::{ConvNorm, Engine, FeatureMap, Images, Statistics};
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
@@ -14,6 +15,13 @@ pub struct Architecture<H> {
     /// The channels of each level, from the finest.
     pub widths: Vec<usize>,
     pub head: H,
+}
+
+impl Architecture<Head> {
+    /// The one that a plan and its data call for.
+    pub fn of(data: &CheckedDataset) -> Self {
+        Self { channels: data.reading().channels, widths: data.plan.widths.clone(), head: data.reading().head }
+    }
 }
 
 /// What batch norm normalises with.

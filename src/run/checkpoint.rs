@@ -37,7 +37,7 @@ pub struct State {
     pub so_far: EpochSoFar,
     /// The last of these may be for an epoch that `train.max_steps` cut short.
     pub history: Vec<EpochRecord>,
-    /// Each has divided the learning rate by 10.
+    /// Each has lowered the learning rate.
     pub rollbacks: u32,
     pub device: String,
     /// How many samples went through that device at a time.
@@ -55,7 +55,7 @@ pub struct Checkpoint {
 }
 
 impl RunFolder {
-    fn checkpoint_path(&self, serial: u64) -> PathBuf {
+    pub(super) fn checkpoint_path(&self, serial: u64) -> PathBuf {
         self.path().join(FOLDER).join(format!("{serial:08}.safetensors"))
     }
 

@@ -12,8 +12,8 @@ use surefoot_core::files;
 use surefoot_core::words::{count, printable};
 
 /// Made first, so it also marks a folder as a run's from the first moment.
-const LOCK: &str = ".lock";
-const WRITER_LOCK: &str = ".writer-lock";
+const LOCK: &str = ".surefoot-lock";
+const WRITER_LOCK: &str = ".surefoot-writer-lock";
 /// The settings that a run may change when it goes on.
 const MAY_CHANGE: [&str; 5] =
     ["data.root", "train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.precision"];
@@ -36,13 +36,19 @@ impl Claim {
     /// Fails if `start` can't be done at `path`. It writes nothing, so it can be asked before any work is done.
     pub fn check_free(path: &Path, start: Start) -> Result<()> {
         let is_empty = !path.exists() || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        let error = match RunFolder::open(path) {
-            _ if File::open(path.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))) => in_use(),
-            Ok(run) if start == Start::New && run.has_results() => Diagnostic::error(Code::OutputExists, "the run folder already holds a run")
-                .help("go on with it with `--resume`, choose another folder with `--out DIR`, or replace it with `--overwrite`"),
-            Err(_) if !is_empty && !path.join(LOCK).exists() => Diagnostic::error(Code::OutputExists, "the run folder is taken by something that isn't a run")
-                .help("choose a new or empty folder with `--out DIR`"),
-            _ => return Ok(()),
+        let is_run = path.join(LOCK).exists() || RunFolder::open(path).is_ok();
+        let error = if File::open(path.join(LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        {
+            in_use()
+        } else if !is_empty && !is_run {
+            Diagnostic::error(Code::OutputExists, "the run folder is taken by something that isn't a run")
+                .help("choose a new or empty folder with `--out DIR`")
+        } else if start == Start::New && RunFolder(path.into()).has_results() {
+            Diagnostic::error(Code::OutputExists, "the run folder already holds a run")
+                .help("go on with it with `--resume`, choose another folder with `--out DIR`, or replace it with `--overwrite`")
+        } else {
+            return Ok(());
         };
         Err(error.file(path.display()).into())
     }
@@ -61,10 +67,12 @@ impl Claim {
         if start == Start::Resume && run.has_results() {
             refuse_changes(&run, data)?;
         } else {
+            let checkpoints = run.serials().into_iter().map(|serial| run.checkpoint_path(serial));
             let removed = [MODEL, RECOVERIES, LOG]
-                .map(|name| fs::remove_file(path.join(name)))
+                .map(|name| path.join(name))
                 .into_iter()
-                .chain([fs::remove_dir_all(path.join(checkpoint::FOLDER))]);
+                .chain(checkpoints)
+                .map(fs::remove_file);
             removed
                 .filter(|result| !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound))
                 .collect::<io::Result<()>>()
@@ -101,7 +109,18 @@ fn digests(data: &CheckedDataset) -> BTreeMap<String, String> {
 fn refuse_changes(run: &RunFolder, data: &CheckedDataset) -> Result<()> {
     let (before, now) = (Draft::load(&run.path().join(CONFIG))?, data.resolved_config());
     let changes: Vec<_> = before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key)).collect();
-    if changes.is_empty() {
+    let epochs = run.epochs_logged();
+    if epochs > 0 && run.serials().is_empty() {
+        let error = Diagnostic::error(Code::CannotResume, "the run's checkpoints are gone")
+            .file(run.path().join(checkpoint::FOLDER).display());
+        return Err(error.help("restore them, or start again with `--overwrite`").into());
+    } else if epochs > data.plan.train.epochs {
+        let error = Diagnostic::error(Code::CannotResume, format!("the run already has {}", count(epochs, "epoch")));
+        return Err(error
+            .mark(data.plan.origin("train.epochs"), "fewer")
+            .fix("set at least", [format!("train.epochs = {epochs}")])
+            .into());
+    } else if changes.is_empty() {
         return run.check_same_data(data);
     }
     let error = Diagnostic::error(
@@ -118,7 +137,11 @@ fn refuse_changes(run: &RunFolder, data: &CheckedDataset) -> Result<()> {
 
 impl RunFolder {
     fn has_results(&self) -> bool {
-        !self.serials().is_empty() || self.model_path().exists()
+        !self.serials().is_empty() || self.model_path().exists() || self.epochs_logged() > 0
+    }
+
+    fn epochs_logged(&self) -> usize {
+        self.read(METRICS).map_or(0, |log| log.lines().count())
     }
 
     /// Waits for a worker that has outlived its parent by a moment, and clears away what a kill left half written.

@@ -53,7 +53,7 @@ pub struct RunFolder(PathBuf);
 
 impl RunFolder {
     pub fn open(path: &Path) -> Result<Self> {
-        if path.join(CONFIG).is_file() && path.join(SPLITS).is_dir() {
+        if path.join(CONFIG).is_file() && path.join(DIGESTS).is_file() {
             return Ok(Self(path.into()));
         }
         let error = Diagnostic::error(Code::NotARun, "this is not a run folder").file(path.display());

@@ -7,7 +7,7 @@ use crate::train::{Event, interrupted};
 use serde::de::DeserializeOwned;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -29,16 +29,24 @@ pub(super) struct Assignment<'a> {
 /// Killed when dropped. It ends by itself when its input closes, as that does when this process dies.
 struct Worker(Child);
 
+impl Worker {
+    /// A process that is stuck inside a driver may never end, so the wait is bounded.
+    fn status(&mut self) -> Option<ExitStatus> {
+        (0..5000)
+            .find_map(|_| {
+                self.0.try_wait().transpose().or_else(|| {
+                    std::thread::sleep(Duration::from_millis(2));
+                    None
+                })
+            })?
+            .ok()
+    }
+}
+
 impl Drop for Worker {
     fn drop(&mut self) {
         let _ = self.0.kill();
-        // A process that is stuck inside a driver may never end, so the wait is bounded.
-        for _ in 0..2000 {
-            if !matches!(self.0.try_wait(), Ok(None)) {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        self.status();
     }
 }
 
@@ -94,7 +102,7 @@ impl Supervisor<'_> {
                     return Err(interrupted("stopped"));
                 }
                 Err(RecvTimeoutError::Disconnected) => {
-                    return Err(failure::of_exit(worker.0.wait().ok(), &printed).into());
+                    return Err(failure::of_exit(worker.status(), &printed).into());
                 }
             };
             let message = serde_json::from_str(&line).ok();

@@ -17,6 +17,7 @@ use crate::data::{CheckedDataset, Progress, Split};
 use crate::device::{Target, host};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::metrics::Scores;
+use crate::model::Architecture;
 use crate::run::RunFolder;
 use crate::train::memory::{self, Footprint};
 use crate::train::{Event, Summary};
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
+use surefoot_core::words::bytes;
 use worker::Job;
 
 /// Without a new checkpoint in between.
@@ -46,7 +48,9 @@ pub struct Supervisor<'a> {
 #[derive(Default)]
 struct Whereabouts {
     step: usize,
+    /// The step's batch. Empty during validation.
     files: Vec<String>,
+    scoring: bool,
 }
 
 impl Chosen {
@@ -95,6 +99,22 @@ impl Chosen {
     }
 }
 
+/// Fails unless the disk has room for the model and for the checkpoints that are kept at once.
+pub fn check_disk(data: &CheckedDataset, run: &Path) -> Result<()> {
+    // Four checkpoints of weights and two moments, and the model twice, while it is replaced.
+    let needed = (4 * 3 + 2) * size_of::<f32>() as u64 * Architecture::of(data).parameters() as u64;
+    // A run that goes on has most of that already.
+    let needed = if RunFolder::open(run).is_ok() { needed / 3 } else { needed };
+    match host::disk(run).filter(|&free| free < needed) {
+        Some(free) => Err(Diagnostic::cannot_write(
+            run,
+            format!("the run needs about {}, and the disk has {} free", bytes(needed), bytes(free)),
+        )
+        .into()),
+        None => Ok(()),
+    }
+}
+
 impl Supervisor<'_> {
     pub fn train(
         &self,
@@ -120,7 +140,10 @@ impl Supervisor<'_> {
             let mut at = Whereabouts::default();
             let on_event = &mut |event| {
                 match &event {
-                    Event::Step { step, files, .. } => at = Whereabouts { step: *step, files: files.clone() },
+                    Event::Step { step, files, .. } => {
+                        at = Whereabouts { step: *step, files: files.clone(), scoring: false }
+                    }
+                    Event::Scoring => at = Whereabouts { step: at.step.max(saved), files: vec![], scoring: true },
                     Event::Saved { step } if std::mem::replace(&mut saved, *step) < *step => failed_at.clear(),
                     _ => {}
                 }
@@ -135,7 +158,7 @@ impl Supervisor<'_> {
             let _ = writeln!(log, "{failure}\n");
             match failure.first_error() {
                 Some(error) if error.code == Code::Memory => micro_batch = device.smaller(data, micro_batch)?,
-                Some(error) if matches!(error.code, Code::DeviceFault | Code::Hang | Code::Killed) => {
+                Some(error) if matches!(error.code, Code::DeviceFault | Code::Hang | Code::Killed | Code::Bug) => {
                     failed_at.push(at.step);
                     recovered(restart(error.clone(), at, &failed_at, saved, run)?, emit)?;
                 }
@@ -186,7 +209,11 @@ fn restart(
     saved: usize,
     run: &RunFolder,
 ) -> Result<Diagnostic> {
-    fault.message += &if at.step == 0 { " before the first step".into() } else { format!(" at step {}", at.step) };
+    fault.message += &match at {
+        Whereabouts { scoring: true, step, .. } => format!(" in the validation after step {step}"),
+        Whereabouts { step: 0, .. } => " before the first step".into(),
+        Whereabouts { step, .. } => format!(" at step {step}"),
+    };
     fault = fault.note(format!("{} has the raw error", run.log_path().display()));
     if failed_at.len() <= MOST_RESTARTS {
         return Ok(Diagnostic {
@@ -196,7 +223,7 @@ fn restart(
             ..fault
         });
     }
-    fault = if at.step > 0 && failed_at.iter().all(|&step| step == at.step) {
+    fault = if !at.files.is_empty() && failed_at.iter().all(|&step| step == at.step) {
         fault.files(at.files).note(format!(
             "it came back at the same step {} times, with this batch, so it isn't chance",
             failed_at.len()

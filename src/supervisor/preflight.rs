@@ -146,14 +146,14 @@ impl Supervisor<'_> {
         cards.sort_by_key(|(_, card)| std::cmp::Reverse(card.free_bytes >> 30));
         let cuda = cards.first().map(|&(index, _)| Target::Cuda(index));
         failures.extend(driver.err().into_iter().flat_map(|failure| failure.0));
-        let wgpu = std::iter::once_with(|| {
-            self.adapters().ok()?.first().filter(|adapter| !adapter.software).map(|_| Target::Wgpu(0))
-        });
-        let mut working = cuda
-            .into_iter()
-            .chain(wgpu.flatten())
-            .find_map(|target| self.tested(target).map_err(|failure| failures.extend(failure.0)).ok());
-        let mut chosen = working.take().map_or_else(|| self.tested(Target::Cpu), Ok)?;
+        let mut attempt =
+            |result: Result<Option<Chosen>>| result.map_err(|failure| failures.extend(failure.0)).ok().flatten();
+        let through_wgpu = || {
+            let has_gpu = self.adapters()?.first().is_some_and(|adapter| !adapter.software);
+            has_gpu.then(|| self.tested(Target::Wgpu(0))).transpose()
+        };
+        let gpu = attempt(cuda.map(|target| self.tested(target)).transpose()).or_else(|| attempt(through_wgpu()));
+        let mut chosen = gpu.map_or_else(|| self.tested(Target::Cpu), Ok)?;
         for failure in failures {
             if failure.code == Code::NoDriver && !cuda::has_card() {
                 chosen.device.description += &format!(", chosen because {}", failure.message);

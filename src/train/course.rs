@@ -22,7 +22,6 @@ pub struct Course<'a> {
     pub steps_an_epoch: usize,
     pub last_step: usize,
     pub micro_batch: usize,
-    schedule: Schedule,
 }
 
 impl<'a> Course<'a> {
@@ -36,7 +35,7 @@ impl<'a> Course<'a> {
         let train = Store::open(data, Split::Train, progress)?;
         let val = data.split(Split::Val).next().map(|_| Store::open(data, Split::Val, progress)).transpose()?;
         let card = ModelCard {
-            architecture: Architecture { channels: reading.channels, widths: plan.widths.clone(), head: reading.head },
+            architecture: Architecture::of(data),
             framing: train.framing(),
             normalisation: train.normalisation(),
             labels: reading.labels.clone(),
@@ -44,17 +43,7 @@ impl<'a> Course<'a> {
         let steps_an_epoch = Epoch::training(&train, &card.normalisation, plan, 1).steps();
         let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
         let micro_batch = options.micro_batch.unwrap_or(plan.train.batch_size).max(1);
-        Ok(Self {
-            data,
-            device,
-            card,
-            train,
-            val,
-            steps_an_epoch,
-            last_step,
-            micro_batch,
-            schedule: Schedule::new(&plan.train, steps_an_epoch),
-        })
+        Ok(Self { data, device, card, train, val, steps_an_epoch, last_step, micro_batch })
     }
 
     /// From a checkpoint, or from the seed.
@@ -90,7 +79,7 @@ impl<'a> Course<'a> {
     pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
         let train = &self.data.plan.train;
         StepSettings {
-            rate: self.schedule.at(step) / 10_f64.powi(rollbacks as i32),
+            rate: Schedule::new(train, self.steps_an_epoch, rollbacks).at(step),
             weight_decay: train.weight_decay,
             clip_norm: train.clip_norm,
         }
@@ -129,9 +118,12 @@ impl<'a> Course<'a> {
         self.val.as_ref().map(validate).transpose()
     }
 
-    /// Tries a real step and a validation batch, changing nothing, so that a lack of memory shows at once.
+    /// Tries real steps and a validation batch, changing nothing, so that a lack of memory shows at once.
     pub fn rehearse(&self, learner: &Learner<Head>) -> Result<()> {
-        for batch in self.batches(0, 1).run(Vec::from_iter) {
+        // The last batch may have another size.
+        for batch in
+            [0, self.steps_an_epoch - 1].into_iter().flat_map(|step| self.batches(step, step + 1).run(Vec::from_iter))
+        {
             learner.study(self.parts(batch, self.micro_batch)?).map(|lesson| learner.guard(&lesson)).transpose()?;
         }
         match self.validate(learner, 1, &mut || ()) {

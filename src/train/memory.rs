@@ -33,8 +33,7 @@ impl Footprint {
             levels.sum::<f64>() + (reading.channels.next_multiple_of(lanes) + 4 * reading.head.classes()) as f64;
         let padded = reading.size.height.next_multiple_of(plan.reduction())
             * reading.size.width.next_multiple_of(plan.reduction());
-        let parameters =
-            Architecture { channels: reading.channels, widths: plan.widths.clone(), head: reading.head }.parameters();
+        let parameters = Architecture::of(data).parameters();
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
         let state = 16 * parameters;
         // One batch in use, one waiting, one being made.

@@ -10,7 +10,7 @@ mod watch;
 
 pub use learner::{Learner, Lesson, Outcome, StepSettings};
 
-use crate::config::{Head, setting};
+use crate::config::Head;
 use crate::data::{CheckedDataset, Progress, Split};
 use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
@@ -49,6 +49,8 @@ pub enum Event {
         loss: Option<f64>,
         files: Vec<String>,
     },
+    /// The steps have paused for validation.
+    Scoring,
     /// A validation batch is done.
     Alive,
     Saved {
@@ -119,12 +121,14 @@ pub fn train(
         has_warned: false,
     };
     damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
+    training.replace_lost_model()?;
     while training.state.step < course.last_step || training.is_unscored() {
         match training.steps().and_then(|()| training.end_epoch()) {
             Err(failure) if failure.with_code(Code::Diverged).is_some() => training.roll_back(failure)?,
             result => result?,
         }
     }
+    (training.emit)(Event::Scoring);
     training.summary(progress)
 }
 
@@ -134,13 +138,23 @@ impl Training<'_> {
         self.state.history.last().is_none_or(|record| record.step < self.state.step)
     }
 
+    fn replace_lost_model(&mut self) -> Result<()> {
+        let path = self.run.model_path();
+        let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
+        let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(|scores| scores.headline().1);
+        self.course.card.save(self.learner.weights(), Selection { epoch: last.epoch, score }, &path)?;
+        let message =
+            format!("the best model was missing or damaged; the weights of step {} take its place", self.state.step);
+        self.recovered(Diagnostic::warning(Code::DamagedCheckpoint, message).file(path.display()))
+    }
+
     /// To the end of the epoch, or of the run.
     fn steps(&mut self) -> Result<()> {
-        let (course, first) = (self.course, self.state.step);
+        let (course, first, mut clock) = (self.course, self.state.step, Instant::now());
         course.batches(first, course.last_step.max(first)).run(|batches| {
             for batch in batches {
                 self.save_if_due()?;
-                let (started, step) = (Instant::now(), self.state.step);
+                let step = self.state.step;
                 (self.emit)(Event::Step {
                     epoch: course.epoch_after(step),
                     step: step + 1,
@@ -152,7 +166,7 @@ impl Training<'_> {
                     course.settings(step, self.state.rollbacks),
                 )?;
                 self.count(outcome)?;
-                self.state.so_far.seconds += started.elapsed().as_secs_f64();
+                self.state.so_far.seconds += std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
             }
             Ok(())
         })
@@ -182,18 +196,14 @@ impl Training<'_> {
 
     fn end_epoch(&mut self) -> Result<()> {
         let (course, started, step) = (self.course, Instant::now(), self.state.step);
+        (self.emit)(Event::Scoring);
         let val = course.validate(&self.learner, usize::MAX, &mut || (self.emit)(Event::Alive))?;
         let selection = Selection {
             epoch: course.epoch_after(step - 1),
             score: val.as_ref().and_then(|scores| scores.headline().1),
         };
-        // The model file knows its own score, so that no repeated epoch can replace a better one.
-        let best = Selection::of(&self.run.model_path()).is_none_or(|kept| selection.score >= kept.score);
-        if best {
-            course.card.save(self.learner.weights(), selection, &self.run.model_path())?;
-        }
         let so_far = &self.state.so_far;
-        let record = EpochRecord {
+        let mut record = EpochRecord {
             epoch: selection.epoch,
             step,
             loss: so_far.loss(),
@@ -201,16 +211,23 @@ impl Training<'_> {
             ignored_batches: so_far.ignored,
             failed_batches: so_far.failed,
             val,
-            best,
+            best: false,
             seconds: so_far.seconds + started.elapsed().as_secs_f64(),
             device: self.state.device.clone(),
         };
         self.state.history.retain(|earlier| earlier.epoch < record.epoch);
+        let is_healthy = watch::is_healthy(&record, &self.state);
+        // The model file knows its own score, so that no repeated epoch can replace a better one.
+        let is_better = |kept: Selection| selection.score >= kept.score && (selection.score.is_some() || is_healthy);
+        record.best = Selection::of(&self.run.model_path()).is_none_or(is_better);
+        if record.best {
+            course.card.save(self.learner.weights(), selection, &self.run.model_path())?;
+        }
         self.state.history.push(record.clone());
         if step.is_multiple_of(course.steps_an_epoch) {
             self.state.so_far = EpochSoFar::default();
         }
-        self.save(watch::is_healthy(&self.state))?;
+        self.save(is_healthy)?;
         self.run.write_metrics(&self.state.history)?;
         (self.emit)(Event::Epoch(record.into()));
         if let Some(concern) =
@@ -249,11 +266,11 @@ impl Training<'_> {
         Ok(())
     }
 
-    /// Goes back to the last healthy checkpoint, or to the start, with a tenth of the rate.
+    /// Goes back to the last healthy checkpoint, or to the start, with a lower rate.
     fn roll_back(&mut self, mut failure: Diagnostics) -> Result<()> {
         let State { step, rollbacks, healthy, serial, .. } = self.state;
         let cause = Diagnostic { help: vec![], ..failure.0.remove(0) };
-        let rate = self.course.data.plan.train.learning_rate / 10_f64.powi(rollbacks as i32 + 1);
+        let rate = schedule::peak(&self.course.data.plan.train, rollbacks + 1);
         if rollbacks == MOST_ROLLBACKS {
             let message =
                 format!("training diverged at step {step}, and {MOST_ROLLBACKS} tries with lower rates didn't help");
@@ -261,7 +278,7 @@ impl Training<'_> {
                 format!("{} still holds the model of epoch {}", self.run.model_path().display(), kept.epoch)
             });
             let error = kept.into_iter().fold(Diagnostic { message, ..cause }, Diagnostic::note);
-            return Err(error.fix("start a new run, and set", [setting("train.learning_rate", rate.min(1e-3))]).into());
+            return Err(error.help("at so low a rate, suspect the device, which `surefoot doctor` tests, or extreme values in these files").into());
         }
         let (learner, state) = self.course.start(healthy.and_then(|serial| self.run.checkpoint(serial).ok()))?;
         (self.learner, self.state) = (learner, State { rollbacks: rollbacks + 1, serial, ..state });
@@ -295,6 +312,6 @@ impl Training<'_> {
 
 pub(crate) fn interrupted(message: &str) -> Diagnostics {
     Diagnostic::error(Code::Interrupted, message)
-        .help("the same command with `--resume` goes on from the last checkpoint")
+        .help("to go on, run the command again with `--resume`, and without `--overwrite`")
         .into()
 }

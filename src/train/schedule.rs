@@ -12,10 +12,15 @@ pub struct Schedule {
     steps: usize,
 }
 
+/// The peak rate after so many rollbacks. Each divides it by 10, but from no higher than any run could bear.
+pub fn peak(plan: &TrainPlan, rollbacks: u32) -> f64 {
+    if rollbacks == 0 { plan.learning_rate } else { plan.learning_rate.min(0.1) / 10_f64.powi(rollbacks as i32) }
+}
+
 impl Schedule {
-    pub fn new(plan: &TrainPlan, steps_an_epoch: usize) -> Self {
+    pub fn new(plan: &TrainPlan, steps_an_epoch: usize, rollbacks: u32) -> Self {
         let steps = plan.epochs * steps_an_epoch;
-        Self { peak: plan.learning_rate, warmup: (plan.warmup * steps as f64) as usize, steps }
+        Self { peak: peak(plan, rollbacks), warmup: (plan.warmup * steps as f64) as usize, steps }
     }
 
     /// Steps are counted from 0.

@@ -8,14 +8,11 @@ use crate::run::{EpochRecord, State};
 const FIRST_EPOCHS: usize = 3;
 const FIRST_STEPS: usize = 30;
 
-/// Whether the last epoch is a sound place to come back to.
-pub fn is_healthy(state: &State) -> bool {
+/// Whether an epoch that follows `state`'s history is a sound place to come back to.
+pub fn is_healthy(epoch: &EpochRecord, state: &State) -> bool {
     let lowest =
         state.history.iter().filter_map(|record| record.loss).chain(state.first_loss).fold(f64::INFINITY, f64::min);
-    state
-        .history
-        .last()
-        .is_some_and(|last| last.failed_batches == 0 && last.loss.is_some_and(|loss| loss <= 2.0 * lowest + 0.1))
+    epoch.failed_batches == 0 && epoch.loss.is_some_and(|loss| loss <= 2.0 * lowest + 0.1)
 }
 
 /// What is wrong as of the last epoch, if anything.
@@ -23,16 +20,18 @@ pub fn concern(state: &State, plan: &Plan) -> Option<Diagnostic> {
     let (last, first) = (state.history.last()?, state.first_loss?);
     let recent = state.history.iter().rev().take(FIRST_EPOCHS);
     let has_had_time = state.history.len() >= FIRST_EPOCHS && state.step >= FIRST_STEPS;
-    let rate = plan.train.learning_rate / 10_f64.powi(state.rollbacks as i32);
+    let rate = super::schedule::peak(&plan.train, state.rollbacks);
+    let best = state.history.iter().filter_map(|record| record.val.as_ref()?.headline().1).fold(0.0, f64::max);
     let only_class = |record: &EpochRecord| record.val.as_ref().and_then(|scores| scores.only_prediction);
     let message = match (last.loss?, only_class(last)) {
         (loss, _) if loss > 2.0 * first + 0.1 => format!("the loss has risen from {first:.3} to {loss:.3}"),
         (_, Some(class)) if has_had_time && recent.clone().all(|record| only_class(record).is_some()) => {
-            format!("the model predicts class {class} for every validation pixel")
+            format!("the last epochs predict class {class} for every validation pixel")
         }
         (loss, _) if has_had_time && recent.filter_map(|record| record.loss).all(|loss| loss > 0.98 * first) => {
             format!("the loss isn't falling: it began at {first:.3}, and is {loss:.3}")
         }
+        _ if rate >= 1.0 && best < 0.5 => "no epoch has reached a useful score".into(),
         _ => return None,
     };
     let warning = Diagnostic::warning(Code::NotLearning, message);

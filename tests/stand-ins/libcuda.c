@@ -5,7 +5,8 @@
  *   STAND_IN_FREE_MIB    the memory that other processes have left
  *   STAND_IN_HANG_INIT   never return from cuInit
  *   STAND_IN_FAIL_LAUNCH, STAND_IN_HANG_LAUNCH   fail with an illegal address, or hang, at this process's Nth launch
- *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard
+ *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard; the first two are rehearsals
+ *   STAND_IN_NAN_STEP, STAND_IN_NAN_FROM_STEP    make that guard read NaN, once or from then on
  *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
  */
 #include <fcntl.h>
@@ -114,7 +115,10 @@ int cuMemFreeHost(void *memory) { free(memory); return OK; }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
     memset(to, 0, bytes);
-    return bytes == 12 ? misbehave("STAND_IN_FAIL_STEP", "STAND_IN_HANG_STEP", ++steps) : fault;
+    if (bytes != 12) return fault;
+    steps++;
+    if (is_due("STAND_IN_NAN_STEP", steps) || (long)steps >= setting("STAND_IN_NAN_FROM_STEP", INT32_MAX)) memset(to, 0xff, bytes);
+    return misbehave("STAND_IN_FAIL_STEP", "STAND_IN_HANG_STEP", steps);
 }
 
 struct side { size_t x, y; int type; void *host; uint64_t device; void *array; size_t pitch; };

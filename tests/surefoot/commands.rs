@@ -96,7 +96,10 @@ fn nothing_is_overwritten_unasked() {
     place.json(TRAIN);
     let model = place.read("runs/small/model.safetensors");
     place.run(&format!("{TRAIN} --set seed=1")).exits(2, &["C007", "--overwrite"]);
-    place.run(&format!("{TRAIN} --out data --overwrite")).exits(2, &["isn't a run"]);
+    ["config.toml", "splits/train.txt", ".lock"]
+        .iter()
+        .for_each(|name| std::fs::write(place.path(&format!("other/{name}")), "").unwrap());
+    place.run(&format!("{TRAIN} --out other --overwrite")).exits(2, &["isn't a run"]);
     place.run(&format!("{TRAIN} --overwrite --set data.ignore=255")).exits(3, &["D022"]);
     assert!(place.read("runs/small/model.safetensors") == model);
     place.json(&format!("{TRAIN} --set seed=1 --overwrite"));

@@ -198,7 +198,7 @@ fn a_card_with_a_cuda_11_driver_is_reached_through_wgpu() {
 
 #[test]
 fn a_fault_at_step_500_is_survived() {
-    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 501).with("STAND_IN_ONCE", "once");
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 502).with("STAND_IN_ONCE", "once");
     let words = format!("{TRAIN} --set train.batch_size=2 --set train.epochs=128");
     machine
         .run(&words)
@@ -207,24 +207,35 @@ fn a_fault_at_step_500_is_survived() {
         Vec::from_iter(machine.place.metrics("runs/small").iter().map(|row| number(&row["step"]) as usize)),
         Vec::from_iter((4..=512).step_by(4))
     );
-    assert!(String::from_utf8(machine.place.read("runs/small/train.log")).unwrap().contains("ILLEGAL_ADDRESS"));
+    assert!(String::from_utf8(machine.place.read("runs/small/train.log")).unwrap().contains("illegal memory access"));
 }
 
 #[test]
 fn a_fault_that_returns_at_one_step_is_reported_with_its_batch_and_the_cpu_goes_on() {
-    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 3);
-    machine
-        .run(TRAIN)
-        .exits(4, &["error[S002]", "at step 2", "came back at the same step 4 times", "data/images/"]);
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FAIL_STEP", 4);
+    machine.run(TRAIN).exits(4, &["error[S002]", "at step 2", "came back at the same step 4 times", "data/images/"]);
     machine.run(&format!("{} --resume", TRAIN.replace("cuda", "cpu"))).exits(0, &["Trained 12 steps"]);
 }
 
 #[test]
+fn one_nan_is_skipped_and_nans_that_stay_end_the_run_with_its_best_model() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_NAN_STEP", 5);
+    machine
+        .run(TRAIN)
+        .exits(0, &["Recovered from T001: step 3 was not finite", "data/images/", "finite when replayed"]);
+    let machine = machine.with("STAND_IN_NAN_FROM_STEP", 7);
+    machine
+        .run(&format!("{TRAIN} --overwrite"))
+        .exits(5, &["going back to step 2 with a peak rate of 0.003", "4 tries", "still holds the model of epoch 2"]);
+    machine.run("eval --run runs/small").exits(0, &[]);
+}
+
+#[test]
 fn a_launch_that_fails_or_hangs_is_survived() {
-    let words = format!("{TRAIN} --patience 3 --set train.epochs=20");
+    let words = format!("{TRAIN} --patience 3 --set train.epochs=5");
     let machine = Machine::new("12.8").trusted().with("STAND_IN_ONCE", "once").with("STAND_IN_FAIL_LAUNCH", 1000);
     machine.run(&words).exits(0, &["Recovered from S002"]);
-    let machine = machine.with("STAND_IN_ONCE", "twice").with("STAND_IN_FAIL_LAUNCH", -1).with("STAND_IN_HANG_STEP", 8);
+    let machine = machine.with("STAND_IN_ONCE", "twice").with("STAND_IN_FAIL_LAUNCH", -1).with("STAND_IN_HANG_STEP", 9);
     machine
         .run(&format!("{words} --overwrite"))
         .exits(0, &["Recovered from S013: the device or its driver hung", "at step 7"]);

@@ -246,17 +246,37 @@ fn resuming_with_other_settings_or_data_is_refused_with_the_difference() {
 fn an_absurd_rate_never_ends_in_a_nan_model_or_a_silent_failure() {
     for rate in ["1000", "1e6", "1e30", "1e300"] {
         let place = Workplace::with_discs(30, 32, 32);
-        let end = place.run(&format!("{TRAIN} --json --set train.learning_rate={rate}"));
-        if end.code == Some(5) {
-            end.exits(5, &["T001", "train.learning_rate = 0.001"]);
-        } else {
-            let summary = end.exits(0, &["going back to step", "first went wrong in"]).json();
-            assert!(number(&summary["val"]["dice"]) > 0.8 || summary["concern"]["code"] == "T002", "{summary}");
-        }
-        if place.path("runs/small/model.safetensors").exists() {
-            place.json("eval --run runs/small");
-        }
+        let summary = place
+            .run(&format!("{TRAIN} --json --set train.learning_rate={rate}"))
+            .exits(0, &["going back to step", "first went wrong in"])
+            .json();
+        assert!(number(&summary["val"]["dice"]) > 0.8 || summary["concern"]["code"] == "T002", "{summary}");
+        assert!(rate == "1000" || number(&summary["val"]["dice"]) > 0.8, "{summary}");
     }
+    let place = Workplace::with_discs(5, 32, 32);
+    place.run(&format!("{TRAIN} --set train.learning_rate=1e6 --set train.epochs=1")).exits(0, &["T00"]);
+}
+
+#[test]
+fn without_validation_a_blown_up_model_does_not_replace_a_sound_one() {
+    let place = Workplace::with_discs(20, 32, 32);
+    let summary =
+        place.json(&format!("{TRAIN} --set data.val_fraction=0 --set train.learning_rate=150 --set train.warmup=0.9"));
+    assert!(number(&summary["best_epoch"]) < 6.0 && summary["concern"]["code"] == "T002", "{summary}");
+}
+
+#[test]
+fn what_is_missing_from_a_run_is_never_passed_over() {
+    let place = Workplace::with_discs(10, 32, 32);
+    place.json(TRAIN);
+    place.run(&format!("{TRAIN} --resume --set train.epochs=2")).exits(2, &["already has 6 epochs"]);
+    std::fs::write(place.path("runs/small/model.safetensors"), "").unwrap();
+    place.run(&format!("{TRAIN} --resume")).exits(0, &["Recovered from S015: the best model was missing or damaged"]);
+    std::fs::remove_dir_all(place.path("runs/small/checkpoint")).unwrap();
+    place.run(&format!("{TRAIN} --resume")).exits(2, &["checkpoints are gone"]);
+    std::fs::remove_file(place.path("runs/small/config.toml")).unwrap();
+    place.run(TRAIN).exits(2, &["already holds a run"]);
+    assert_eq!(place.metrics("runs/small").len(), 6);
 }
 
 #[test]
@@ -264,7 +284,7 @@ fn a_run_that_learns_nothing_says_so() {
     let place = Workplace::with_discs(30, 32, 32);
     place
         .run(&format!("{TRAIN} --set train.learning_rate=1e-9"))
-        .exits(0, &["warning[T002]", "too low", "seems to have learnt nothing"]);
+        .exits(0, &["warning[T002]", "too low", "Training went badly"]);
     assert!(place.json(&format!("{TRAIN} --overwrite"))["concern"].is_null());
 }
 

@@ -68,7 +68,7 @@ impl Inspection {
         (self.samples, self.diagnostics) = (samples, diagnostics);
 
         let Self { plan, samples, diagnostics, root, .. } = self;
-        pairs::report_faults(faults, plan, diagnostics);
+        pairs::report_faults(faults, samples.is_empty(), plan, diagnostics);
         self.faulty = pairs::screen(samples, plan, diagnostics);
         if samples.is_empty() {
             let nothing = Diagnostic::error(Code::NoData, "no pair is left to train on").file(root.display());

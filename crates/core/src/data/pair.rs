@@ -25,8 +25,8 @@ impl Split {
     pub fn from_word(word: &str) -> Option<Self> {
         match word.to_lowercase().as_str() {
             "train" | "training" | "tr" => Some(Self::Train),
-            "val" | "valid" | "validation" | "validate" | "dev" => Some(Self::Val),
-            "test" | "testing" | "ts" => Some(Self::Test),
+            "val" | "valid" | "validation" | "validate" | "dev" | "eval" => Some(Self::Val),
+            "test" | "testing" | "ts" | "holdout" => Some(Self::Test),
             _ => None,
         }
     }

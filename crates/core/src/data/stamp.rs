@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// Raise it whenever the same files would be cached differently.
-const CACHE_VERSION: u32 = 2;
+const CACHE_VERSION: u32 = 3;
 
 /// `SUREFOOT_CACHE`, else the user's cache folder. All of it can be deleted at any time.
 pub fn default_cache() -> PathBuf {

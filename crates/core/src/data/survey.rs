@@ -80,7 +80,7 @@ impl ImageFacts {
                 )
             }
         };
-        let probes = (1..size.pixels()).step_by(size.pixels() / 1024 | 1);
+        let probes = (1..size.pixels()).step_by((size.pixels() / 1024) | 1);
         let even = probes.clone().filter(|&pixel| image.pixel(pixel).eq(image.pixel(pixel - 1))).count();
         let (flat, fingerprint) = (10 * even > 8 * probes.count(), Fingerprint::new(image));
         Self {

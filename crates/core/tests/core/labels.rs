@@ -160,18 +160,68 @@ fn one_mask_saved_four_ways_reads_alike_in_one_folder() {
 }
 
 #[test]
-fn palettes_that_number_colours_differently_are_a_question() {
+fn palettes_that_put_white_first_in_some_files_or_all_are_a_question() {
     let project = Project::clean();
-    for number in 0..10 {
-        let (palette, values) =
-            if number < 5 { ([0, 0, 0, 255, 255, 255], [0, 1]) } else { ([255, 255, 255, 0, 0, 0], [1, 0]) };
-        let mut encoder =
-            png::Encoder::new(std::fs::File::create(project.path(&format!("masks/{number}.png"))).unwrap(), SIDE, SIDE);
-        encoder.set_color(png::ColorType::Indexed);
-        encoder.set_palette(palette.to_vec());
-        encoder.write_header().unwrap().write_image_data(&mask(number, &values)).unwrap();
+    for white_first_from in [5, 0] {
+        for number in 0..10 {
+            let (palette, values) = if number < white_first_from {
+                ([0, 0, 0, 255, 255, 255], [0, 1])
+            } else {
+                ([255, 255, 255, 0, 0, 0], [1, 0])
+            };
+            let mut encoder = png::Encoder::new(
+                std::fs::File::create(project.path(&format!("masks/{number}.png"))).unwrap(),
+                SIDE,
+                SIDE,
+            );
+            encoder.set_color(png::ColorType::Indexed);
+            encoder.set_palette(palette.to_vec());
+            encoder.write_header().unwrap().write_image_data(&mask(number, &values)).unwrap();
+        }
+        assert_eq!(project.asks("", Code::MixedConventions), disc_pixels(10, 1));
     }
-    assert_eq!(project.asks("", Code::MixedConventions), disc_pixels(10, 1));
+}
+
+#[test]
+fn a_wholly_transparent_mask_is_empty() {
+    let white = |number| {
+        image::RgbaImage::from_fn(SIDE, SIDE, |x, y| {
+            [255, 255, 255, 255 * disc(number, usize::from(number > 1), x, y) as u8].into()
+        })
+    };
+    assert_eq!(Project::with_masks(white).reads("")[1], 8 * 305);
+}
+
+#[test]
+fn soft_masks_beside_ones_on_another_scale_get_no_map() {
+    let project =
+        Project::with_masks(
+            |number| if number < 4 { mask(number, &[0, 1]) } else { blurred(&mask(number, &[0, 255])) },
+        );
+    let (error, fixed) = project.stops("", Code::MixedConventions);
+    assert!(error.message.starts_with("4 masks run from 0 to 1") && fixed.is_none());
+}
+
+#[test]
+fn three_blurred_grey_levels_are_offered_as_three_classes() {
+    assert_eq!(
+        Project::with_masks(|number| blurred(&mask(number, &[0, 128, 255]))).asks("", Code::NeedsLabelMap).len(),
+        3
+    );
+}
+
+#[test]
+fn jpeg_masks_neither_lose_a_small_class_nor_gain_an_edge_colour() {
+    let [grey, coloured] = [Project::clean(), Project::clean()];
+    for number in 0..10 {
+        let (mut small, old, new) =
+            (mask(number, &[0, 255]), format!("masks/{number}.png"), format!("masks/{number}.jpg"));
+        (0..25).for_each(|dot| small[(45 + dot % 5, 45 + dot / 5)] = Luma([128]));
+        grey.remove(&old).save(&new, small);
+        coloured.remove(&old).save(&new, colour_mask(number, &[[0; 3], [255, 0, 0], [0, 255, 0]]));
+    }
+    grey.stops("", Code::NeedsLabelMap);
+    assert_eq!(coloured.asks("", Code::NeedsLabelMap).len(), 3);
 }
 
 #[test]

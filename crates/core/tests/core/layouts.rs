@@ -245,7 +245,7 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
         shapes.iter().map(move |(id, outline)| json!({"image_id": n, "category_id": id, "segmentation": outline}))
     });
     let images = (0..3).map(|n| json!({"id": n, "file_name": format!("{n}.png"), "height": 64, "width": 64}));
-    let categories = json!([{"id": 9, "name": "wedge"}, {"id": 4, "name": "box"}]);
+    let categories = json!([{"id": 0, "name": "project"}, {"id": 9, "name": "wedge", "supercategory": "project"}, {"id": 4, "name": "box"}]);
     coco.write(
         "annotations/instances.json",
         json!({"images": Vec::from_iter(images), "annotations": Vec::from_iter(annotations), "categories": categories})
@@ -270,5 +270,16 @@ fn volumes_are_refused_with_a_way_to_convert_them() {
     assert_says(
         &Project::empty().write("scans/IM0001", [&[0; 128][..], b"DICM"].concat()).stops("", Code::Unsupported).0,
         &["DICOM", "pydicom"],
+    );
+}
+
+#[test]
+fn a_second_objects_mask_is_never_just_dropped() {
+    let project = Project::named("*.png", "*_mask.png", &["benign (1)", "benign (2)", "benign (3)"]);
+    assert_eq!(
+        project
+            .save("benign (2)_mask_1.png", mask(0, &[0, 255]))
+            .asks("data.skip_unpaired = true", Code::DoublePartner),
+        disc_pixels(2, 1)
     );
 }

@@ -4,6 +4,9 @@ use crate::support::*;
 use surefoot_core::data::Inspection;
 use surefoot_core::diagnostic::{Code, Severity};
 
+/// A folder, its samples, the question that it raises, its classes, and its warnings.
+type Expected = (&'static str, usize, Option<Code>, &'static str, &'static [Code]);
+
 fn project(folder: &str) -> Project {
     Project::at(
         std::path::Path::new(&std::env::var_os("SUREFOOT_TEST_DATA").expect("SUREFOOT_TEST_DATA is set")).join(folder),
@@ -28,7 +31,7 @@ fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
     use Code::*;
     // Each warning here is true: the samples are too few to hold every class or to spare one for validation, Kvasir's
     // masks are JPEGs, and ISIC's official splits share photographs.
-    let folders: [(&str, usize, Option<Code>, &str, &[Code]); 17] = [
+    let folders: [Expected; 17] = [
         ("isic2017", 2750, None, "0 255", &[Copies]),
         ("isic-fullsize", 9, None, "0 255", &[]),
         ("camvid", 701, None, "0 1 2 3 4 5 6 7 8 9 10 11", &[]),

@@ -101,3 +101,41 @@ fn a_test_split_that_is_the_validation_split_is_called_so() {
         .warns("[data]\nval = 'val'\ntest = 'val'", Code::TestIsValidation);
     Project::clean().write("val.txt", "1\n2").write("test.txt", "2\n1").warns("", Code::TestIsValidation);
 }
+
+#[test]
+fn splits_are_taken_from_a_table_each_or_from_any_column() {
+    let row = |number: usize| format!("images/{number}.png,masks/{number}.png");
+    let table =
+        |numbers: std::ops::Range<usize>| format!("image,mask\n{}", Vec::from_iter(numbers.map(row)).join("\n"));
+    let project = Project::clean();
+    project.write("train.csv", table(0..6)).write("val.csv", table(6..10));
+    for config in ["", "[data]\ntrain = 'train.csv'\nval = 'val.csv'"] {
+        assert_eq!((project.reads(config).len(), split_sizes(&project.check(config))), (2, [6, 4, 0]));
+    }
+    let rows =
+        String::from_iter((0..9).map(|number| format!("{},{}\n", row(number), ["train", "val", "test"][number % 3])));
+    assert_eq!(
+        split_sizes(&Project::clean().write("pairs.csv", format!("image,mask,phase\n{rows}")).check("")),
+        [3, 3, 3]
+    );
+    Project::clean().write("pairs.csv", table(0..9) + "\nimages/9.png,masks/0.png").warns("", Code::SplitList);
+    assert_says(&Project::clean().write("manifest.csv", "image,mask\n").stops("", Code::SplitList).0, &["no rows"]);
+}
+
+#[test]
+fn a_folder_beside_train_is_never_pooled_in_silence() {
+    let project = Project::named("train/images/*.png", "train/masks/*.png", &["a", "b", "c"]);
+    project.add("unseen/images/*.png", "unseen/masks/*.png", &["d", "e"]).warns("", Code::SplitList);
+    assert_eq!(
+        (project.reads("data.val = 'unseen'").len(), split_sizes(&project.check("data.val = 'unseen'"))),
+        (2, [3, 2, 0])
+    );
+}
+
+#[test]
+fn roboflows_copies_of_an_image_stay_together() {
+    let copies: Vec<_> = (0..15).map(|copy| format!("im{}_jpg.rf.{copy:x}", copy / 3)).collect();
+    let project = Project::named("train/*.jpg", "train/*_mask.png", &Vec::from_iter(copies.iter().map(String::as_str)));
+    let val = names(&project.check(""), Split::Val);
+    assert!(val.len() == 3 && val.iter().all(|name| name[..3] == val[0][..3]));
+}

@@ -164,9 +164,7 @@ impl Project {
         let inspection = self.check(config);
         assert_eq!(codes(&inspection, Severity::Error), [code], "{}", inspection.diagnostics);
         let error = inspection.diagnostics.first_error().unwrap().clone();
-        assert!(
-            !error.help.is_empty() && !(error.files.is_empty() && error.marks.is_empty() && error.notes.is_empty())
-        );
+        assert!(!error.help.is_empty() && error.files.len() + error.marks.len() + error.notes.len() > 0);
         let fixed =
             error.help.iter().find(|help| !help.settings.is_empty()).map(|fix| self.check_with(config, &fix.settings));
         fixed.iter().for_each(|fixed| _ = pixels(fixed));

@@ -121,9 +121,12 @@ fn block_size(tiles: usize, channels: usize) -> usize {
     tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(if tiles > 8 * most { 6 } else { 2 })
 }
 
+/// Tiles and columns.
+type Task = (Range<usize>, Range<usize>);
+
 /// Pairs each part of the tiles with groups of columns: one group, or as many as it takes to keep all threads busy.
 /// A column's arithmetic is the same in any group.
-fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<(Range<usize>, Range<usize>)>, usize) {
+fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<Task>, usize) {
     let (parts, threads) = (tiles.div_ceil(part), rayon::current_num_threads());
     let groups = if parts.is_multiple_of(threads) { 1 } else { (2 * threads).div_ceil(parts).min(threads) };
     let group = columns.div_ceil(groups).next_multiple_of(unit).min(columns);

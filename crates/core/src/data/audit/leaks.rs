@@ -60,7 +60,12 @@ pub fn group(sample: &Sample, plan: &Plan) -> Option<String> {
         let captures = plan.data.group.as_ref()?.captures(text)?;
         Some(captures.get(1).or(captures.get(0))?.as_str().to_owned())
     };
-    matched(&sample.pair.stem()).or_else(|| matched(&sample.pair.name)).or_else(|| sample.pair.group.clone())
+    // Roboflow names the augmented copies of an image `source.rf.hash`.
+    let roboflow_source = || Some(sample.pair.stem().split_once(".rf.")?.0.into());
+    matched(&sample.pair.stem())
+        .or_else(|| matched(&sample.pair.name))
+        .or_else(|| sample.pair.group.clone())
+        .or_else(roboflow_source)
 }
 
 /// `seeded` tells whether Surefoot chose the validation split itself.

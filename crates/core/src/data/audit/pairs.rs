@@ -21,7 +21,7 @@ fn unless_skipped(error: Diagnostic, skipped: bool, key: &str) -> Diagnostic {
     error.fix("to leave these out, set", [setting(key, true)])
 }
 
-pub fn report_faults(mut faults: Vec<FileFault>, plan: &Plan, diagnostics: &mut Diagnostics) {
+pub fn report_faults(mut faults: Vec<FileFault>, nothing_else: bool, plan: &Plan, diagnostics: &mut Diagnostics) {
     faults.dedup();
     let (mut unreadable, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (file, fault) in faults {
@@ -31,7 +31,8 @@ pub fn report_faults(mut faults: Vec<FileFault>, plan: &Plan, diagnostics: &mut 
         }
     }
     let damaged = (!unreadable.is_empty()).then(|| {
-        let error = Diagnostic::error(Code::Unreadable, format!("{} can't be read", count(unreadable.len(), "file")));
+        let noun = if unreadable.iter().any(|(file, _)| file.ends_with(']')) { "picture" } else { "file" };
+        let error = Diagnostic::error(Code::Unreadable, format!("{} can't be read", count(unreadable.len(), noun)));
         error.findings(unreadable).help("copy, download or export them again")
     });
     let refused = unsupported.into_iter().map(|(fix, files)| {
@@ -39,12 +40,9 @@ pub fn report_faults(mut faults: Vec<FileFault>, plan: &Plan, diagnostics: &mut 
         let files = files.into_iter().map(|(file, cause)| (file, if cause == message { String::new() } else { cause }));
         Diagnostic::error(Code::Unsupported, &message).findings(files).help(fix)
     });
-    diagnostics.extend(
-        damaged
-            .into_iter()
-            .chain(refused)
-            .map(|error| unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable")),
-    );
+    diagnostics.extend(damaged.into_iter().chain(refused).map(|error| {
+        if nothing_else { error } else { unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable") }
+    }));
 }
 
 /// Returns the samples that it takes out.

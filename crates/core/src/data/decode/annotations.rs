@@ -6,7 +6,7 @@ use crate::config::{MaskValue, Size};
 use crate::{files, limits};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 /// What annotation tools call the background.
@@ -112,6 +112,7 @@ struct CocoImage {
 struct CocoCategory {
     id: i64,
     name: String,
+    supercategory: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -138,6 +139,14 @@ pub struct Coco {
 
 pub fn coco(path: &Path) -> Result<Coco, Fault> {
     let mut file: CocoFile = read_json(path)?;
+    // Roboflow lists the project itself as a category, above the real ones.
+    let parents: HashSet<_> = file
+        .categories
+        .iter()
+        .filter_map(|category| category.supercategory.clone().filter(|parent| *parent != category.name))
+        .collect();
+    let used: HashSet<_> = file.annotations.iter().map(|annotation| annotation.category_id).collect();
+    file.categories.retain(|category| used.contains(&category.id) || !parents.contains(&category.name));
     file.categories.sort_by_key(|category| category.id);
     let categories: HashMap<_, _> = file.categories.iter().map(|entry| (entry.id, category(&entry.name))).collect();
     let numbers: HashMap<_, _> = file.images.iter().enumerate().map(|(number, image)| (&image.id, number)).collect();

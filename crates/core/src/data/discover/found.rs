@@ -9,7 +9,7 @@ use super::walk::{Entry, name_under};
 use crate::config::{DataPlan, setting};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count, nearest};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 #[derive(Default)]
@@ -71,7 +71,46 @@ impl Found {
         }
     }
 
+    /// Beside a `train` folder, a folder with an unknown name was probably meant to be held out.
+    pub(super) fn report_strays(&mut self) {
+        let strays: Vec<_> = self.pairs.iter().filter(|pair| pair.split.is_none()).map(|pair| &pair.image).collect();
+        if !strays.is_empty() && self.pairs.iter().any(|pair| pair.split == Some(Split::Train)) {
+            let message = format!(
+                "{} outside the split folders {} as training data",
+                count(strays.len(), "pair"),
+                agree(strays.len(), "counts", "count")
+            );
+            let warning = Diagnostic::warning(Code::SplitList, message).files(strays);
+            self.diagnostics.push(warning.help(
+                "if they are held out, name their folder `val` or `test`, or set `data.val` or `data.test` to it",
+            ));
+        }
+    }
+
+    /// `a_mask_1.png` beside `a_mask.png`. Leaving out only that file would label its object as background.
+    fn report_further_masks(&mut self, plan: &DataPlan) {
+        let owners: HashMap<_, _> =
+            self.pairs.iter().filter_map(|pair| Some((pair.mask.path()?.with_extension(""), pair))).collect();
+        let owner = |mask: &Entry| {
+            let first = mask.stem().trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(['_', '-'])?;
+            owners.get(&mask.path().with_file_name(first)).map(|pair| &pair.name)
+        };
+        let further: Vec<_> = self.lone_masks.extract_if(.., |mask| owner(mask).is_some()).collect();
+        if !further.is_empty() {
+            let names =
+                plan.exclude.iter().chain(further.iter().flat_map(|mask| owner(mask).into_iter().chain([&mask.name])));
+            let error = Diagnostic::error(Code::DoublePartner, "some images have a mask for each object")
+                .files(further.iter().map(|mask| &mask.part));
+            let line = setting("data.exclude", Vec::from_iter(names.map(String::as_str)));
+            self.diagnostics.push(error.fix(
+                "merge each image's masks into one, as with np.maximum; or, to leave these images out, set",
+                [line],
+            ));
+        }
+    }
+
     pub(super) fn report_leftovers(&mut self, plan: &DataPlan) {
+        self.report_further_masks(plan);
         // A test split with no masks at all is unlabelled, not faulty. Pascal VOC labels only some of its images.
         let labelled_test = self.pairs.iter().any(|pair| pair.split == Some(Split::Test));
         let is_expected = |image: &mut Entry| {
@@ -124,7 +163,7 @@ impl Found {
                 None => Diagnostic::error(Code::Unpaired, message).findings(files).help(
                     "no name is shared at all: say how the names differ, as in `data.image_pattern = \"*_sat\"` and \
                      `data.mask_pattern = \"*_mask\"`, or list the pairs in a manifest.csv",
-                ),
+                ).help("if each object has a file of its own, first merge each image's files into one mask"),
             });
         }
         self.report_rivals(plan);

@@ -137,6 +137,7 @@ fn read(list: &Path, index: &Index, found: &mut Found) -> std::io::Result<Vec<us
         match index.find(line) {
             Some(&[item]) => items.push(item),
             Some(several) => ambiguous.push((place(), format!("\"{line}\" fits {} images", several.len()))),
+            None if number == 1 && is_header(line) => {}
             None if line.is_empty() || line.starts_with('#') => {}
             None => found.missing.push((place(), line.into())),
         }
@@ -147,4 +148,9 @@ fn read(list: &Path, index: &Index, found: &mut Found) -> std::io::Result<Vec<us
         found.diagnostics.push(error.help("write each image's path from the data folder"));
     }
     Ok(items)
+}
+
+fn is_header(line: &str) -> bool {
+    let first = line.split([',', ';', '\t']).next().unwrap_or(line).trim_matches('"').to_lowercase();
+    ["image", "images", "image_path", "image_id", "file", "filename", "name", "id"].contains(&first.as_str())
 }

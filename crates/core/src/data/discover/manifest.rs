@@ -1,11 +1,12 @@
 //! A CSV file that lists the pairs: image, mask, and optionally split and group.
 
 use super::super::pair::{MaskSource, Pair, Split};
-use super::Found;
 use super::walk::{Entry, Kind};
+use super::{Found, roles};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::{files, limits};
 use csv::{ReaderBuilder, StringRecord, Trim};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 const COLUMNS: [&[&str]; 4] =
@@ -42,19 +43,19 @@ fn parse(text: &str) -> Option<Table> {
         let (image, mask, split, group) =
             columns.into_iter().find_map(|[image, mask, split, group]| Some((image?, mask?, split, group)))?;
         let rows = records.filter(|row| row.iter().any(|cell| !cell.is_empty()));
-        Some(Table {
-            image,
-            mask,
-            split,
-            group,
-            rows: rows.map(|row| (row.position().map_or(0, csv::Position::line), row)).collect(),
-        })
+        let rows: Vec<_> = rows.map(|row| (row.position().map_or(0, csv::Position::line), row)).collect();
+        let cells = |column: usize| rows.iter().map(move |(_, row)| row.get(column).unwrap_or(""));
+        // Under any other name, such as `fold` or `phase`, a column of splits is known by its values.
+        let by_values =
+            || (0..rows.first()?.1.len()).find(|&column| cells(column).all(|cell| Split::from_word(cell).is_some()));
+        let split = split.filter(|&column| cells(column).any(|cell| !cell.is_empty())).or_else(by_values);
+        Some(Table { image, mask, split, group, rows })
     })
 }
 
-/// A table in the data folder itself whose image and mask columns hold file names.
-pub fn find(entries: &[Entry]) -> Option<PathBuf> {
-    let mut tables = entries.iter().filter(|entry| entry.kind == Kind::Table && entry.folders().next().is_none());
+/// The tables in the data folder itself that list pairs: one, or one for each split.
+pub fn find(entries: &[Entry]) -> Vec<PathBuf> {
+    let tables = entries.iter().filter(|entry| entry.kind == Kind::Table && entry.folders().next().is_none());
     let lists_pairs = |entry: &&Entry| {
         let table = files::read_text(entry.path(), limits::TEXT_BYTES).ok().and_then(|text| parse(&text));
         let names_a_file = |cell: &str| super::walk::kind(cell) != Kind::Other;
@@ -62,12 +63,36 @@ pub fn find(entries: &[Entry]) -> Option<PathBuf> {
             || table
                 .is_some_and(|table| table.rows.iter().any(|(_, row)| row.get(table.mask).is_some_and(names_a_file)))
     };
-    // Several, such as train.csv and val.csv, need `data.manifest` or are left to the folders.
-    let found = tables.find(lists_pairs)?;
-    tables.find(lists_pairs).is_none().then(|| found.path().into())
+    let mut found: Vec<_> = tables.filter(lists_pairs).collect();
+    if found.len() > 1 {
+        let has_splits = found.iter().any(|entry| roles::split(entry.stem()).is_some());
+        found
+            .retain(|entry| if has_splits { roles::split(entry.stem()).is_some() } else { entry.stem() == "manifest" });
+    }
+    found.into_iter().map(|entry| entry.path().into()).collect()
 }
 
-pub fn read(path: &Path, root: &Path) -> Result<Found> {
+pub fn read(paths: &[PathBuf], root: &Path) -> Result<Found> {
+    let mut found = Found::default();
+    paths.iter().try_for_each(|path| add(&mut found, path, root))?;
+    found.drop_repeats();
+    let mut owners = HashMap::new();
+    let shared: Vec<_> = found
+        .pairs
+        .iter()
+        .map(|pair| (pair, *owners.entry(pair.mask.to_string()).or_insert(&pair.name)))
+        .filter(|(pair, owner)| pair.name != **owner)
+        .collect();
+    if !shared.is_empty() {
+        let findings = shared.iter().map(|(pair, owner)| (&pair.mask, format!("for {owner} and {}", pair.name)));
+        let warning =
+            Diagnostic::warning(Code::SplitList, "the manifest gives one mask to several images").findings(findings);
+        found.diagnostics.push(warning.help("unless they show the same scene, correct those rows"));
+    }
+    Ok(found)
+}
+
+fn add(found: &mut Found, path: &Path, root: &Path) -> Result<()> {
     let bad = |message: String| Diagnostic::error(Code::SplitList, message);
     let text = files::read_text(path, limits::TEXT_BYTES).map_err(|cause| {
         bad(format!("can't read the manifest: {cause}")).file(path.display()).help("check `data.manifest`")
@@ -85,18 +110,19 @@ pub fn read(path: &Path, root: &Path) -> Result<Found> {
         entries.pop().filter(|_| entries.is_empty())
     };
 
-    let (mut found, mut bad_splits) = (Found::default(), Vec::new());
+    if table.rows.is_empty() {
+        return Err(bad("the manifest has no rows".into())
+            .file(path.display())
+            .help("list a pair on each line after the header")
+            .into());
+    }
+    let (of_file, mut bad_splits) =
+        (path.file_stem().and_then(|stem| roles::split(&stem.to_string_lossy())), Vec::new());
     for (line, row) in &table.rows {
         let cell = |column: Option<usize>| column.and_then(|column| row.get(column)).unwrap_or("");
         let place = format!("{}:{line}", path.display());
         let split = Split::from_word(cell(table.split));
-        if table.split.is_some()
-            && split.is_none()
-            && table
-                .rows
-                .iter()
-                .any(|(_, row)| table.split.and_then(|column| row.get(column)).is_some_and(|cell| !cell.is_empty()))
-        {
+        if table.split.is_some() && split.is_none() {
             bad_splits.push((place.clone(), format!("\"{}\"", cell(table.split))));
         }
         let cells = [table.image, table.mask].map(|column| cell(Some(column)));
@@ -108,7 +134,7 @@ pub fn read(path: &Path, root: &Path) -> Result<Found> {
                     MaskSource::Pixels(mask.part)
                 };
                 let group = Some(cell(table.group)).filter(|group| !group.is_empty()).map(Into::into);
-                found.pairs.push(Pair { group, ..Pair::new(image.name, image.part, mask, split) });
+                found.pairs.push(Pair { group, ..Pair::new(image.name, image.part, mask, split.or(of_file)) });
             }
             [image, _] => found.missing.push((place, cells[usize::from(image.is_some())].into())),
         }
@@ -117,6 +143,5 @@ pub fn read(path: &Path, root: &Path) -> Result<Found> {
         let error = bad("the manifest's split column holds something other than a split".into()).findings(bad_splits);
         found.diagnostics.push(error.help("write train, val or test in every row"));
     }
-    found.drop_repeats();
-    Ok(found)
+    Ok(())
 }

@@ -33,13 +33,18 @@ pub fn discover(root: &Path, plan: &Plan) -> Result<Found> {
     }
     let Listing { entries, litter } = walk::list(root, root)?;
     let stated = |side: &SidePlan| !side.places.is_empty() || side.pattern.is_some();
-    let discovered = || manifest::find(&entries).filter(|_| !stated(&data.images) && !stated(&data.masks));
+    let manifests = match &data.manifest {
+        None if !stated(&data.images) && !stated(&data.masks) => manifest::find(&entries),
+        stated => Vec::from_iter(stated.clone()),
+    };
     let mut excluded = HashSet::new();
-    let mut found = match data.manifest.clone().or_else(discovered) {
-        Some(path) => manifest::read(&path, root)?,
-        None => from_folders(root, &entries, plan, &mut excluded)?,
+    let mut found = if manifests.is_empty() {
+        from_folders(root, &entries, plan, &mut excluded)?
+    } else {
+        manifest::read(&manifests, root)?
     };
     lists::assign(&mut found, &entries, data);
+    found.report_strays();
     found.exclude(data, root, &mut excluded);
     found.report_leftovers(data);
     stacks::unfold_all(&mut found, data);

@@ -132,9 +132,7 @@ impl Entry {
 /// What operating systems and tools leave behind.
 fn is_litter(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy().to_lowercase();
-    let is_run = || {
-        entry.file_type().is_dir() && entry.path().join("splits").is_dir() && entry.path().join("config.toml").exists()
-    };
+    let is_run = || entry.file_type().is_dir() && entry.path().join("splits/digests.txt").exists();
     name.starts_with(['.', '$'])
         || ["thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"].contains(&name.as_str())
         || name.ends_with("_superpixels.png")

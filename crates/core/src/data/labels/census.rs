@@ -76,6 +76,7 @@ impl<'a> Census<'a> {
         };
         let other_convention = top > 1.0 && self.masks().any(|mask| !mask.lossy && is_dim(mask));
         let is_soft = between.len() >= if is_lossy { 1 } else { 3 } && (-0.3 * top..=0.15 * top).contains(&lowest);
+        let has_third_class = has_third_class || self.masks().any(|mask| mask.lossy && has_grey_peak(mask));
         (is_soft && is_edge && !has_third_class && !other_convention).then(|| SoftEdges {
             threshold: top / 2.0,
             blurred_pixels: between.iter().map(|(_, total)| total.extent.pixels).sum(),
@@ -105,9 +106,12 @@ impl<'a> Census<'a> {
 
     /// Of `values`, those that are more than noise or a blend of their neighbours.
     pub fn major(&self, values: &[&'a MaskValue]) -> Vec<&'a MaskValue> {
-        let reach = if self.is_lossy() { 60.0 } else { 0.0 };
+        let reach = if self.is_lossy() { 100.0 } else { 0.0 };
         let mut candidates = values.to_vec();
-        candidates.retain(|value| self.values[value].solid || 200 * self.values[value].extent.pixels >= self.pixels);
+        // A thin class counts if it is common, and doesn't lie between others as a blended edge does.
+        let is_thin_class =
+            |Extent { pixels, below, above, .. }| 200 * pixels >= self.pixels && 4 * below.min(above) < below + above;
+        candidates.retain(|value| self.values[value].solid || is_thin_class(self.values[value].extent));
         candidates.sort_by_key(|value| std::cmp::Reverse(self.values[value].extent.pixels));
         let mut major: Vec<&MaskValue> = Vec::new();
         for value in candidates.into_iter().take(1024) {
@@ -118,4 +122,17 @@ impl<'a> Census<'a> {
         major.sort();
         major
     }
+}
+
+/// In a JPEG a small grey object has no even area, but its values crowd together, while an edge's spread evenly.
+fn has_grey_peak(mask: &MaskFacts) -> bool {
+    let within = |levels: std::ops::Range<i64>| -> u64 {
+        mask.tallies
+            .iter()
+            .filter(|tally| tally.value.as_whole().is_some_and(|level| levels.contains(&level)))
+            .map(|tally| tally.extent.pixels)
+            .sum()
+    };
+    let between = within(38..218);
+    between >= 16 && (60..=150).step_by(10).any(|low| 10 * within(low..low + 50) > 7 * between)
 }

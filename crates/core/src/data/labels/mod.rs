@@ -162,6 +162,7 @@ impl Reader<'_> {
                 .map(|&name| (Some(name.to_string()), vec![Selector::One(name.clone())]));
             return Ok([(Some("background".into()), vec![Selector::whole(0)])].into_iter().chain(names).collect());
         }
+        self.refuse_two_scales()?;
         match kept {
             [] | [_] => Err(self.no_foreground()),
             _ if self.census.is_lossy() && !is_exactly(kept, &[0, 255]) => Err(self.ask_for_map()),

@@ -1,14 +1,14 @@
 //! What is said when the masks' values can't be read without guessing. Each first fix is complete: it raises no second
 //! question.
 
-use super::{Answer, LabelMap, Reader, counts_from_zero, is_exactly};
+use super::{Answer, Census, LabelMap, Reader, counts_from_zero, is_exactly};
 use crate::config::{MaskValue, Selector, StatedLabels, selectors_to_toml, setting};
 use crate::data::mask::Encoding;
 use crate::data::survey::Sample;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits;
 use crate::words::{agree, count, list, percent};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 pub fn labels_line(classes: impl IntoIterator<Item = Selector>) -> String {
     setting("data.labels", classes.into_iter().map(|class| class.to_toml()).collect::<Vec<_>>())
@@ -70,24 +70,56 @@ impl<'a> Reader<'a> {
         if self.plan.origin("data.palette").is_some() {
             return Ok(());
         }
-        let mut first_seen = HashMap::new();
+        let mut entries = BTreeMap::new();
         for sample in self.census.samples {
             for tally in &sample.facts.mask.tallies {
-                let Some(shown) = tally.shown else { continue };
-                let (earlier, other) = *first_seen.entry(&tally.value).or_insert((shown, sample));
-                if earlier != shown {
-                    let files = [(other, earlier), (sample, shown)];
-                    let question = Diagnostic::error(Code::MixedConventions, "the masks' palettes disagree")
-                        .findings(files.map(|(sample, rgb)| {
-                            (&sample.pair.mask, format!("index {} is {}", tally.value, MaskValue::Colour(rgb)))
-                        }))
-                        .fix("if a class has the same colour in every file, set", [setting("data.palette", "colours")])
-                        .fix("if it has the same index, set", [setting("data.palette", "indices")]);
-                    return Err(question.into());
-                }
+                tally.shown.into_iter().for_each(|shown| _ = entries.entry((&tally.value, shown)).or_insert(sample));
             }
         }
-        Ok(())
+        let entries = Vec::from_iter(entries);
+        let all_grey = entries.iter().all(|((_, shown), _)| MaskValue::colour(*shown).number().is_some());
+        let disagreeing =
+            entries.array_windows().find(|[a, b]| a.0.0 == b.0.0).map(|pair| ("the masks' palettes disagree", pair));
+        // White on black, with white first: by its indices it would read inverted.
+        let reordered = || {
+            entries
+                .array_windows()
+                .find(|[a, b]| all_grey && a.0.1 > b.0.1)
+                .map(|pair| ("the palette's greys are not in order", pair))
+        };
+        let Some((message, examples)) = disagreeing.or_else(reordered) else { return Ok(()) };
+        let question = Diagnostic::error(Code::MixedConventions, message)
+            .findings(examples.map(|((index, rgb), sample)| {
+                (&sample.pair.mask, format!("index {index} is shown as {}", MaskValue::Colour(rgb)))
+            }))
+            .fix("if the colours that a viewer shows are the labels, set", [setting("data.palette", "colours")])
+            .fix("if the indices are, set", [setting("data.palette", "indices")]);
+        Err(question.into())
+    }
+
+    /// Masks from 0 to 1 beside soft ones from 0 to 255. No map can read both, because a 1 is noise in the second kind.
+    pub(super) fn refuse_two_scales(&self) -> Answer<()> {
+        let top = |sample: &Sample| sample.facts.mask.tallies.last().and_then(|tally| tally.value.number());
+        let is_dim =
+            |sample: &Sample| !sample.facts.mask.lossy && top(sample).is_some_and(|top| 0.5 < top && top <= 1.0);
+        let (dim, bright): (Vec<_>, Vec<_>) = self.census.samples.iter().cloned().partition(is_dim);
+        let is_soft = |samples| Census::new(samples).soft_edges().is_some();
+        let reaches_255 = bright.iter().any(|sample| top(sample) > Some(200.0));
+        if dim.is_empty() || !reaches_255 || !(is_soft(&bright) || is_soft(&dim)) {
+            return Ok(());
+        }
+        let message = format!("{} run from 0 to 1, and {} from 0 to 255", count(dim.len(), "mask"), bright.len());
+        let error = Diagnostic::error(Code::MixedConventions, message)
+            .findings(
+                bright
+                    .iter()
+                    .take(1)
+                    .map(|sample| (&sample.pair.mask, "up to 255"))
+                    .chain(dim.iter().map(|sample| (&sample.pair.mask, "up to 1"))),
+            )
+            .note("some have soft edges or noise, so a 1 is foreground in one kind and background in the other")
+            .help("save them all on one scale, as with (mask > mask.max() / 2) * 255");
+        Err(error.into())
     }
 
     pub(super) fn no_foreground(&self) -> Box<Diagnostic> {
@@ -241,7 +273,10 @@ impl<'a> Reader<'a> {
         let (markers, ids): (Vec<&MaskValue>, Vec<_>) = self.kept.iter().partition(|value| is_marker(value));
         // Numbers far apart are grey levels, chosen to be visible, and 255 is then just white.
         let is_id = |value: &&MaskValue| value.as_whole().is_some_and(|id| id < 50.max(6 * ids.len() as i64).min(255));
-        if !(1..=2).contains(&markers.len()) || ids.len() < 2 || !ids.iter().all(is_id) {
+        let is_noise = ids.len() > 32
+            && 2 * self.census.major(&ids).len() < ids.len()
+            && ids.iter().any(|id| id.number() > Some(200.0));
+        if is_noise || !(1..=2).contains(&markers.len()) || ids.len() < 2 || !ids.iter().all(is_id) {
             return None;
         }
         let them = list(&markers);

@@ -64,7 +64,12 @@ fn from_channels(raster: &Raster) -> Result<Mask, Fault> {
     let at = |pixel: usize, channel: usize| raster.values.get(pixel * stored + channel);
     let colours = stored - usize::from(raster.alpha);
     let opacity = |pixel| at(pixel, stored - 1);
-    let see_through = raster.alpha && pixels.clone().any(|pixel| opacity(pixel) != opacity(0));
+    // Nothing but one colour at no opacity is an empty mask. Under varied colours, that opacity was merely left unset.
+    let is_invisible = || {
+        opacity(0) == 0.0
+            && pixels.clone().all(|pixel| (0..colours).all(|channel| at(pixel, channel) == at(0, channel)))
+    };
+    let see_through = raster.alpha && (pixels.clone().any(|pixel| opacity(pixel) != opacity(0)) || is_invisible());
     // Lossy formats tint a grey picture near its edges.
     let tint = if raster.lossy { 40.0 } else { 0.0 };
     let is_grey = |pixel| (1..colours).all(|channel| (at(pixel, channel) - at(pixel, 0)).abs() <= tint);

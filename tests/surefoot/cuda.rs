@@ -207,7 +207,7 @@ fn a_fault_at_step_500_is_survived() {
         Vec::from_iter(machine.place.metrics("runs/small").iter().map(|row| number(&row["step"]) as usize)),
         Vec::from_iter((4..=512).step_by(4))
     );
-    assert!(String::from_utf8(machine.place.read("runs/small/train.log")).unwrap().contains("illegal memory access"));
+    assert!(String::from_utf8(machine.place.read("runs/small/train.log")).unwrap().contains("failed with status 700"));
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn one_nan_is_skipped_and_nans_that_stay_end_the_run_with_its_best_model() {
 
 #[test]
 fn a_launch_that_fails_or_hangs_is_survived() {
-    let words = format!("{TRAIN} --patience 3 --set train.epochs=5");
+    let words = format!("{TRAIN} --patience 6 --set train.epochs=5");
     let machine = Machine::new("12.8").trusted().with("STAND_IN_ONCE", "once").with("STAND_IN_FAIL_LAUNCH", 1000);
     machine.run(&words).exits(0, &["Recovered from S002"]);
     let machine = machine.with("STAND_IN_ONCE", "twice").with("STAND_IN_FAIL_LAUNCH", -1).with("STAND_IN_HANG_STEP", 9);

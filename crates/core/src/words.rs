@@ -6,7 +6,7 @@ use std::fmt::Display;
 pub fn count(number: usize, noun: &str) -> String {
     let ending = match number {
         1 => "",
-        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
+        _ if noun.ends_with('s') || noun.ends_with("tch") => "es",
         _ => "s",
     };
     format!("{number} {noun}{ending}")

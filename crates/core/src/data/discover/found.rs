@@ -74,7 +74,8 @@ impl Found {
     /// Beside a `train` folder, a folder with an unknown name was probably meant to be held out.
     pub(super) fn report_strays(&mut self) {
         let strays: Vec<_> = self.pairs.iter().filter(|pair| pair.split.is_none()).map(|pair| &pair.image).collect();
-        if !strays.is_empty() && self.pairs.iter().any(|pair| pair.split == Some(Split::Train)) {
+        let has_cause = self.diagnostics.first_error().is_some();
+        if !strays.is_empty() && !has_cause && self.pairs.iter().any(|pair| pair.split == Some(Split::Train)) {
             let message = format!(
                 "{} outside the split folders {} as training data",
                 count(strays.len(), "pair"),

@@ -30,9 +30,9 @@ def run(command: list[str], environment: dict[str, str] | None = None) -> Run:
     return Run(time.perf_counter() - start, usage.ru_maxrss * 1024, stdout)
 
 
-def build(kind: str, name: str) -> str:
+def build(kind: str, name: str, *options: str) -> str:
     """The path of a `bin` or a `bench`."""
     command = ["cargo", "build", "--release", f"--{kind}", name, "--message-format", "json-render-diagnostics"]
-    lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    lines = subprocess.check_output([*command, *options], cwd=ROOT, text=True).splitlines()
     built = [message for message in map(json.loads, lines) if message.get("executable")]
     return next(str(message["executable"]) for message in built if message["target"]["name"] == name)

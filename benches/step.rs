@@ -61,7 +61,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
     let weights = Weights::initial(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head }, 42, &engine);
     let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, class_weights: None }).ok_or("no loss")?;
-    let mut learner = Learner::new(&engine, weights, loss);
+    let mut learner = Learner::new(weights, loss);
 
     let values: Vec<_> =
         (0..args.batch_size * size.pixels() * 3).map(|index| (index as f64).powi(2).sin() as f32).collect();

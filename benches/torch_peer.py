@@ -69,7 +69,12 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--inference", action="store_true")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     args = parser.parse_args()
+    torch.set_default_device(args.device)
+    torch.backends.cudnn.benchmark = True
+    kind = torch.device(args.device).type
 
     model = UNet(args.outputs).train(not args.inference)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -81,14 +86,18 @@ def main() -> None:
     seconds = []
     for _ in range(WARM_UP + args.steps):
         start = time.perf_counter()
-        with torch.inference_mode(args.inference):
-            logits = model(images)
+        with torch.inference_mode(args.inference), torch.autocast(kind, torch.bfloat16, args.precision == "bf16"):
+            logits = model(images).float()
         if not args.inference:
             optimizer.zero_grad()
             torch.autograd.backward(loss(logits, labels, dice=args.outputs == 1))
             optimizer.step()
+        if kind == "cuda":
+            torch.cuda.synchronize(args.device)
         seconds.append(time.perf_counter() - start)
-    print(json.dumps({"step_seconds": statistics.median(seconds[WARM_UP:])}))
+    peak = torch.cuda.max_memory_reserved(args.device) if kind == "cuda" else None
+    facts = {"batch_size": args.batch_size, "precision": args.precision, "compiled": args.compile, "peak_bytes": peak}
+    print(json.dumps({**facts, "step_seconds": statistics.median(seconds[WARM_UP:]), "version": torch.__version__}))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 //!
 //! Data flows one way, and each stage accepts only what the one before it has checked:
 //! [`config::Plan`] → [`data::CheckedDataset`] → [`device::ReadyDevice`] → [`train::train`] → [`run::RunFolder`] →
-//! [`infer::evaluate`]. [`supervisor`] runs that in a worker process, which is the only way to a GPU.
+//! [`infer::Predictor`]. [`supervisor`] runs that in a worker process, which is the only way to a GPU.
 
 pub mod device;
 pub mod infer;
@@ -10,6 +10,7 @@ pub mod loss;
 pub mod metrics;
 pub mod model;
 pub mod ops;
+pub mod report;
 pub mod run;
 pub mod supervisor;
 pub mod train;

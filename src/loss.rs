@@ -3,7 +3,7 @@
 
 use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
 use crate::model::{Labels, Logits};
-use crate::ops::Engine;
+use crate::ops::{Engine, Objective};
 use burn::tensor::Tensor;
 
 /// Added above and below Dice's fraction, so that an empty mask with an empty prediction scores 1.
@@ -64,19 +64,15 @@ impl<H: HeadKind> Loss<H> {
         let [batch, height, width, outputs] = logits.dims();
         assert_eq!((labels.values().len(), labels.counts().len()), (batch * height * width, batch * classes));
         assert_eq!(outputs, self.head.outputs());
-        let sums = engine.loss_sums(logits, labels.values(), &self.class_weights);
 
-        let weight: f32 =
-            labels.counts().iter().zip(self.class_weights.iter().cycle()).map(|(count, weight)| count * weight).sum();
+        let (class_weights, counts) = (&self.class_weights, labels.counts());
+        let weight: f32 = counts.iter().zip(class_weights.iter().cycle()).map(|(count, weight)| count * weight).sum();
         // With nothing to score, the sum is 0 and stays 0.
-        let entropy = sums.clone().narrow(1, 0, 1).sum() / if weight > 0.0 { weight } else { 1.0 };
-        if !self.dice {
-            return entropy;
-        }
-        let overlap = sums.clone().narrow(1, 1, classes);
-        let sizes = sums.narrow(1, 1 + classes, classes) + engine.upload(labels.counts().to_vec(), [batch, classes]);
-        let [overlap, sizes] =
-            [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
-        entropy + 1.0 - ((overlap * 2.0 + SMOOTHING) / (sizes + SMOOTHING)).mean()
+        let entropy_share = if weight > 0.0 { weight.recip() } else { 1.0 };
+        engine.loss(
+            logits,
+            labels.values(),
+            Objective { class_weights, counts, entropy_share, smoothing: self.dice.then_some(SMOOTHING) },
+        )
     }
 }

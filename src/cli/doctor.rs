@@ -82,12 +82,14 @@ pub fn run(Args { device }: Args, terminal: &Terminal) -> Result<()> {
     // Never from the record: whoever runs this doubts the machine.
     let verdict = candidate.as_ref().map_err(Clone::clone).and_then(|candidate| supervisor.self_test(candidate));
     match (&candidate, &verdict) {
-        (Ok(candidate), Ok(error)) => {
-            fact("self-test", format!("{} passed, within {error:.0e}", candidate.description))
+        (Ok(candidate), Ok(passed)) => {
+            fact("self-test", format!("{} passed, within {:.0e}", candidate.description, passed.error));
+            fact("kernels", passed.kernels.to_string());
+            diagnostics.extend(passed.warnings().0.into_iter().filter(|_| device.request != Request::Auto));
         }
-        _ => diagnostics.extend(verdict.clone().err().into_iter().flat_map(|failure| failure.0)),
+        _ => diagnostics.extend(verdict.as_ref().err().into_iter().flat_map(|failure| failure.0.clone())),
     }
-    let self_test = candidate.ok().map(|candidate| json!({ "device": candidate.target.to_string(), "passed": verdict.is_ok(), "record": candidate.record.to_string_lossy() }));
+    let self_test = candidate.ok().map(|candidate| json!({ "device": candidate.target.to_string(), "passed": verdict.is_ok(), "kernels": verdict.as_ref().ok().map(|passed| passed.kernels), "error": verdict.as_ref().ok().map(|passed| passed.error), "record": candidate.record.to_string_lossy() }));
     let document = json!({
         "ok": verdict.is_ok(),
         "cpu": { "simd": Isa::best().name(), "threads": rayon::current_num_threads() },

@@ -1,11 +1,15 @@
 //! The command line: flags in, a library call, text out. Only this module prints for the user.
 
+mod bench;
 mod check;
 mod doctor;
 mod eval;
 mod explain;
+mod export;
 mod init;
 mod options;
+mod predict;
+mod report;
 mod terminal;
 mod train;
 
@@ -39,8 +43,16 @@ enum Command {
     Check(check::Args),
     /// Look at a data folder and write a commented config
     Init(init::Args),
-    /// Score a run's model
+    /// Score a model, or a folder of predicted masks
     Eval(eval::Args),
+    /// Write masks for images
+    Predict(predict::Args),
+    /// Write a model as ONNX
+    Export(export::Args),
+    /// Write the report of a run, or compare several
+    Report(report::Args),
+    /// Measure speed and memory by batch size
+    Bench(bench::Args),
     /// Examine the machine, and test the device
     Doctor(doctor::Args),
     /// Explain a diagnostic's code, or an error line from PyTorch or CUDA
@@ -67,6 +79,10 @@ pub fn main() -> ExitCode {
             Command::Check(args) => check::run(args, &terminal),
             Command::Init(args) => init::run(args, &terminal),
             Command::Eval(args) => eval::run(args, &terminal),
+            Command::Predict(args) => predict::run(args, &terminal),
+            Command::Export(args) => export::run(args, &terminal),
+            Command::Report(args) => report::run(args, &terminal),
+            Command::Bench(args) => bench::run(args, &terminal),
             Command::Doctor(args) => doctor::run(args, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),
         }

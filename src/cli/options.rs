@@ -1,14 +1,16 @@
 //! The flags that several commands share.
 
 use super::terminal::Terminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use surefoot::config::{Draft, Plan, Root};
 use surefoot::data::{Inspection, Split, default_cache, inspect};
 use surefoot::device::Request;
 use surefoot::diagnostic::{Code, Diagnostic, Result};
-use surefoot::supervisor::{Chosen, Supervisor};
+use surefoot::infer;
+use surefoot::run::Model;
+use surefoot::supervisor::{Chosen, Ensemble, Supervisor};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -31,12 +33,54 @@ impl ConfigOptions {
                 .help("to try Surefoot, pass `--config demo.toml`")
                 .into());
         }
-        let mut draft = self.config.as_deref().map(Draft::find).transpose()?.unwrap_or_default();
+        self.applied_to(Draft::default(), terminal)
+    }
+
+    /// `--config` takes the place of `draft`.
+    pub fn applied_to(&self, draft: Draft, terminal: &Terminal) -> Result<Plan> {
+        let mut draft = self.config.as_deref().map_or(Ok(draft), Draft::find)?;
         draft.source().into_iter().for_each(|source| terminal.fact("config", source));
         self.data.iter().for_each(|root| draft.set_root(root));
         self.set.iter().for_each(|assignment| draft.set(assignment));
         Plan::new(draft)
     }
+}
+
+/// How models make masks.
+#[derive(clap::Args)]
+pub struct MaskOptions {
+    /// Average over the flips that training used
+    #[arg(long)]
+    flips: bool,
+    /// The probability above which a pixel is foreground, for two classes [default: 0.5]
+    #[arg(long, value_name = "P")]
+    threshold: Option<f64>,
+    /// Keep only the largest component of each class
+    #[arg(long)]
+    largest: bool,
+    /// Fill the background that an object encloses
+    #[arg(long)]
+    fill_holes: bool,
+}
+
+impl MaskOptions {
+    /// `runs` are run folders or model files.
+    pub fn ensemble(&self, runs: &[PathBuf]) -> Ensemble {
+        let &Self { flips, threshold, largest, fill_holes } = self;
+        Ensemble {
+            models: runs.iter().map(|run| Model::file(run)).collect(),
+            options: infer::Options { flips, threshold, largest, fill_holes },
+        }
+    }
+}
+
+/// Fails unless `path` has the ending, so that a slip of the hand can't replace another kind of file.
+pub fn check_ending(path: &Path, ending: &str) -> Result<()> {
+    if path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending)) {
+        return Ok(());
+    }
+    let error = Diagnostic::error(Code::Usage, format!("the file to write must end in .{ending}")).file(path.display());
+    Err(error.help(format!("name a file such as {}", path.with_extension(ending).display())).into())
 }
 
 /// Checks the plan's data, and says what it is.

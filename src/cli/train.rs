@@ -1,14 +1,17 @@
-use super::eval::table;
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
+use super::report::{needs_review, only_warning, review};
 use super::terminal::{Terminal, score, shell_word};
 use indicatif::HumanDuration;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use surefoot::config::HeadKind;
-use surefoot::data::{CheckedDataset, Split};
+use surefoot::data::{CheckedDataset, Split, inspect};
+use surefoot::device::Kernels;
 use surefoot::diagnostic::Result;
+use surefoot::metrics::Scores;
+use surefoot::report::{self, TensorBoard};
 use surefoot::run::{Claim, EpochRecord, RunFolder, Start};
-use surefoot::supervisor::{check_disk, stop_on_signals};
+use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::Event;
 use surefoot_core::words::count;
 
@@ -43,20 +46,30 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let plan = args.options.plan(terminal)?;
     Claim::check_free(&out, start)?;
     let supervisor = args.device.supervisor(terminal)?;
-    let data = inspect_data(plan, terminal).into_checked()?;
+    let mut data = inspect_data(plan, terminal).into_checked()?;
     terminal.report(&data.diagnostics);
     let device = args.device.choose(&supervisor, terminal)?;
-    device.check_precision(&data.plan)?;
+    let kernels = device.training_kernels(&data.plan)?;
+    if data.plan.train.batch_size_is_auto {
+        let begun = RunFolder::open(&out).ok().filter(|run| args.resume && run.has_results());
+        let batch_size = match begun {
+            Some(run) => run.plan(None)?.train.batch_size,
+            None => choose_batch_size(&supervisor, &device, &data, terminal)?,
+        };
+        data = inspect(data.plan.with([format!("train.batch_size = {batch_size}")])?, &supervisor.cache, &())
+            .into_checked()?;
+    }
     device.micro_batch(&data)?;
     check_disk(&data, &out)?;
 
     stop_on_signals(&supervisor.stop);
     let claim = Claim::new(&out, start, &data)?;
     let (run, mut is_first_start) = (&claim.run, true);
+    let mut display = Display { run, board: TensorBoard::new(run), due: Instant::now(), has_failed: false, terminal };
     let summary = supervisor.train(&data, &device, run, &mut |event| match event {
         Event::Started { step, steps, parameters } => {
             if std::mem::take(&mut is_first_start) {
-                describe(&data, steps, parameters, terminal);
+                describe(&data, steps, parameters, kernels, terminal);
                 match step {
                     0 => {}
                     _ if step < steps => terminal.fact("resume", format!("from step {step}")),
@@ -68,10 +81,18 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         Event::Step { epoch, step, loss, .. } => {
             terminal.show(step - 1, format!("epoch {epoch}, loss {}", score(loss)))
         }
-        Event::Epoch(record) => terminal.say(epoch_line(&record, data.plan.train.epochs)),
+        Event::Epoch(record) => {
+            terminal.say(epoch_line(&record, data.plan.train.epochs));
+            display.refresh_if_due();
+        }
         Event::Notice(diagnostic) => terminal.report(&(*diagnostic).into()),
         Event::Scoring | Event::Alive | Event::Saved { .. } => {}
-    })?;
+    });
+    if summary.is_ok() && needs_review(run) {
+        terminal.report(&review(&supervisor, &device, run, None));
+    }
+    display.refresh();
+    let summary = summary?;
 
     let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
     let mut lines = vec![
@@ -83,7 +104,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
             summary.best_epoch
         ),
     ];
-    lines.extend(summary.val.iter().flat_map(|scores| table(scores, Split::Val)));
+    lines.extend(summary.val.iter().flat_map(table));
     lines.extend(
         summary
             .recoveries
@@ -95,6 +116,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         terminal.report(&concern.clone().into());
         lines.push(format!("Training went badly: {}.", concern.message));
     }
+    lines.push(format!("The report is {}.", run.report_path().display()));
     if data.split(Split::Test).next().is_some() {
         lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));
     }
@@ -105,15 +127,62 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-fn describe(data: &CheckedDataset, steps: usize, parameters: usize, terminal: &Terminal) {
+fn choose_batch_size(
+    supervisor: &Supervisor,
+    device: &Chosen,
+    data: &CheckedDataset,
+    terminal: &Terminal,
+) -> Result<usize> {
+    let bench = Bench::on_data(supervisor, device, data)?;
+    let rows = bench.probe()?;
+    // Training then says what one sample needs.
+    let Some((row, reason)) = bench.recommend(&rows) else { return Ok(1) };
+    terminal.fact("batch", format!("{}, because {reason}", row.batch_size));
+    Ok(row.batch_size)
+}
+
+/// Keeps the report and TensorBoard's events up to date. Training goes on without them.
+struct Display<'a> {
+    run: &'a RunFolder,
+    board: TensorBoard,
+    due: Instant,
+    has_failed: bool,
+    terminal: &'a Terminal,
+}
+
+impl Display<'_> {
+    /// However short the epochs, this takes at most 1% of the time.
+    fn refresh_if_due(&mut self) {
+        let started = Instant::now();
+        if started >= self.due {
+            self.refresh();
+            self.due = started + 100 * started.elapsed();
+        }
+    }
+
+    fn refresh(&mut self) {
+        let written = self.board.update(&self.run.history()).and(report::write(&[self.run], &self.run.report_path()));
+        if let Some(failure) = written.err().filter(|_| !std::mem::replace(&mut self.has_failed, true)) {
+            self.terminal.report(&only_warning(failure, "the report or TensorBoard's events are out of date"));
+        }
+    }
+}
+
+fn describe(data: &CheckedDataset, steps: usize, parameters: usize, kernels: Kernels, terminal: &Terminal) {
     let (plan, reading) = (&data.plan, data.reading());
     let inferred = |key| if plan.origin(key).is_some() { "" } else { " (inferred)" };
     let head = reading.head;
     terminal.fact(
         "input",
-        format!("{} pixels{}, {}", reading.size, inferred("data.size"), count(reading.channels, "channel")),
+        format!(
+            "{}{} pixels{}, {}",
+            if plan.data.patch.is_some() { "patches of " } else { "" },
+            reading.size,
+            inferred(plan.data.size_key()),
+            count(reading.channels, "channel")
+        ),
     );
-    terminal.fact("model", format!("UNet {:?}, {parameters} parameters, f32", plan.widths));
+    terminal.fact("model", format!("UNet {:?}, {parameters} parameters, {kernels}", plan.widths));
     let (outputs, activation) = (count(head.outputs(), "output"), head.activation());
     let loss = format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
     terminal.fact(
@@ -141,4 +210,27 @@ fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
         line += &format!("  skipped {} with every pixel ignored", count(record.ignored_batches, "batch"));
     }
     if record.best && record.val.is_some() { line + "  best" } else { line }
+}
+
+fn table(scores: &Scores) -> Vec<String> {
+    let width = scores.classes.iter().map(|class| class.name.chars().count().min(40)).max().unwrap_or(0).max(7);
+    let row = |name: &str, cells: [String; 4]| {
+        format!("{name:<width$}  {:>9}  {:>9}  {:>11}  {:>10}", cells[0], cells[1], cells[2], cells[3])
+    };
+    let mut lines = vec![
+        format!("Scores on val: {}, at the masks' stored size", count(scores.images, "image")),
+        row("", ["mean Dice", "mean IoU", "pooled Dice", "pooled IoU"].map(Into::into)),
+    ];
+    let is_binary = scores.classes.len() == 2;
+    let classes =
+        scores.classes.iter().skip(is_binary.into()).map(|class| (class.name.as_str(), class.mean, class.pooled));
+    let rows = classes.chain((!is_binary).then_some(("overall", scores.mean, scores.pooled)));
+    lines.extend(rows.map(|(name, mean, pooled)| row(name, [mean.dice, mean.iou, pooled.dice, pooled.iou].map(score))));
+    if scores.empty_images > 0 {
+        lines.push(format!(
+            "The means leave out {} with nothing to find and nothing found.",
+            count(scores.empty_images, "image")
+        ));
+    }
+    lines
 }

@@ -6,8 +6,8 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use serde::{Deserialize, Serialize};
 use surefoot_core::words::{bytes, count, list};
 
-/// Burn's kernels are C++17, which NVRTC compiles by default only from this version on. A driver must be as new.
-const OLDEST_CUDA: Version = Version(12, 0);
+/// Burn's kernels are C++17, which NVRTC 11 compiles only if asked. On Linux, crates/nvrtc-cache asks.
+const OLDEST_CUDA: Version = if cfg!(target_os = "linux") { Version(11, 7) } else { Version(12, 0) };
 /// What a context and the smallest model need.
 const LEAST_FREE: u64 = 512 << 20;
 const NEWER_DRIVER: &str = "ask for NVIDIA driver 570 or newer, which brings CUDA 12.8";
@@ -39,6 +39,10 @@ impl Card {
             _ => Version(11, 1),
         };
         cuda >= first && (cuda.0 < 13 || self.capability >= Version(7, 5))
+    }
+
+    pub fn has_bf16(&self) -> bool {
+        self.capability >= Version(8, 0)
     }
 
     pub fn memory(&self) -> String {

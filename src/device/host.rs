@@ -20,6 +20,16 @@ pub fn memory() -> Option<Memory> {
     memory_under(Path::new("/"))
 }
 
+/// This process's largest resident size so far.
+pub fn peak_bytes() -> Option<u64> {
+    Some(1024 * number(Path::new("/proc/self/status"), "VmHWM:")?)
+}
+
+pub fn processor() -> Option<String> {
+    let text = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    Some(text.lines().find_map(|line| line.strip_prefix("model name"))?.split_once(':')?.1.trim().into())
+}
+
 fn memory_under(root: &Path) -> Option<Memory> {
     let kibibytes = |file, label| Some(1024 * number(&root.join(file), label)?);
     let left_of = |limit, used| {

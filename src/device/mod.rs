@@ -54,6 +54,23 @@ impl FromStr for Request {
     }
 }
 
+/// Which of the layers' forms a device runs, the slowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kernels {
+    /// Burn's own operations, in f32.
+    Unfused,
+    F32,
+    /// On tensor cores, with f32 weights.
+    Bf16,
+}
+
+impl Display for Kernels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["f32, unfused", "f32", "bf16"][*self as usize])
+    }
+}
+
 /// A device that this process can compute on.
 pub struct ReadyDevice {
     engine: Engine,
@@ -66,7 +83,7 @@ impl ReadyDevice {
     }
 
     /// Only for a target that passed its probe, in a process with the environment that the probe asked for.
-    pub(crate) fn open(target: Target) -> Result<Self> {
+    pub(crate) fn open(target: Target, kernels: Kernels) -> Result<Self> {
         let device = match target {
             Target::Cpu => return Ok(Self::cpu()),
             Target::Cuda(index) => cuda::open(index),
@@ -75,7 +92,14 @@ impl ReadyDevice {
         let device = device.ok_or_else(|| {
             Diagnostic::error(Code::NoDevice, format!("{target} has gone")).help("run `surefoot doctor`")
         })?;
-        Ok(Self { engine: Engine::portable(device), target })
+        let engine = match kernels {
+            #[cfg(feature = "gpu")]
+            Kernels::F32 => Engine::fused_gpu(device, crate::ops::Arithmetic::F32),
+            #[cfg(feature = "gpu")]
+            Kernels::Bf16 => Engine::fused_gpu(device, crate::ops::Arithmetic::Bf16),
+            _ => Engine::portable(device),
+        };
+        Ok(Self { engine, target })
     }
 
     pub fn engine(&self) -> &Engine {

@@ -76,31 +76,33 @@ fn in_folder(folder: &Path) -> Option<Nvrtc> {
 }
 
 impl Nvrtc {
-    /// The variables under which Burn uses this NVRTC. Burn asks for a bare libnvrtc.so, so `cache` gets a link.
+    /// The variables under which Burn uses this NVRTC. On Linux it does so through crates/nvrtc-cache, which is laid out
+    /// in `cache` under the name that Burn asks for.
+    #[cfg(target_os = "linux")]
     pub fn environment(&self, cache: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
-        let mut folders: Vec<_> = self.library.parent().map(PathBuf::from).into_iter().collect();
-        #[cfg(unix)]
-        {
-            let links = std::path::absolute(cache)?.join(format!(
-                "nvrtc-{:016x}",
-                xxhash_rust::xxh3::xxh3_64(self.library.as_os_str().as_encoded_bytes())
-            ));
-            std::fs::create_dir_all(&links)?;
-            match std::os::unix::fs::symlink(&self.library, links.join("libnvrtc.so")) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => folders.insert(0, links),
-            }
+        const FRONT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libnvrtc.so"));
+        let identity = format!("{self:?} {:?}", self.library.metadata()?.modified().ok());
+        let name = format!("nvrtc-{:016x}", xxhash_rust::xxh3::xxh3_64(&[identity.as_bytes(), FRONT].concat()));
+        let folder = std::path::absolute(cache)?.join(name);
+        if !std::fs::read(folder.join("libnvrtc.so")).is_ok_and(|found| found == FRONT) {
+            surefoot_core::files::write(&folder.join("libnvrtc.so"), FRONT)?;
         }
-        let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
         // Its own folder goes last: a conda environment's other libraries must not shadow the system's.
-        let own = folders.pop();
-        folders.extend(
-            env::split_paths(&env::var_os(variable).unwrap_or_default())
-                .filter(|folder| folder != Path::new(""))
-                .chain(own),
-        );
+        let folders = [folder.clone()].into_iter().chain(library_path()).chain(self.library.parent().map(Into::into));
         Ok(vec![
-            (variable, env::join_paths(folders).map_err(io::Error::other)?),
+            ("LD_LIBRARY_PATH", env::join_paths(folders).map_err(io::Error::other)?),
+            ("CUDA_PATH", self.headers.clone().unwrap_or_default().into()),
+            ("SUREFOOT_NVRTC", self.library.clone().into()),
+            ("SUREFOOT_NVRTC_CACHE", folder.into()),
+        ])
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn environment(&self, _: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
+        let others = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&others).chain(self.library.parent().map(Into::into));
+        Ok(vec![
+            ("PATH", env::join_paths(folders).map_err(io::Error::other)?),
             ("CUDA_PATH", self.headers.clone().unwrap_or_default().into()),
         ])
     }
@@ -109,6 +111,6 @@ impl Nvrtc {
 /// Installs NVIDIA's wheels for the newest NVRTC that a driver runs.
 pub fn install_command(driver: Version) -> String {
     // The wheels of CUDA 12 serve later drivers too.
-    let below = if driver.0 == 12 { format!("<12.{}", driver.1 + 1) } else { String::new() };
-    format!("pip install 'nvidia-cuda-nvrtc-cu12{below}' 'nvidia-cuda-runtime-cu12{below}'")
+    let wheels = if driver.0 > 12 { "cu12".into() } else { format!("cu{0}<{0}.{1}", driver.0, driver.1 + 1) };
+    format!("pip install 'nvidia-cuda-nvrtc-{wheels}' 'nvidia-cuda-runtime-{wheels}'")
 }

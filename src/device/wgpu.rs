@@ -8,6 +8,9 @@ pub struct Adapter {
     pub driver: String,
     /// It runs on the CPU, far slower than Surefoot's own kernels do.
     pub software: bool,
+    /// It has memory of its own.
+    #[serde(default)]
+    pub discrete: bool,
 }
 
 /// The fastest kind first: discrete, integrated, virtual, software.
@@ -43,6 +46,7 @@ fn adapters() -> Vec<(Adapter, Opener)> {
             name: info.name.clone(),
             driver: format!("{} {}", info.driver, info.driver_info),
             software: info.device_type == DeviceType::Cpu,
+            discrete: info.device_type == DeviceType::DiscreteGpu,
         };
         (adapter, Box::new(move || Device::wgpu(kind)) as Opener)
     };

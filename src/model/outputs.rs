@@ -3,9 +3,8 @@
 use crate::config::HeadKind;
 use crate::data::IGNORE;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::ops::download;
+use crate::ops::{Masks, download};
 use burn::tensor::Tensor;
-use std::sync::Arc;
 
 /// A model's raw outputs, on its device: `[batch, height, width, outputs]`.
 pub struct Logits<H> {
@@ -37,17 +36,19 @@ impl<H: HeadKind> Logits<H> {
     pub fn probabilities(self) -> Result<Probabilities<H>> {
         let head = self.head;
         let mut values = self.download()?;
-        for pixel in values.chunks_exact_mut(head.outputs()) {
-            // A lone output competes with a logit of 0.
-            let rival = if pixel.len() == 1 { 0.0 } else { f32::NEG_INFINITY };
-            let top = pixel.iter().copied().fold(rival, f32::max);
-            let total = pixel.iter().chain([&rival]).map(|logit| (logit - top).exp()).sum::<f32>();
-            pixel
-                .iter_mut()
-                .for_each(|value| *value = ((*value - top).exp() / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON));
-        }
+        values.chunks_exact_mut(head.outputs()).for_each(activate);
         Ok(Probabilities { head, values })
     }
+}
+
+/// Turns one pixel's finite logits into probabilities strictly between 0 and 1.
+pub fn activate(pixel: &mut [f32]) {
+    // A lone output competes with a logit of 0.
+    let rival = if pixel.len() == 1 { 0.0 } else { f32::NEG_INFINITY };
+    let top = pixel.iter().copied().fold(rival, f32::max);
+    pixel.iter_mut().for_each(|value| *value = (*value - top).exp());
+    let total = pixel.iter().sum::<f32>() + (rival - top).exp();
+    pixel.iter_mut().for_each(|value| *value = (*value / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON));
 }
 
 /// On the host: `[batch, height, width, outputs]`, each strictly between 0 and 1.
@@ -70,7 +71,7 @@ impl<H: HeadKind> Probabilities<H> {
 #[derive(Clone)]
 pub struct Labels<H> {
     head: H,
-    values: Arc<[u8]>,
+    values: Masks,
     /// `[batch, classes]`
     counts: Vec<f32>,
 }
@@ -99,7 +100,7 @@ impl<H: HeadKind> Labels<H> {
         self.head
     }
 
-    pub fn values(&self) -> &Arc<[u8]> {
+    pub fn values(&self) -> &Masks {
         &self.values
     }
 

@@ -1,12 +1,11 @@
 //! The network. It is built anew from [`super::Weights`] for each pass, and never changes them.
 
 use super::Logits;
-use super::weights::{Fill, Source};
+use super::inventory::{Fill, Source};
 use crate::config::{Head, HeadKind, Size};
 use crate::data::CheckedDataset;
-use crate::ops::{ConvNorm, Engine, FeatureMap, Images, Statistics};
-use burn::module::{Module, Param};
-use burn::tensor::Tensor;
+use crate::ops::{ConvNorm, Engine, Images, Layers, Parameter, Statistics};
+use burn::module::Module;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +25,7 @@ impl Architecture<Head> {
 
 /// What batch norm normalises with.
 pub enum Norm<'a> {
-    /// The batch's statistics, which are collected here by layer, with unbiased variances.
+    /// The batch's statistics, which are collected here by layer.
     Batch(&'a mut Vec<(String, Statistics)>),
     Running,
 }
@@ -53,17 +52,17 @@ struct DoubleConv {
 #[derive(Module, Debug)]
 struct ConvNormRelu {
     name: String,
-    weight: Param<Tensor<4>>,
-    gamma: Param<Tensor<1>>,
-    beta: Param<Tensor<1>>,
-    mean: Param<Tensor<1>>,
-    variance: Param<Tensor<1>>,
+    weight: Parameter<4>,
+    gamma: Parameter<1>,
+    beta: Parameter<1>,
+    mean: Parameter<1>,
+    variance: Parameter<1>,
 }
 
 #[derive(Module, Debug)]
 struct Affine {
-    weight: Param<Tensor<4>>,
-    bias: Param<Tensor<1>>,
+    weight: Parameter<4>,
+    bias: Parameter<1>,
 }
 
 impl UNet {
@@ -89,22 +88,30 @@ impl UNet {
     }
 
     /// Any size will do: the images are padded to what the pooling needs, and the logits cut back.
-    pub fn forward<H: HeadKind>(&self, engine: &Engine, head: H, images: Images, mut norm: Norm) -> Logits<H> {
-        let (size, reduction) = (images.size(), 1 << self.up.len());
+    pub fn forward<H: HeadKind>(&self, engine: &Engine, head: H, images: Images, norm: Norm) -> Logits<H> {
+        let (size, reduction) = (images.size(), self.reduction());
         let padded =
             Size { height: size.height.next_multiple_of(reduction), width: size.width.next_multiple_of(reduction) };
-        let mut x = self.down[0].forward(engine.features(images, padded), None, &mut norm);
+        Logits::new(head, self.apply(engine.features(images, padded), norm)).expect("the model was built for this head")
+    }
+
+    /// What the sides of a padded image must be multiples of.
+    pub fn reduction(&self) -> usize {
+        1 << self.up.len()
+    }
+
+    pub fn apply<L: Layers>(&self, padded: L, mut norm: Norm) -> L::Logits {
+        let mut x = self.down[0].forward(padded, None, &mut norm);
         let mut skips = Vec::new();
         for down in &self.down[1..] {
             skips.push(x.clone());
             x = down.forward(x.max_pool(), None, &mut norm); // h/2, w/2
         }
         for Up { enlarge, merge } in &self.up {
-            x = x.enlarge(enlarge.weight.val(), enlarge.bias.val()); // 2h, 2w
+            x = x.enlarge(&enlarge.weight, &enlarge.bias); // 2h, 2w
             x = merge.forward(x, skips.pop(), &mut norm);
         }
-        Logits::new(head, x.project(self.head.weight.val(), self.head.bias.val(), size))
-            .expect("the model was built for this head")
+        x.project(&self.head.weight, &self.head.bias)
     }
 }
 
@@ -116,7 +123,7 @@ impl DoubleConv {
         }
     }
 
-    fn forward(&self, x: FeatureMap, skip: Option<FeatureMap>, norm: &mut Norm) -> FeatureMap {
+    fn forward<L: Layers>(&self, x: L, skip: Option<L>, norm: &mut Norm) -> L {
         self.second.forward(self.first.forward(x, skip, norm), None, norm)
     }
 }
@@ -133,15 +140,12 @@ impl ConvNormRelu {
         }
     }
 
-    fn forward(&self, x: FeatureMap, skip: Option<FeatureMap>, norm: &mut Norm) -> FeatureMap {
-        let fixed =
-            matches!(norm, Norm::Running).then(|| Statistics { mean: self.mean.val(), variance: self.variance.val() });
-        let layer = ConvNorm { weight: self.weight.val(), gamma: self.gamma.val(), beta: self.beta.val(), fixed };
-        let (x, Statistics { mean, variance }) = x.conv_norm_relu(skip, layer);
+    fn forward<L: Layers>(&self, x: L, skip: Option<L>, norm: &mut Norm) -> L {
+        let Self { name, weight, gamma, beta, mean, variance } = self;
+        let of_batch = matches!(norm, Norm::Batch(_));
+        let (x, statistics) = x.conv_norm_relu(skip, ConvNorm { weight, gamma, beta, mean, variance, of_batch });
         if let Norm::Batch(collected) = norm {
-            let count = x.pixels() as f32;
-            collected
-                .push((self.name.clone(), Statistics { mean, variance: variance * (count / (count - 1.0).max(1.0)) }));
+            collected.push((name.clone(), statistics));
         }
         x
     }

@@ -1,64 +1,117 @@
-//! The layers that models are made of. Each has a portable form in Burn's tensor operations, which GPUs run and tests
-//! take as the reference, and a fused form for the CPU. Only this module knows how a feature map is laid out.
+//! The layers that models are made of. Each has a portable form in Burn's tensor operations, which tests take as the
+//! reference and a GPU falls back to, and fused forms for the CPU and for GPUs. Only this module knows how a feature map
+//! is laid out.
 
 mod cpu;
+mod flat;
+#[cfg(feature = "gpu")]
+mod gpu;
+mod graph;
+mod inputs;
 mod portable;
 
+pub use flat::{ALIGNMENT, Findings, Parameter};
+pub use inputs::{Images, Masks};
+#[cfg(feature = "gpu")]
+pub use surefoot_gpu::Arithmetic;
 pub use surefoot_kernels::Isa;
 pub use surefoot_kernels::adamw::Update;
+pub use surefoot_kernels::norm::EPSILON as NORM_EPSILON;
 
 use crate::config::Size;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use burn::tensor::{Device, Tensor, TensorData};
-use std::sync::Arc;
 
 /// A device, and the form of the layers that runs on it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Engine {
     device: Device,
-    fused: Option<Isa>,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Portable,
+    Cpu(Isa),
+    #[cfg(feature = "gpu")]
+    Gpu(gpu::Card),
 }
 
 impl Engine {
     pub fn fused_cpu(isa: Isa) -> Self {
-        Self { device: Device::flex(), fused: Some(isa) }
+        Self { device: Device::flex(), kind: Kind::Cpu(isa) }
+    }
+
+    /// # Panics
+    /// If `device` is neither a CUDA nor a wgpu device.
+    #[cfg(feature = "gpu")]
+    pub fn fused_gpu(device: Device, arithmetic: Arithmetic) -> Self {
+        Self { kind: Kind::Gpu(gpu::Card::new(&device, arithmetic)), device }
     }
 
     pub fn portable(device: Device) -> Self {
-        Self { device, fused: None }
+        Self { device, kind: Kind::Portable }
+    }
+
+    /// What a GPU's allocator holds. It gives little back, so this is close to the peak.
+    pub fn reserved_bytes(&self) -> Option<u64> {
+        self.device.memory_pool_usage().map(|usage| usage.bytes_reserved)
     }
 
     pub fn upload<const D: usize>(&self, values: Vec<f32>, shape: [usize; D]) -> Tensor<D> {
         Tensor::from_data(TensorData::new(values, shape), &self.device)
     }
 
-    /// The images, padded with zeros on the right and below to `padded`.
-    pub fn features(&self, images: Images, padded: Size) -> FeatureMap {
-        FeatureMap(match self.fused {
-            Some(isa) => Form::Cpu(cpu::Map::import(images, padded, isa)),
-            None => Form::Portable(portable::import(self, images, padded)),
-        })
-    }
-
-    /// For each image, `[cross-entropy, overlap of each class…, probability of each class…]`, summed over the pixels
-    /// that have a class. `logits` is `[batch, height, width, outputs]`; a lone output is scored against a logit of 0.
-    pub fn loss_sums(&self, logits: Tensor<4>, labels: &Arc<[u8]>, class_weights: &[f32]) -> Tensor<2> {
-        match self.fused {
-            Some(_) => cpu::loss_sums(logits, labels.clone(), class_weights.to_vec()),
-            None => portable::loss_sums(self, logits, labels, class_weights),
+    /// Starts a batch on its way to a GPU, while that is still busy with the one before.
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+    pub fn send(&self, images: &Images, masks: &Masks) {
+        #[cfg(feature = "gpu")]
+        if let Kind::Gpu(card) = &self.kind {
+            card.send_images(images);
+            card.send_masks(masks);
         }
     }
 
+    /// The images, padded with zeros on the right and below to `padded`.
+    pub fn features(&self, images: Images, padded: Size) -> FeatureMap {
+        let size = images.size();
+        let form = match &self.kind {
+            Kind::Portable => Form::Portable(portable::import(self, images, padded)),
+            Kind::Cpu(isa) => Form::Cpu(cpu::Map::import(images, padded, *isa)),
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(card) => Form::Gpu(card.import(&images, padded).into()),
+        };
+        FeatureMap(form, size)
+    }
+
+    /// `logits` is `[batch, height, width, outputs]`; a lone output is scored against a logit of 0.
+    pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
+        let outputs = logits.dims()[3];
+        let sums = match &self.kind {
+            Kind::Portable => portable::loss_sums(self, logits, masks, objective.class_weights),
+            Kind::Cpu(_) => cpu::loss_sums(logits, masks.labels.clone(), objective.class_weights.to_vec()),
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(card) => return card.loss(logits, masks, objective),
+        };
+        portable::loss(self, sums, outputs, objective)
+    }
+
     pub fn sum_of_squares(&self, values: Tensor<1>) -> Tensor<1> {
-        if self.fused.is_some() { cpu::sum_of_squares(values) } else { values.square().sum() }
+        match &self.kind {
+            Kind::Portable => values.square().sum(),
+            Kind::Cpu(_) => cpu::sum_of_squares(values),
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(card) => card.sum_of_squares(&values),
+        }
     }
 
     /// One AdamW step on `[weights, first moment, second moment]`.
     pub fn adamw(&self, update: Update, gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
-        if self.fused.is_some() {
-            cpu::adamw(update, gradient, state)
-        } else {
-            portable::adamw(update, gradient, state)
+        match &self.kind {
+            Kind::Portable => portable::adamw(update, gradient, state),
+            Kind::Cpu(_) => cpu::adamw(update, gradient, state),
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(card) => card.adamw(update, &gradient, &state),
         }
     }
 }
@@ -70,65 +123,89 @@ pub fn download<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
     Ok(data.try_into_vec().map_err(|error| fault(format!("{error:?}")))?)
 }
 
-/// Normalised images on the host.
-#[derive(Clone)]
-pub struct Images {
-    values: Vec<f32>,
-    batch: usize,
-    size: Size,
-    channels: usize,
+/// How one batch's loss is made.
+#[derive(Clone, Copy)]
+pub struct Objective<'a> {
+    pub class_weights: &'a [f32],
+    /// Each class's pixels in each mask: `[batch, classes]`.
+    pub counts: &'a [f32],
+    /// What turns the cross-entropy's sum into its mean.
+    pub entropy_share: f32,
+    /// Set if 1 − Dice is added, with this above and below its fraction.
+    pub smoothing: Option<f32>,
 }
 
-impl Images {
-    /// `values` is `[batch, height, width, channels]`. `None` if it isn't a whole number of images.
-    pub fn new(values: Vec<f32>, size: Size, channels: usize) -> Option<Self> {
-        let batch = values.len().checked_div(size.pixels() * channels)?;
-        (batch > 0 && values.len() == batch * size.pixels() * channels).then_some(Self {
-            values,
-            batch,
-            size,
-            channels,
-        })
-    }
-
-    pub fn size(&self) -> Size {
-        self.size
-    }
-}
-
-/// Each channel's mean and variance.
+/// Each channel's mean and unbiased variance.
 #[derive(Clone, Debug)]
 pub struct Statistics {
     pub mean: Tensor<1>,
     pub variance: Tensor<1>,
 }
 
-/// The parameters of a convolution with its batch norm.
-pub struct ConvNorm {
-    /// `[outputs, inputs, 3, 3]`
-    pub weight: Tensor<4>,
-    pub gamma: Tensor<1>,
-    pub beta: Tensor<1>,
-    /// The statistics to normalise with. `None` takes the batch's own, as training does.
-    pub fixed: Option<Statistics>,
+/// What makes the variance of so many values unbiased.
+fn unbiased(count: usize) -> f32 {
+    count as f32 / (count as f32 - 1.0).max(1.0)
 }
 
+/// The parameters of a convolution with its batch norm.
+#[derive(Clone, Copy)]
+pub struct ConvNorm<'a> {
+    /// `[outputs, inputs, 3, 3]`
+    pub weight: &'a Parameter<4>,
+    pub gamma: &'a Parameter<1>,
+    pub beta: &'a Parameter<1>,
+    pub mean: &'a Parameter<1>,
+    pub variance: &'a Parameter<1>,
+    /// Normalise with the batch's own statistics instead of those, as training does.
+    pub of_batch: bool,
+}
+
+impl ConvNorm<'_> {
+    fn fixed(self) -> Option<Statistics> {
+        (!self.of_batch).then(|| Statistics { mean: self.mean.val(), variance: self.variance.val() })
+    }
+}
+
+/// With the size of the images that it came from.
 #[derive(Clone)]
-pub struct FeatureMap(Form);
+pub struct FeatureMap(Form, Size);
 
 #[derive(Clone)]
 enum Form {
     /// `[batch, channels, height, width]`
     Portable(Tensor<4>),
     Cpu(cpu::Map),
+    #[cfg(feature = "gpu")]
+    Gpu(Box<gpu::Map>),
 }
 
-impl FeatureMap {
-    /// 3×3 convolution over this map joined with `skip`, batch norm, ReLU. Also returns the statistics that it used,
-    /// with a biased variance.
-    pub fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics) {
-        let portable = |(map, statistics)| (Self(Form::Portable(map)), statistics);
-        let cpu = |(map, statistics)| (Self(Form::Cpu(map)), statistics);
+/// What a network is written in. A [`FeatureMap`] computes it, and an exporter writes it down.
+pub trait Layers: Clone {
+    type Logits;
+
+    /// 3×3 convolution over this map joined with `skip`, batch norm, ReLU. Also returns the statistics that it used.
+    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics);
+
+    /// 2×2. The sides must be even.
+    fn max_pool(self) -> Self;
+
+    /// 2×2 transposed convolution of stride 2. `weight` is `[inputs, outputs, 2, 2]`.
+    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self;
+
+    /// 1×1 convolution, cut to the images' size before they were padded. `weight` is `[outputs, inputs, 1, 1]`.
+    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self::Logits;
+}
+
+impl Layers for FeatureMap {
+    /// `[batch, height, width, outputs]`
+    type Logits = Tensor<4>;
+
+    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics) {
+        let size = self.1;
+        let portable = |(map, statistics)| (Self(Form::Portable(map), size), statistics);
+        let cpu = |(map, statistics)| (Self(Form::Cpu(map), size), statistics);
+        #[cfg(feature = "gpu")]
+        let gpu = |(map, statistics)| (Self(Form::Gpu(Box::new(map)), size), statistics);
         match (self.0, skip.map(|skip| skip.0)) {
             (Form::Portable(map), None) => portable(portable::conv_norm_relu(map, layer)),
             (Form::Portable(map), Some(Form::Portable(skip))) => {
@@ -136,39 +213,41 @@ impl FeatureMap {
             }
             (Form::Cpu(map), None) => cpu(cpu::conv_norm_relu(vec![map], layer)),
             (Form::Cpu(map), Some(Form::Cpu(skip))) => cpu(cpu::conv_norm_relu(vec![map, skip], layer)),
+            #[cfg(feature = "gpu")]
+            (Form::Gpu(map), None) => gpu(gpu::conv_norm_relu(vec![*map], layer)),
+            #[cfg(feature = "gpu")]
+            (Form::Gpu(map), Some(Form::Gpu(skip))) => gpu(gpu::conv_norm_relu(vec![*map, *skip], layer)),
             _ => unreachable!("the maps of one forward pass come from one engine"),
         }
     }
 
-    /// 2×2. The sides must be even.
-    pub fn max_pool(self) -> Self {
-        Self(match self.0 {
+    fn max_pool(self) -> Self {
+        let form = match self.0 {
             Form::Portable(map) => Form::Portable(portable::max_pool(map)),
             Form::Cpu(map) => Form::Cpu(map.max_pool()),
-        })
+            #[cfg(feature = "gpu")]
+            Form::Gpu(map) => Form::Gpu(map.max_pool().into()),
+        };
+        Self(form, self.1)
     }
 
-    /// 2×2 transposed convolution of stride 2. `weight` is `[inputs, outputs, 2, 2]`.
-    pub fn enlarge(self, weight: Tensor<4>, bias: Tensor<1>) -> Self {
-        Self(match self.0 {
-            Form::Portable(map) => Form::Portable(portable::enlarge(map, weight, bias)),
-            Form::Cpu(map) => Form::Cpu(map.enlarge(weight, bias)),
-        })
+    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+        let form = match self.0 {
+            Form::Portable(map) => Form::Portable(portable::enlarge(map, weight.val(), bias.val())),
+            Form::Cpu(map) => Form::Cpu(map.enlarge(weight.val(), bias.val())),
+            #[cfg(feature = "gpu")]
+            Form::Gpu(map) => Form::Gpu(map.enlarge(weight, bias).into()),
+        };
+        Self(form, self.1)
     }
 
-    /// 1×1 convolution, cut to `size`: `[batch, height, width, outputs]`. `weight` is `[outputs, inputs, 1, 1]`.
-    pub fn project(self, weight: Tensor<4>, bias: Tensor<1>, size: Size) -> Tensor<4> {
+    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Tensor<4> {
+        let size = self.1;
         match self.0 {
-            Form::Portable(map) => portable::project(map, weight, bias, size),
-            Form::Cpu(map) => map.project(weight, bias, size),
-        }
-    }
-
-    /// How many values each channel has over the batch.
-    pub fn pixels(&self) -> usize {
-        match &self.0 {
-            Form::Portable(map) => map.shape().num_elements() / map.dims()[1],
-            Form::Cpu(map) => map.pixels(),
+            Form::Portable(map) => portable::project(map, weight.val(), bias.val(), size),
+            Form::Cpu(map) => map.project(weight.val(), bias.val(), size),
+            #[cfg(feature = "gpu")]
+            Form::Gpu(map) => map.project(weight, bias, size),
         }
     }
 }

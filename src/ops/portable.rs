@@ -1,6 +1,6 @@
 //! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`.
 
-use super::{ConvNorm, Engine, Images, Statistics, Update};
+use super::{ConvNorm, Engine, Images, Objective, Statistics, Update, unbiased};
 use crate::config::Size;
 use burn::tensor::activation::relu;
 use burn::tensor::module::{batch_norm, batch_norm_train, conv_transpose2d, conv2d, max_pool2d};
@@ -8,8 +8,9 @@ use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, MaxPoolOptions};
 use burn::tensor::{Tensor, s};
 use surefoot_kernels::norm::EPSILON;
 
-pub fn import(engine: &Engine, Images { values, batch, size, channels }: Images, padded: Size) -> Tensor<4> {
-    let mut images = engine.upload(values, [batch, size.height, size.width, channels]);
+pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
+    let (shape @ [batch, .., channels], size) = (images.shape(), images.size());
+    let mut images = engine.upload(images.into_floats(), shape);
     if padded != size {
         let zeros = Tensor::zeros([batch, padded.height, padded.width, channels], &engine.device);
         images = zeros.slice_assign(s![.., ..size.height, ..size.width, ..], images);
@@ -17,8 +18,10 @@ pub fn import(engine: &Engine, Images { values, batch, size, channels }: Images,
     images.permute([0, 3, 1, 2])
 }
 
-pub fn conv_norm_relu(input: Tensor<4>, ConvNorm { weight, gamma, beta, fixed }: ConvNorm) -> (Tensor<4>, Statistics) {
-    let raw = conv2d(input, weight, None, ConvOptions::new([1, 1], [1, 1], [1, 1], 1));
+pub fn conv_norm_relu(input: Tensor<4>, layer: ConvNorm) -> (Tensor<4>, Statistics) {
+    let raw = conv2d(input, layer.weight.val(), None, ConvOptions::new([1, 1], [1, 1], [1, 1], 1));
+    let (gamma, beta, fixed, pixels) =
+        (layer.gamma.val(), layer.beta.val(), layer.fixed(), raw.shape().num_elements() / raw.dims()[1]);
     match fixed {
         Some(fixed) => {
             (relu(batch_norm(raw, gamma, beta, fixed.mean.clone(), fixed.variance.clone(), EPSILON.into())), fixed)
@@ -27,7 +30,10 @@ pub fn conv_norm_relu(input: Tensor<4>, ConvNorm { weight, gamma, beta, fixed }:
             let normed = batch_norm_train(raw, gamma, beta, EPSILON.into());
             (
                 relu(normed.output),
-                Statistics { mean: normed.mean.without_autodiff(), variance: normed.variance.without_autodiff() },
+                Statistics {
+                    mean: normed.mean.without_autodiff(),
+                    variance: normed.variance.without_autodiff() * unbiased(pixels),
+                },
             )
         }
     }
@@ -47,7 +53,8 @@ pub fn project(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, size: Size)
     if is_padded { logits.slice(s![.., .., ..size.height, ..size.width]) } else { logits }.permute([0, 2, 3, 1])
 }
 
-/// Labels are compared with each class, never used as indices: GPUs don't check those.
+/// For each image, `[cross-entropy, overlap of each class…, probability of each class…]`, summed over the pixels that have
+/// a class. Labels are compared with each class, never used as indices: GPUs don't check those.
 pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], class_weights: &[f32]) -> Tensor<2> {
     let ([batch, height, width, outputs], classes) = (logits.dims(), class_weights.len());
     let shape = [batch, classes, height * width];
@@ -68,6 +75,18 @@ pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], class_weight
     let entropy = -((log_probabilities * truth.clone()).sum_dim(2) * weights).sum_dim(1);
     let (overlap, predicted) = ((probabilities.clone() * truth).sum_dim(2), (probabilities * counted).sum_dim(2));
     Tensor::cat(vec![entropy, overlap, predicted], 1).reshape([batch, 1 + 2 * classes])
+}
+
+/// From [`loss_sums`].
+pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objective) -> Tensor<1> {
+    let (batch, classes) = (sums.dims()[0], objective.class_weights.len());
+    let entropy = sums.clone().narrow(1, 0, 1).sum() * objective.entropy_share;
+    let Some(smoothing) = objective.smoothing else { return entropy };
+    let overlap = sums.clone().narrow(1, 1, classes);
+    let sizes = sums.narrow(1, 1 + classes, classes) + engine.upload(objective.counts.to_vec(), [batch, classes]);
+    let [overlap, sizes] =
+        [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
+    entropy + 1.0 - ((overlap * 2.0 + smoothing) / (sizes + smoothing)).mean()
 }
 
 pub fn adamw(update: Update, gradient: Tensor<1>, [weights, mean, square]: [Tensor<1>; 3]) -> [Tensor<1>; 3] {

@@ -1,6 +1,6 @@
 //! Taking a run folder for training: as a new run, in place of an old one, or to go on with it.
 
-use super::{CONFIG, DIGESTS, LOG, METRICS, MODEL, RECOVERIES, RunFolder, SPLITS, checkpoint};
+use super::{CONFIG, DIGESTS, LOG, METRICS, MODEL, RECOVERIES, REPORT, REVIEW, RunFolder, SPLITS, checkpoint};
 use crate::config::Draft;
 use crate::data::{CheckedDataset, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -68,7 +68,7 @@ impl Claim {
             refuse_changes(&run, data)?;
         } else {
             let checkpoints = run.serials().into_iter().map(|serial| run.checkpoint_path(serial));
-            let removed = [MODEL, RECOVERIES, LOG]
+            let removed = [MODEL, RECOVERIES, LOG, REVIEW, REPORT]
                 .map(|name| path.join(name))
                 .into_iter()
                 .chain(checkpoints)
@@ -136,7 +136,7 @@ fn refuse_changes(run: &RunFolder, data: &CheckedDataset) -> Result<()> {
 }
 
 impl RunFolder {
-    fn has_results(&self) -> bool {
+    pub fn has_results(&self) -> bool {
         !self.serials().is_empty() || self.model_path().exists() || self.epochs_logged() > 0
     }
 

@@ -14,7 +14,7 @@ use crate::data::{CheckedDataset, Sample, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::Scores;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use surefoot_core::{files, limits, words};
@@ -26,6 +26,10 @@ const SPLITS: &str = "splits";
 const DIGESTS: &str = "splits/digests.txt";
 const RECOVERIES: &str = "recoveries.json";
 const LOG: &str = "train.log";
+const ABOUT: &str = "about.json";
+pub(crate) const REVIEW: &str = "review.json";
+const REPORT: &str = "report.html";
+pub(crate) const TENSORBOARD: &str = "tensorboard";
 
 /// A line of metrics.jsonl.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +53,29 @@ pub struct EpochRecord {
     pub device: String,
 }
 
+/// A fault that the run got over.
+#[derive(Serialize, Deserialize)]
+pub struct Recovery {
+    #[serde(flatten)]
+    pub diagnostic: Diagnostic,
+    /// The steps that were done when training went on.
+    pub step: Option<usize>,
+}
+
+/// The run's last start.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    /// Of Surefoot.
+    pub version: String,
+    pub device: String,
+    pub precision: String,
+    /// What the data check said.
+    pub findings: Diagnostics,
+    /// Set if training ended, and seems to have learnt nothing.
+    pub concern: Option<Diagnostic>,
+}
+
 pub struct RunFolder(PathBuf);
 
 impl RunFolder {
@@ -60,7 +87,7 @@ impl RunFolder {
         Err(error.help(format!("name the folder that `train` wrote, which holds {CONFIG} and {MODEL}")).into())
     }
 
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         let path = self.0.join(name);
         Ok(files::write(&path, contents).map_err(|cause| Diagnostic::cannot_write(&path, cause))?)
     }
@@ -71,6 +98,10 @@ impl RunFolder {
 
     pub fn config_path(&self) -> PathBuf {
         self.0.join(CONFIG)
+    }
+
+    pub fn report_path(&self) -> PathBuf {
+        self.0.join(REPORT)
     }
 
     pub fn model_path(&self) -> PathBuf {
@@ -84,7 +115,7 @@ impl RunFolder {
         Plan::new(draft)
     }
 
-    fn read(&self, name: &str) -> Result<String> {
+    pub(crate) fn read(&self, name: &str) -> Result<String> {
         let path = self.0.join(name);
         let unreadable = |cause| {
             Diagnostic::error(Code::NotARun, format!("can't read a file of the run: {cause}")).file(path.display())
@@ -129,14 +160,50 @@ impl RunFolder {
     }
 
     /// Every fault that the run has got over, in all its starts.
-    pub fn recoveries(&self) -> Diagnostics {
-        self.read(RECOVERIES).ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    pub fn recoveries(&self) -> Vec<Recovery> {
+        self.read_json(RECOVERIES).unwrap_or_default()
     }
 
-    pub fn record_recovery(&self, recovery: &Diagnostic) -> Result<()> {
+    pub fn record_recovery(&self, recovery: &Diagnostic, step: usize) -> Result<()> {
         let mut all = self.recoveries();
-        all.push(recovery.clone());
+        all.push(Recovery { diagnostic: recovery.clone(), step: Some(step) });
         self.write(RECOVERIES, format!("{:#}\n", serde_json::json!(all)))
+    }
+
+    pub(crate) fn read_json<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(&self.read(name).ok()?).ok()
+    }
+
+    pub fn about(&self) -> About {
+        self.read_json(ABOUT).unwrap_or_default()
+    }
+
+    pub fn record_about(&self, about: &About) -> Result<()> {
+        self.write(ABOUT, format!("{:#}\n", serde_json::json!(about)))
+    }
+
+    /// Of every sample's name, split, pixels and labels.
+    pub fn fingerprint(&self) -> Result<String> {
+        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(self.read(DIGESTS)?.as_bytes())))
+    }
+
+    /// Those of `samples` that the run had in `split`, under any name.
+    pub fn had_in<'a>(&self, split: Split, samples: &[&'a Sample]) -> Result<Vec<&'a Sample>> {
+        let text = self.read(DIGESTS)?;
+        let lines = text.lines().filter_map(|line| line.split_once(' '));
+        let digests: HashSet<_> =
+            lines.filter(|(_, sample)| sample.starts_with(split.name())).map(|(digest, _)| digest).collect();
+        Ok(samples.iter().copied().filter(|sample| digests.contains(&*format!("{:016x}", sample.digest()))).collect())
+    }
+
+    /// Whether `data` holds the run's split, under the same names and unchanged.
+    pub fn is_of(&self, split: Split, data: &CheckedDataset) -> bool {
+        self.samples(split, data)
+            .is_ok_and(|samples| self.had_in(split, &samples).is_ok_and(|had| had.len() == samples.len()))
+    }
+
+    pub fn history(&self) -> Vec<EpochRecord> {
+        self.read(METRICS).unwrap_or_default().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Rewrites the log whole, so that it never holds half a line.

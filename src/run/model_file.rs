@@ -1,13 +1,13 @@
 //! model.safetensors: the weights, with everything needed to use them as they were trained.
 
 use super::tensor_file::Format;
-use crate::config::{Head, HeadKind};
-use crate::data::{Framing, LabelMap, Normalisation};
-use crate::diagnostic::Result;
+use crate::config::{Flip, Head, HeadKind};
+use crate::data::{Familiar, Framing, Intake, LabelMap, Normalisation};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::model::{Architecture, Weights};
 use crate::ops::Engine;
 use serde::{Deserialize, Serialize};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const FORMAT: Format = Format { name: "model", version: 1 };
 
@@ -17,6 +17,14 @@ pub struct ModelCard {
     pub framing: Framing,
     pub normalisation: Normalisation,
     pub labels: LabelMap,
+    #[serde(default)]
+    pub intake: Intake,
+    /// Absent if each image is rescaled.
+    #[serde(default)]
+    pub familiar: Option<Familiar>,
+    /// The flips that training showed it.
+    #[serde(default)]
+    pub flip: Flip,
 }
 
 pub struct Model {
@@ -48,6 +56,11 @@ impl Selection {
 }
 
 impl ModelCard {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (Description { card, .. }, arrays) = FORMAT.read(path)?;
+        if card.is_consistent() && card.architecture.fits(&arrays) { Ok(card) } else { Err(misfit(path).into()) }
+    }
+
     pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
         FORMAT.write(path, &Description { card: self.clone(), selection }, &weights.download()?)
     }
@@ -60,14 +73,19 @@ impl ModelCard {
     }
 }
 
+fn misfit(path: &Path) -> Diagnostic {
+    FORMAT.unreadable(path, "its weights don't fit its description")
+}
+
 impl Model {
+    /// The model file that `path` names: itself, or a run folder's.
+    pub fn file(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(super::MODEL) } else { path.into() }
+    }
+
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
         let (Description { card, selection }, arrays) = FORMAT.read(path)?;
         let weights = Weights::upload(card.architecture.clone(), arrays, engine).filter(|_| card.is_consistent());
-        Ok(Self {
-            weights: weights.ok_or_else(|| FORMAT.unreadable(path, "its weights don't fit its description"))?,
-            card,
-            selection,
-        })
+        Ok(Self { weights: weights.ok_or_else(|| misfit(path))?, card, selection })
     }
 }

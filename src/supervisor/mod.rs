@@ -2,24 +2,29 @@
 
 pub mod worker;
 
+mod bench;
 mod child;
 mod failure;
+mod inference;
 mod preflight;
 mod self_test;
 mod signals;
 
+pub use bench::Bench;
 pub use failure::of_panic;
-pub use preflight::{Candidate, Chosen};
+pub use preflight::{Candidate, Chosen, Verdict};
 pub use signals::stop_on_signals;
+pub use worker::Ensemble;
 
 use crate::config::{Plan, Precision, setting};
-use crate::data::{CheckedDataset, Progress, Split};
-use crate::device::{Target, host};
+use crate::data::{CheckedDataset, Progress};
+use crate::device::{Kernels, Target, host};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
-use crate::metrics::Scores;
+
 use crate::model::Architecture;
-use crate::run::RunFolder;
+use crate::run::{About, RunFolder};
 use crate::train::memory::{self, Footprint};
+use crate::train::trial::Workload;
 use crate::train::{Event, Summary};
 use child::Assignment;
 use std::io::Write;
@@ -54,35 +59,51 @@ struct Whereabouts {
 }
 
 impl Chosen {
-    /// Fails if the plan asks for a precision that the device can't train in.
-    pub fn check_precision(&self, plan: &Plan) -> Result<()> {
-        if plan.train.precision != Precision::Bf16 {
-            return Ok(());
+    /// What a precision means on this device. Fails if it has no such kernels.
+    pub fn kernels_for(&self, precision: Precision, plan: &Plan) -> Result<Kernels> {
+        match precision {
+            Precision::F32 => Ok(self.kernels.min(Kernels::F32)),
+            Precision::Bf16 if self.kernels != Kernels::Bf16 => {
+                let needs = match self.target {
+                    Target::Cpu => "a CPU needs AVX-512 BF16 for it",
+                    Target::Cuda(_) => "a card needs compute capability 8.0 for it, and to pass the self-test in it",
+                    Target::Wgpu(_) => "wgpu has no such number type",
+                };
+                let error = Diagnostic::error(Code::Precision, format!("{} can't train in bf16", self.target));
+                let error = error.mark(plan.origin("train.precision"), "asked for here").note(needs);
+                Err(error.fix("train in f32", [setting("train.precision", "auto")]).into())
+            }
+            _ => Ok(self.kernels),
         }
-        let error = Diagnostic::error(Code::Precision, format!("this release has no bf16 kernels for {}", self.target));
-        Err(error
-            .mark(plan.origin("train.precision"), "asked for here")
-            .fix("train in f32", [setting("train.precision", "auto")])
-            .into())
+    }
+
+    /// What the plan trains with.
+    pub fn training_kernels(&self, plan: &Plan) -> Result<Kernels> {
+        self.kernels_for(plan.train.precision, plan)
+    }
+
+    fn footprint(&self, data: &CheckedDataset) -> Result<Footprint> {
+        let footprint = Footprint::new(&Workload::of(data), self.target, self.training_kernels(&data.plan)?);
+        Ok(footprint.loading(data.plan.train.batch_size.min(most_samples(data))))
     }
 
     /// The free bytes, if they are known, and whose they are.
     fn room(&self) -> (Option<u64>, String) {
-        match (self.target, host::memory()) {
-            (Target::Cpu, Some(memory)) => {
+        match host::memory() {
+            Some(memory) if self.shares_memory => {
                 (Some(memory.free_bytes), format!("the memory that {} allows", memory.limited_by))
             }
             _ => (self.free_bytes, format!("the memory of {}", self.target)),
         }
     }
 
-    /// The most samples that can go through at a time. A GPU is simply tried; the CPU can't be, and is estimated.
+    /// The most samples that can go through at a time. A card is simply tried; the host's memory can't be, so that is estimated.
     pub fn micro_batch(&self, data: &CheckedDataset) -> Result<usize> {
-        let (batch, footprint) = (data.plan.train.batch_size, Footprint::new(data, self.target));
+        let (batch, footprint) = (data.plan.train.batch_size, self.footprint(data)?);
         match self.room() {
-            (Some(free), whose) if self.target == Target::Cpu => match footprint.most_within(free) {
-                0 => Err(footprint.too_large(Some(free), &whose).into()),
-                most if most >= batch.min(data.samples.len()) => Ok(batch),
+            (Some(free), whose) if self.shares_memory => match footprint.most_within(free) {
+                0 => Err(footprint.too_large(Some(free), &whose, data.plan.data.size_key()).into()),
+                most if most >= batch.min(most_samples(data)) => Ok(batch),
                 most => Ok(memory::even_parts(batch, most)),
             },
             _ => Ok(batch),
@@ -92,11 +113,16 @@ impl Chosen {
     /// After `micro_batch` didn't fit.
     fn smaller(&self, data: &CheckedDataset, micro_batch: usize) -> Result<usize> {
         let (free, whose) = self.room();
-        match micro_batch.min(data.samples.len()) {
-            1 => Err(Footprint::new(data, self.target).too_large(free, &whose).into()),
+        match micro_batch.min(most_samples(data)) {
+            1 => Err(self.footprint(data)?.too_large(free, &whose, data.plan.data.size_key()).into()),
             tried => Ok(memory::even_parts(data.plan.train.batch_size, tried.div_ceil(2))),
         }
     }
+}
+
+/// That a batch can hold.
+fn most_samples(data: &CheckedDataset) -> usize {
+    if data.plan.data.patch.is_some() { usize::MAX } else { data.samples.len() }
 }
 
 /// Fails unless the disk has room for the model and for the checkpoints that are kept at once.
@@ -124,18 +150,27 @@ impl Supervisor<'_> {
         emit: &mut dyn FnMut(Event),
     ) -> Result<Summary> {
         let (batch, target) = (data.plan.train.batch_size, device.target);
+        let seat = device.seat(device.training_kernels(&data.plan)?);
+        let about = About {
+            version: env!("CARGO_PKG_VERSION").into(),
+            device: device.description.clone(),
+            precision: seat.kernels.to_string(),
+            findings: data.diagnostics.clone(),
+            concern: None,
+        };
+        run.record_about(&about)?;
         let state = run.latest_checkpoint()?.map(|(checkpoint, _)| checkpoint.state);
         // The same device goes on as it began, because the split changes batch norm's statistics.
         let mut announced =
             state.as_ref().filter(|state| state.device == target.to_string()).map_or(batch, |state| state.micro_batch);
         let mut micro_batch = device.micro_batch(data)?.min(announced);
         let (mut saved, mut failed_at, mut log) = (state.map_or(0, |state| state.step), Vec::new(), run.log()?);
-        let recovered = |recovery: Diagnostic, emit: &mut dyn FnMut(Event)| {
-            run.record_recovery(&recovery).map(|()| emit(Event::Notice(recovery.into())))
+        let recovered = |recovery: Diagnostic, step, emit: &mut dyn FnMut(Event)| {
+            run.record_recovery(&recovery, step).map(|()| emit(Event::Notice(recovery.into())))
         };
         loop {
             if std::mem::replace(&mut announced, micro_batch) != micro_batch {
-                recovered(memory::splitting(batch, micro_batch, &device.room().1), emit)?;
+                recovered(memory::splitting(batch, micro_batch, &device.room().1), saved, emit)?;
             }
             let mut at = Whereabouts::default();
             let on_event = &mut |event| {
@@ -149,10 +184,14 @@ impl Supervisor<'_> {
                 }
                 emit(event);
             };
-            let job = Job::Train { target, run: run.path().into(), cache: self.cache.clone(), micro_batch };
+            let job = Job::Train { seat, run: run.path().into(), cache: self.cache.clone(), micro_batch };
             let failure =
                 match self.assign(Assignment { job, environment: &device.environment, on_event, log: &mut log }) {
-                    Ok(summary) => return Ok(summary),
+                    Ok(summary @ Summary { .. }) => {
+                        return run
+                            .record_about(&About { concern: summary.concern.clone(), ..about })
+                            .map(|()| summary);
+                    }
                     Err(failure) => failure,
                 };
             let _ = writeln!(log, "{failure}\n");
@@ -160,42 +199,9 @@ impl Supervisor<'_> {
                 Some(error) if error.code == Code::Memory => micro_batch = device.smaller(data, micro_batch)?,
                 Some(error) if matches!(error.code, Code::DeviceFault | Code::Hang | Code::Killed | Code::Bug) => {
                     failed_at.push(at.step);
-                    recovered(restart(error.clone(), at, &failed_at, saved, run)?, emit)?;
+                    recovered(restart(error.clone(), at, &failed_at, saved, run)?, saved, emit)?;
                 }
                 _ => return Err(failure),
-            }
-        }
-    }
-
-    /// `root` is where the run's data is now, if it has moved.
-    pub fn evaluate(
-        &self,
-        data: &CheckedDataset,
-        device: &Chosen,
-        run: &RunFolder,
-        root: Option<&Path>,
-        split: Split,
-    ) -> Result<Scores> {
-        let mut micro_batch = device.micro_batch(data).unwrap_or(1);
-        loop {
-            let job = Job::Evaluate {
-                target: device.target,
-                run: run.path().into(),
-                cache: self.cache.clone(),
-                micro_batch,
-                root: root.map(Into::into),
-                split,
-            };
-            match self.assign(Assignment {
-                job,
-                environment: &device.environment,
-                on_event: &mut |_| (),
-                log: &mut std::io::sink(),
-            }) {
-                Err(failure) if failure.with_code(Code::Memory).is_some() => {
-                    micro_batch = device.smaller(data, micro_batch)?
-                }
-                result => return result,
             }
         }
     }

@@ -2,13 +2,14 @@
 
 use super::Supervisor;
 use super::child::Assignment;
-use super::worker::Job;
+use super::worker::{Job, Seat};
 use crate::device::cuda::{self, Driver};
 use crate::device::wgpu::Adapter;
-use crate::device::{Request, Target, nvrtc};
+use crate::device::{Kernels, Request, Target, host, nvrtc};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::ops::Isa;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use surefoot_core::files;
@@ -21,9 +22,50 @@ pub struct Candidate {
     pub description: String,
     /// Known for a CUDA card.
     pub free_bytes: Option<u64>,
+    /// Whether it works in the host's memory.
+    pub shares_memory: bool,
+    /// The fastest that it can run or, after the self-test, that passed.
+    pub kernels: Kernels,
     /// The file that remembers a passed self-test, for this driver, card and build.
     pub record: PathBuf,
     pub(super) environment: Vec<(&'static str, OsString)>,
+}
+
+impl Candidate {
+    pub(super) fn seat(&self, kernels: Kernels) -> Seat {
+        Seat { target: self.target, kernels }
+    }
+}
+
+/// A passed self-test.
+#[derive(Serialize, Deserialize)]
+pub struct Verdict {
+    /// The fastest that passed.
+    pub kernels: Kernels,
+    /// The largest relative error, in f32.
+    pub error: f32,
+    /// How the faster ones failed.
+    failure: Option<Diagnostics>,
+}
+
+impl Verdict {
+    pub fn warnings(&self) -> Diagnostics {
+        let (instead, failed) = match self.kernels {
+            Kernels::Unfused => ("Burn's slower, unfused layers", "the fused ones"),
+            _ => ("f32", "bf16"),
+        };
+        let warning = |failure: &Diagnostic| {
+            let message = format!("using {instead}, because {failed} failed the self-test: {}", failure.message);
+            Diagnostic { severity: Severity::Warning, message, help: vec![], ..failure.clone() }
+                .help("after a change to the driver or NVRTC, `surefoot doctor` tests again")
+        };
+        Diagnostics(self.failure.iter().flat_map(|failure| &failure.0).map(warning).collect())
+    }
+}
+
+/// A lack of memory or a Ctrl-C says nothing against the kernels, and must not be remembered.
+fn is_about_kernels(failure: &Diagnostics) -> bool {
+    [Code::Memory, Code::Interrupted].iter().all(|&code| failure.with_code(code).is_none())
 }
 
 /// A device that can be trained on.
@@ -43,7 +85,7 @@ impl std::ops::Deref for Chosen {
 
 impl Supervisor<'_> {
     /// If it fails with more to say, that is kept in the cache.
-    fn ask<T: DeserializeOwned>(&self, job: Job, environment: &[(&'static str, OsString)]) -> Result<T> {
+    pub(super) fn ask<T: DeserializeOwned>(&self, job: Job, environment: &[(&'static str, OsString)]) -> Result<T> {
         let (mut log, path) = (Vec::new(), self.cache.join("device.log"));
         self.assign(Assignment { job, environment, on_event: &mut |_| (), log: &mut log }).map_err(|mut failure| {
             if !log.is_empty() && files::write(&path, log).is_ok() {
@@ -70,16 +112,24 @@ impl Supervisor<'_> {
         let record = self
             .cache
             .join(format!("self-test-{:016x}", xxh3_64(format!("{target} {name} {identity} {build:?}").as_bytes())));
-        Candidate { target, description: format!("{target} ({name})"), free_bytes: None, record, environment: vec![] }
+        let description = format!("{target} ({name})");
+        Candidate {
+            target,
+            description,
+            free_bytes: None,
+            shares_memory: true,
+            kernels: Kernels::F32,
+            record,
+            environment: vec![],
+        }
     }
 
     pub fn candidate(&self, target: Target) -> Result<Candidate> {
         match target {
-            Target::Cpu => Ok(self.described(
-                target,
-                &format!("{}, {}", Isa::best().name(), count(rayon::current_num_threads(), "thread")),
-                "",
-            )),
+            Target::Cpu => {
+                let facts = [Isa::best().name().into(), count(rayon::current_num_threads(), "thread")];
+                Ok(self.described(target, &Vec::from_iter(host::processor().into_iter().chain(facts)).join(", "), ""))
+            }
             Target::Cuda(index) => {
                 let (driver, installed) = (self.driver()?, nvrtc::installed());
                 let (card, nvrtc) = driver.fit(index, &installed)?;
@@ -89,6 +139,8 @@ impl Supervisor<'_> {
                     nvrtc.environment(&self.cache).map_err(|cause| Diagnostic::cannot_write(&self.cache, cause))?;
                 Ok(Candidate {
                     free_bytes: Some(card.free_bytes),
+                    shares_memory: false,
+                    kernels: if card.has_bf16() { Kernels::Bf16 } else { Kernels::F32 },
                     environment,
                     ..self.described(target, &name, &format!("{release} {nvrtc:?}"))
                 })
@@ -105,31 +157,46 @@ impl Supervisor<'_> {
                             .help(format!("there is {}", list(names))),
                     }
                 })?;
-                Ok(self.described(target, &adapter.name, &adapter.driver))
+                let name = format!("{}, {}", adapter.name, adapter.driver.trim());
+                Ok(Candidate { shares_memory: !adapter.discrete, ..self.described(target, &name, "") })
             }
         }
     }
 
-    /// Returns the largest relative error, and remembers a pass.
-    pub fn self_test(&self, device: &Candidate) -> Result<f32> {
+    /// Tries the fused kernels in f32, then in bf16 if those pass, or Burn's own if they don't. A pass is remembered.
+    pub fn self_test(&self, device: &Candidate) -> Result<Verdict> {
+        let test = |kernels| self.ask::<f32>(Job::SelfTest(device.seat(kernels)), &device.environment);
+        let passed = |kernels, error, failure: Option<Diagnostics>| Verdict { kernels, error, failure };
         self.progress.start(&format!("testing {}", device.target), 1);
-        let result = self.ask(Job::SelfTest(device.target), &device.environment);
+        let verdict = match test(Kernels::F32) {
+            Ok(error) if device.kernels == Kernels::Bf16 => match test(Kernels::Bf16) {
+                Ok(_) => Ok(passed(Kernels::Bf16, error, None)),
+                Err(failure) if is_about_kernels(&failure) => Ok(passed(Kernels::F32, error, Some(failure))),
+                Err(failure) => Err(failure),
+            },
+            Ok(error) => Ok(passed(Kernels::F32, error, None)),
+            Err(failure) if device.target != Target::Cpu && is_about_kernels(&failure) => {
+                test(Kernels::Unfused).map(|error| passed(Kernels::Unfused, error, Some(failure)))
+            }
+            Err(failure) => Err(failure),
+        };
         self.progress.finish();
         // Without the record, the test only runs again.
-        let _ = if result.is_ok() {
-            files::write(&device.record, &device.description)
-        } else {
-            std::fs::remove_file(&device.record)
+        let _ = match &verdict {
+            Ok(verdict) => files::write(&device.record, serde_json::json!(verdict).to_string()),
+            Err(_) => std::fs::remove_file(&device.record),
         };
-        result
+        verdict
     }
 
     fn tested(&self, target: Target) -> Result<Chosen> {
         let device = self.candidate(target)?;
-        if target != Target::Cpu && !device.record.exists() {
-            self.self_test(&device)?;
+        if target == Target::Cpu {
+            return Ok(Chosen { device, warnings: Diagnostics::default() });
         }
-        Ok(Chosen { device, warnings: Diagnostics::default() })
+        let recorded = std::fs::read(&device.record).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let verdict = recorded.map_or_else(|| self.self_test(&device), Ok)?;
+        Ok(Chosen { warnings: verdict.warnings(), device: Candidate { kernels: verdict.kernels, ..device } })
     }
 
     pub fn choose(&self, request: Request) -> Result<Chosen> {

@@ -1,25 +1,37 @@
 //! A small forward and backward pass, whose numbers must match the CPU's.
 
 use crate::config::{Binary, Size};
-use crate::device::{ReadyDevice, Target};
+use crate::data::{Normalisation, Values};
+use crate::device::{Kernels, ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::loss::Loss;
 use crate::model::{Architecture, Labels, Norm, Weights};
 use crate::ops::{Engine, Images};
 use crate::train::{Learner, StepSettings};
 
-/// Leaves room for TF32, which has 10 bits, and none for a wrong kernel.
-const TOLERANCE: f32 = 0.03;
+/// A wrong kernel is off by about 100%.
+fn tolerance(kernels: Kernels) -> f32 {
+    match kernels {
+        Kernels::F32 => 0.01,
+        // Burn multiplies in TF32, which has 10 bits.
+        Kernels::Unfused => 0.03,
+        // With 7 bits, values near the ReLU's kink change sides, and their gradients with them.
+        Kernels::Bf16 => 0.4,
+    }
+}
 
 fn numbers(engine: &Engine) -> Result<Vec<(String, Vec<f32>)>> {
-    // Odd sides, so that padding and cutting are tested too.
-    let size = Size { height: 15, width: 19 };
-    let values: Vec<_> = (0..2 * size.pixels() * 3).map(|index| (index as f64).powi(2).sin() as f32).collect();
-    let labels = Labels::new(Binary, values.iter().step_by(3).map(|&value| u8::from(value > 0.0)).collect(), 2)?;
-    let images = Images::new(values, size, 3).expect("two images");
-    let weights = Weights::initial(Architecture { channels: 3, widths: vec![8, 16], head: Binary }, 0, engine);
-    let mut learner = Learner::new(engine, weights, Loss::bce(Binary).with_dice());
-    let mut numbers = learner.study(vec![(images.clone(), labels.clone())]).expect("the labels count").download()?;
+    // Odd sides, so that padding and cutting are tested too, and widths that take each size of tile.
+    let (size, widths) = (Size { height: 15, width: 19 }, vec![12, 32, 64]);
+    let values: Vec<_> =
+        (0..2 * size.pixels() * 3).map(|index| (128.0 + 127.0 * (index as f64).powi(2).sin()) as u8).collect();
+    let labels = Labels::new(Binary, values.iter().step_by(3).map(|&value| u8::from(value > 160)).collect(), 2)?;
+    let normalisation = Normalisation { mean: vec![120.0, 128.0, 136.0], deviation: vec![80.0, 90.0, 100.0] };
+    let images = Images::stored(Values::U8(values), size, &normalisation).expect("two images");
+    let weights = Weights::initial(Architecture { channels: 3, widths, head: Binary }, 0, engine);
+    let mut learner = Learner::new(weights, Loss::bce(Binary).with_dice());
+    let mut numbers =
+        learner.explain(learner.study(vec![(images.clone(), labels.clone())]).expect("the labels count"))?;
     learner.step(images.clone(), &labels, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 })?;
     let logits = learner.weights().for_inference().forward(engine, Binary, images, Norm::Running);
     numbers.push(("the prediction after a step".into(), crate::ops::download(logits.into_tensor())?));
@@ -27,7 +39,7 @@ fn numbers(engine: &Engine) -> Result<Vec<(String, Vec<f32>)>> {
 }
 
 /// The largest relative error. The CPU's own kernels are compared with Burn's.
-pub(super) fn run(device: &ReadyDevice) -> Result<f32> {
+pub(super) fn run(device: &ReadyDevice, kernels: Kernels) -> Result<f32> {
     let reference = if device.target() == Target::Cpu {
         Engine::portable(burn::tensor::Device::flex())
     } else {
@@ -39,7 +51,7 @@ pub(super) fn run(device: &ReadyDevice) -> Result<f32> {
             [apart + (found - expected).powi(2), size + expected * expected]
         });
         let error: f32 = (apart / size).sqrt();
-        if error.is_nan() || error > TOLERANCE {
+        if error.is_nan() || error > tolerance(kernels) {
             let failure = Diagnostic::error(Code::WrongResults, format!("{} computes wrong results", device.target()))
                 .note(format!("in the self-test, {what} is off by {:.0}%", 100.0 * error))
                 .help("update the driver, and undo any overclocking; training on it would give a wrong model without an error");

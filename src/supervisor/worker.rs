@@ -1,30 +1,75 @@
 //! The child's side: read one job, do it, report. Whatever touches a driver runs here, because a fault poisons its process.
 
 use super::{failure, self_test, signals};
-use crate::data::{Progress, Split, inspect};
-use crate::device::{ReadyDevice, Target, cuda, wgpu};
+use crate::config::{Draft, Plan};
+use crate::data::{Inputs, Progress, inspect};
+use crate::device::{Kernels, ReadyDevice, Target, cuda, wgpu};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
-use crate::infer;
+use crate::infer::{self, Outputs, Predictor};
+use crate::report::Review;
 use crate::run::{Model, RunFolder};
+use crate::train::trial::{self, Workload};
 use crate::train::{self, Event};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 /// The argument on which the program must call [`serve`].
 pub const ARGUMENT: &str = "worker";
+
+/// Where a job runs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Seat {
+    pub target: Target,
+    pub kernels: Kernels,
+}
+
+impl Seat {
+    fn open(self) -> Result<ReadyDevice> {
+        ReadyDevice::open(self.target, self.kernels)
+    }
+}
+
+/// Models that predict together.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ensemble {
+    pub models: Vec<PathBuf>,
+    pub options: infer::Options,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Job {
     ProbeCuda,
     ProbeWgpu,
-    SelfTest(Target),
-    Train { target: Target, run: PathBuf, cache: PathBuf, micro_batch: usize },
-    Evaluate { target: Target, run: PathBuf, cache: PathBuf, micro_batch: usize, root: Option<PathBuf>, split: Split },
+    SelfTest(Seat),
+    Time { seat: Seat, workload: Workload, batch_size: usize, seconds: f64 },
+    Train { seat: Seat, run: PathBuf, cache: PathBuf, micro_batch: usize },
+    Infer { seat: Seat, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Task {
+    /// `config` is the text of one, and `samples` are names.
+    Measure {
+        config: String,
+        samples: HashSet<String>,
+        tolerance: f64,
+    },
+    Predict {
+        places: Vec<PathBuf>,
+        outputs: Outputs,
+    },
+    /// `root` is where the run's data is now.
+    Review {
+        run: PathBuf,
+        root: Option<PathBuf>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,24 +149,47 @@ fn leave() -> ! {
 fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
     // Kernels then start on this thread at once. Without the pool, the default one serves.
     let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
-    let (quiet, shown) = (Relay { shown: false }, Relay { shown: true });
+    let (quiet, shown, started) = (Relay { shown: false }, Relay { shown: true }, Instant::now());
     Ok(match job.ok_or_else(|| Diagnostic::error(Code::Usage, "this command is for Surefoot's own use"))? {
         Job::ProbeCuda => json!(cuda::probe()?),
         Job::ProbeWgpu => json!(wgpu::probe()),
-        Job::SelfTest(target) => json!(self_test::run(&ReadyDevice::open(target)?)?),
-        Job::Train { target, run, cache, micro_batch } => {
+        Job::SelfTest(seat) => json!(self_test::run(&seat.open()?, seat.kernels)?),
+        Job::Time { seat, workload, batch_size, seconds } => {
+            json!(trial::time(workload, batch_size, seconds, &seat.open()?, started, &|| quiet.advance())?)
+        }
+        Job::Train { seat, run, cache, micro_batch } => {
             let run = RunFolder::open(&run)?;
             let data = inspect(run.plan(None)?, &cache, &quiet).into_checked()?;
             let options = train::Options { micro_batch: Some(micro_batch), stop };
-            json!(train::train(&data, &ReadyDevice::open(target)?, &run, &options, &shown, &mut |event| send(
-                &Message::Event(event)
-            ))?)
+            json!(train::train(&data, &seat.open()?, &run, &options, &shown, &mut |event| send(&Message::Event(
+                event
+            )))?)
         }
-        Job::Evaluate { target, run, cache, micro_batch, root, split } => {
-            let (run, device) = (RunFolder::open(&run)?, ReadyDevice::open(target)?);
-            let data = inspect(run.plan(root.as_deref())?, &cache, &quiet).into_checked()?;
-            let model = Model::load(&run.model_path(), device.engine())?;
-            json!(infer::evaluate(&model, device.engine(), &data, &run.samples(split, &data)?, micro_batch, &shown)?)
+        Job::Infer { seat, ensemble, cache, batch_size, task } => {
+            let device = seat.open()?;
+            let models =
+                ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
+            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            match task {
+                Task::Measure { config, samples, tolerance } => {
+                    let data = inspect(Plan::new(Draft::parse("the config", &config, None)?)?, &cache, &quiet)
+                        .into_scorable()?;
+                    let chosen =
+                        Vec::from_iter(data.samples.iter().filter(|sample| samples.contains(&sample.pair.name)));
+                    json!(predictor.measure(&data, &chosen, tolerance, &shown)?)
+                }
+                Task::Predict { places, outputs } => {
+                    let inputs =
+                        Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
+                    outputs.check(&inputs)?;
+                    json!(infer::predict(&predictor, inputs, &outputs, &cache, &shown)?)
+                }
+                Task::Review { run, root } => {
+                    let run = RunFolder::open(&run)?;
+                    let data = inspect(run.plan(root.as_deref())?, &cache, &quiet).into_checked()?;
+                    Review::new(&run, &data, &models[0], batch_size, &shown)?.save(&run).map(|()| Value::Null)?
+                }
+            }
         }
     })
 }

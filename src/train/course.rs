@@ -1,12 +1,12 @@
 //! What stays the same throughout a run: the data, the model's description, the schedule and the device.
 
 use super::schedule::Schedule;
-use super::{Learner, Options, StepSettings};
+use super::{Learner, Options, Parts, StepSettings};
 use crate::config::Head;
-use crate::data::{Batch, CheckedDataset, Epoch, Progress, Split, Store};
+use crate::data::{Batch, CheckedDataset, Epoch, Familiar, Progress, Split, Store};
 use crate::device::ReadyDevice;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::infer;
+use crate::infer::Network;
 use crate::loss::Loss;
 use crate::metrics::Scores;
 use crate::model::{Architecture, Labels, Weights};
@@ -39,8 +39,12 @@ impl<'a> Course<'a> {
             framing: train.framing(),
             normalisation: train.normalisation(),
             labels: reading.labels.clone(),
+            intake: data.intake(),
+            familiar: Familiar::new(data.split(Split::Train).map(|sample| sample.facts.image.range))
+                .filter(|_| !plan.data.rescale),
+            flip: plan.augment.flip,
         };
-        let steps_an_epoch = Epoch::training(&train, &card.normalisation, plan, 1).steps();
+        let steps_an_epoch = Epoch::training(&train, plan, 1).steps();
         let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
         let micro_batch = options.micro_batch.unwrap_or(plan.train.batch_size).max(1);
         Ok(Self { data, device, card, train, val, steps_an_epoch, last_step, micro_batch })
@@ -52,7 +56,7 @@ impl<'a> Course<'a> {
         let loss = Loss::planned(architecture.head, &plan.loss)
             .expect("the data check compared the class weights with the head");
         let (learner, state) = match checkpoint {
-            None => (Learner::new(engine, Weights::initial(architecture, plan.seed, engine), loss), State::default()),
+            None => (Learner::new(Weights::initial(architecture, plan.seed, engine), loss), State::default()),
             Some(Checkpoint { state, arrays }) => {
                 let misfit = || {
                     Diagnostic::error(Code::CannotResume, "the checkpoint is another model's")
@@ -72,8 +76,7 @@ impl<'a> Course<'a> {
     /// The batches from `step` to the end of its epoch, or to `end`.
     pub fn batches(&self, step: usize, end: usize) -> Epoch<'_> {
         let first = step % self.steps_an_epoch;
-        Epoch::training(&self.train, &self.card.normalisation, &self.data.plan, self.epoch_after(step))
-            .only(first..first + (end - step))
+        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step)).only(first..first + (end - step))
     }
 
     pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
@@ -89,33 +92,29 @@ impl<'a> Course<'a> {
         batch.samples.iter().map(|&sample| self.train.names()[sample].clone()).collect()
     }
 
-    /// The batch in micro-batches of `samples`.
-    pub fn parts(&self, batch: Batch, samples: usize) -> Result<Vec<(Images, Labels<Head>)>> {
-        let (framing, Batch { mut images, mut labels, samples: all }) = (self.card.framing, batch);
-        // A last sample that joined the batch before it is not to be parted from it again.
-        let samples = if samples == self.data.plan.train.batch_size { all.len() } else { samples };
-        let cut = |first: usize| {
-            let (count, pixel) = (samples.min(all.len() - first), first * framing.size.pixels());
-            let (own_images, own_labels) = match first {
-                0 => (std::mem::take(&mut images), std::mem::take(&mut labels)),
-                _ => (images.split_off(pixel * framing.channels), labels.split_off(pixel)),
-            };
-            let own_images =
-                Images::new(own_images, framing.size, framing.channels).expect("the store framed these images");
-            Ok((own_images, Labels::new(self.card.architecture.head, own_labels, count)?))
-        };
-        let mut parts = (0..all.len()).step_by(samples).rev().map(cut).collect::<Result<Vec<_>>>()?;
-        parts.reverse();
-        Ok(parts)
+    /// The batch's files, and its micro-batches on their way to the device.
+    pub fn send(&self, batch: Batch) -> Result<(Vec<String>, Parts<Head>)> {
+        let (files, parts) = (self.files(&batch), self.parts(batch, self.micro_batch)?);
+        parts.iter().for_each(|(images, labels)| self.device.engine().send(images, labels.values()));
+        Ok((files, parts))
     }
 
-    /// `alive` is called after each batch.
-    pub fn validate(&self, learner: &Learner<Head>, batches: usize, alive: &mut dyn FnMut()) -> Result<Option<Scores>> {
-        let validate = |val| {
-            let batches = Epoch::plain(val, &self.card.normalisation, self.micro_batch).only(0..batches);
-            infer::validate(&self.card, learner.weights(), self.device.engine(), &batches, alive)
+    /// The batch in micro-batches of `samples`.
+    fn parts(&self, batch: Batch, samples: usize) -> Result<Parts<Head>> {
+        let ModelCard { architecture, framing, normalisation, .. } = &self.card;
+        // A last sample that joined the batch before it is not to be parted from it again.
+        let samples = if samples == self.data.plan.train.batch_size { batch.samples.len() } else { samples };
+        let part = |Batch { images, labels, samples }| {
+            let images = Images::stored(images, framing.size, normalisation).expect("the store framed these images");
+            Ok((images, Labels::new(architecture.head, labels, samples.len())?))
         };
-        self.val.as_ref().map(validate).transpose()
+        batch.split(samples).into_iter().map(part).collect()
+    }
+
+    /// Of the first `samples`. `alive` is called after each batch.
+    pub fn validate(&self, learner: &Learner<Head>, samples: usize, alive: &mut dyn FnMut()) -> Result<Option<Scores>> {
+        let network = Network::new(&self.card, learner.weights(), self.micro_batch);
+        self.val.as_ref().map(|val| network.validate(val, samples, alive)).transpose()
     }
 
     /// Tries real steps and a validation batch, changing nothing, so that a lack of memory shows at once.
@@ -126,7 +125,7 @@ impl<'a> Course<'a> {
         {
             learner.study(self.parts(batch, self.micro_batch)?).map(|lesson| learner.guard(&lesson)).transpose()?;
         }
-        match self.validate(learner, 1, &mut || ()) {
+        match self.validate(learner, self.micro_batch, &mut || ()) {
             // The loop deals with that.
             Err(failure) if failure.with_code(Code::Diverged).is_none() => Err(failure),
             _ => Ok(()),
@@ -136,7 +135,7 @@ impl<'a> Course<'a> {
     /// Replays a step that wasn't finite, whole and then sample by sample, to say where it first went wrong.
     pub fn diagnose(&self, learner: &Learner<Head>, step: usize) -> Result<Diagnostic> {
         let first_bad = |parts| -> Result<Option<String>> {
-            let numbers = learner.study(parts).map(|lesson| lesson.download()).transpose()?.unwrap_or_default();
+            let numbers = learner.study(parts).map(|lesson| learner.explain(lesson)).transpose()?.unwrap_or_default();
             Ok(numbers
                 .into_iter()
                 .find(|(_, values)| values.iter().any(|value| !(value * value).is_finite()))

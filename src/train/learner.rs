@@ -3,14 +3,15 @@
 use crate::config::HeadKind;
 use crate::diagnostic::Result;
 use crate::loss::Loss;
-use crate::model::{Architecture, Array, Arrays, Labels, Norm, Weights};
-use crate::ops::{Engine, Images, Statistics, Update, download};
+use crate::model::{Architecture, Arrays, Labels, Norm, Weights};
+use crate::ops::{Engine, Images, Update, download};
 use burn::tensor::Tensor;
-use std::collections::BTreeMap;
 
 /// PyTorch's defaults.
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f64 = 1e-8;
+/// How far a batch moves the running statistics.
+const MOMENTUM: f32 = 0.1;
 /// What stands before a weight's name in the names of its moments.
 const MOMENTS: [&str; 2] = ["adamw.mean.", "adamw.square."];
 
@@ -39,33 +40,28 @@ impl Outcome {
     }
 }
 
+/// A batch in the parts that go through the device in turn.
+pub type Parts<H> = Vec<(Images, Labels<H>)>;
+
 /// Weights, with AdamW's memory of them.
 pub struct Learner<H> {
-    engine: Engine,
     loss: Loss<H>,
     weights: Weights<H>,
-    moments: BTreeMap<String, [Tensor<1>; 2]>,
+    moments: [Tensor<1>; 2],
     updates: usize,
 }
 
 /// What a batch would change.
 pub struct Lesson {
     loss: Tensor<1>,
-    gradients: Vec<(String, Tensor<1>)>,
-    /// In the order of the forward pass.
-    statistics: Vec<(String, Statistics)>,
+    gradient: Tensor<1>,
+    /// Of each part.
+    statistics: Vec<Tensor<1>>,
 }
 
 impl<H: HeadKind> Learner<H> {
-    pub fn new(engine: &Engine, weights: Weights<H>, loss: Loss<H>) -> Self {
-        let zeros = |(name, len)| (name, [(); 2].map(|()| engine.upload(vec![0.0; len], [len])));
-        Self {
-            engine: engine.clone(),
-            loss,
-            moments: weights.architecture().trained().map(zeros).collect(),
-            weights,
-            updates: 0,
-        }
+    pub fn new(weights: Weights<H>, loss: Loss<H>) -> Self {
+        Self { loss, moments: [(); 2].map(|()| weights.trained.zeros_like()), weights, updates: 0 }
     }
 
     /// From [`Self::download`] and [`Self::updates`]. `None` if the arrays are another network's.
@@ -73,34 +69,23 @@ impl<H: HeadKind> Learner<H> {
         engine: &Engine,
         architecture: Architecture<H>,
         loss: Loss<H>,
-        mut arrays: Arrays,
+        arrays: Arrays,
         updates: usize,
     ) -> Option<Self> {
-        let mut moments = BTreeMap::new();
-        for (name, len) in architecture.trained() {
-            let [mean, square] = MOMENTS
-                .map(|prefix| arrays.remove(&format!("{prefix}{name}")).filter(|array| array.values.len() == len));
-            moments.insert(name, [mean?, square?].map(|array| engine.upload(array.values, [len])));
-        }
-        Some(Self {
-            engine: engine.clone(),
-            loss,
-            weights: Weights::upload(architecture, arrays, engine)?,
-            moments,
-            updates,
-        })
+        let (mut moments, own): (Arrays, _) =
+            arrays.into_iter().partition(|(name, _)| MOMENTS.iter().any(|prefix| name.starts_with(prefix)));
+        let weights = Weights::upload(architecture, own, engine)?;
+        let shelf = &weights.inventory().trained;
+        let [mean, square] =
+            MOMENTS.map(|prefix| Some(engine.upload(shelf.flatten(&mut moments, prefix)?, [shelf.length()])));
+        Some(Self { loss, moments: [mean?, square?], weights, updates })
     }
 
     /// The weights and the moments.
     pub fn download(&self) -> Result<Arrays> {
         let mut arrays = self.weights.download()?;
-        for (name, moments) in &self.moments {
-            for (prefix, moment) in MOMENTS.iter().zip(moments) {
-                arrays.insert(
-                    format!("{prefix}{name}"),
-                    Array { shape: moment.dims().into(), values: download(moment.clone())? },
-                );
-            }
+        for (prefix, moment) in MOMENTS.iter().zip(&self.moments) {
+            arrays.extend(self.weights.inventory().trained.cut(&download(moment.clone())?, prefix));
         }
         Ok(arrays)
     }
@@ -114,43 +99,41 @@ impl<H: HeadKind> Learner<H> {
     }
 
     pub fn step(&mut self, images: Images, labels: &Labels<H>, settings: StepSettings) -> Result<Outcome> {
-        self.step_in_parts(vec![(images, labels.clone())], settings)
+        self.learn(self.study(vec![(images, labels.clone())]), settings)
     }
 
-    /// One step from a batch whose parts go through the device in turn.
-    pub fn step_in_parts(&mut self, parts: Vec<(Images, Labels<H>)>, settings: StepSettings) -> Result<Outcome> {
-        let Some(lesson) = self.study(parts) else { return Ok(Outcome::NothingToLearn) };
+    /// The mean of the parts' lessons, weighted by their samples. `None` if every pixel is ignored.
+    /// A GPU is still at work on it when this returns.
+    pub fn study(&self, mut parts: Parts<H>) -> Option<Lesson> {
+        parts.retain(|(_, labels)| !labels.all_ignored());
+        let (engine, pixels) = (self.weights.engine(), parts.iter().map(|part| part.1.values().len()).sum::<usize>());
+        let of_part = |(images, labels): (Images, Labels<H>)| {
+            let ((model, pass), mut statistics) = (self.weights.for_training(), Vec::new());
+            let logits = model.forward(engine, labels.head(), images, Norm::Batch(&mut statistics));
+            let loss = self.loss.of(engine, logits, &labels) * (labels.values().len() as f32 / pixels as f32);
+            let [gradient, statistics] = pass.finish(&loss, statistics);
+            Lesson { loss: loss.without_autodiff(), gradient, statistics: vec![statistics] }
+        };
+        parts.into_iter().map(of_part).reduce(|all, next| Lesson {
+            loss: all.loss + next.loss,
+            gradient: all.gradient + next.gradient,
+            statistics: [all.statistics, next.statistics].concat(),
+        })
+    }
+
+    /// Applies what [`Self::study`] gave, if it passes the guard.
+    pub fn learn(&mut self, lesson: Option<Lesson>, settings: StepSettings) -> Result<Outcome> {
+        let Some(lesson) = lesson else { return Ok(Outcome::NothingToLearn) };
         let Some([loss, norm]) = self.guard(&lesson)? else { return Ok(Outcome::NotFinite) };
         self.apply(lesson, norm, settings);
         Ok(Outcome::Learnt { loss })
     }
 
-    /// The mean of the parts' lessons, weighted by their samples. `None` if every pixel is ignored.
-    pub fn study(&self, mut parts: Vec<(Images, Labels<H>)>) -> Option<Lesson> {
-        parts.retain(|(_, labels)| !labels.all_ignored());
-        let pixels: usize = parts.iter().map(|(_, labels)| labels.values().len()).sum();
-        let of_part = |(images, labels): (Images, Labels<H>)| {
-            let ((model, tracked), mut statistics) = (self.weights.for_training(), Vec::new());
-            let logits = model.forward(&self.engine, labels.head(), images, Norm::Batch(&mut statistics));
-            let loss = self.loss.of(&self.engine, logits, &labels) * (labels.values().len() as f32 / pixels as f32);
-            let mut all = loss.backward();
-            let gradients =
-                tracked.into_iter().filter_map(|(name, value)| Some((name, value.grad_remove(&mut all)?))).collect();
-            Lesson { loss: loss.without_autodiff(), gradients, statistics }
-        };
-        parts.into_iter().map(of_part).reduce(Lesson::add)
-    }
-
     /// The loss and the gradient's length, if all is finite. This is the step's only wait for the device.
     pub fn guard(&self, lesson: &Lesson) -> Result<Option<[f32; 2]>> {
-        let squares = lesson.gradients.iter().map(|(_, gradient)| self.engine.sum_of_squares(gradient.clone()));
-        // A mean that isn't finite makes its variance so too.
-        let variances =
-            Tensor::cat(lesson.statistics.iter().map(|(_, statistics)| statistics.variance.clone()).collect(), 0);
-        let read = download(Tensor::cat(
-            vec![lesson.loss.clone(), Tensor::cat(squares.collect(), 0).sum(), variances.sum()],
-            0,
-        ))?;
+        let [gradient, statistics] = [lesson.gradient.clone(), Tensor::cat(lesson.statistics.clone(), 0)]
+            .map(|values| self.weights.engine().sum_of_squares(values));
+        let read = download(Tensor::cat(vec![lesson.loss.clone(), gradient, statistics], 0))?;
         Ok(read.iter().all(|value| value.is_finite()).then(|| [read[0], read[1].sqrt()]))
     }
 
@@ -165,38 +148,30 @@ impl<H: HeadKind> Learner<H> {
             step: (rate * second.sqrt() / first) as f32,
             epsilon: (EPSILON * second.sqrt()) as f32,
         };
-        for (name, gradient) in lesson.gradients {
-            let Some([mean, square]) = self.moments.remove(&name) else { continue };
-            self.weights.update(&name, |weights| {
-                let [weights, mean, square] = self.engine.adamw(update, gradient, [weights, mean, square]);
-                self.moments.insert(name.clone(), [mean, square]);
-                weights
-            });
+        // Handed over whole, so that the CPU can change them in place.
+        let [mean, square] = &mut self.moments;
+        let state =
+            [&mut self.weights.trained, mean, square].map(|values| std::mem::replace(values, lesson.loss.clone()));
+        let [trained, mean, square] = self.weights.engine().adamw(update, lesson.gradient, state);
+        (self.weights.trained, self.moments) = (trained, [mean, square]);
+        for of_batch in lesson.statistics {
+            self.weights.statistics = self.weights.statistics.clone() * (1.0 - MOMENTUM) + of_batch * MOMENTUM;
         }
-        lesson.statistics.into_iter().for_each(|(layer, statistics)| self.weights.absorb(&layer, statistics));
-    }
-}
-
-impl Lesson {
-    fn add(mut self, other: Self) -> Self {
-        self.statistics.extend(other.statistics);
-        let gradients =
-            self.gradients.into_iter().zip(other.gradients).map(|((name, own), (_, other))| (name, own + other));
-        Self { loss: self.loss + other.loss, gradients: gradients.collect(), statistics: self.statistics }
     }
 
-    /// Its numbers with what they are, in the order in which they were computed.
-    pub fn download(self) -> Result<Vec<(String, Vec<f32>)>> {
-        let forward = self
-            .statistics
-            .into_iter()
-            .map(|(layer, statistics)| (format!("the output of layer {layer}"), statistics.variance));
-        let backward =
-            self.gradients.into_iter().rev().map(|(name, gradient)| (format!("the gradient of {name}"), gradient));
-        forward
-            .chain([("the loss".into(), self.loss)])
-            .chain(backward)
-            .map(|(what, values)| Ok((what, download(values)?)))
-            .collect()
+    /// A lesson's numbers with what they are, in the order in which they were computed.
+    pub fn explain(&self, lesson: Lesson) -> Result<Vec<(String, Vec<f32>)>> {
+        let (inventory, mut numbers) = (self.weights.inventory(), Vec::new());
+        for statistics in lesson.statistics {
+            let arrays = inventory.statistics.cut(&download(statistics)?, "the output of layer ").into_iter();
+            // A mean that isn't finite makes its variance so too.
+            numbers.extend(
+                arrays.filter_map(|(name, array)| Some((name.strip_suffix(".variance")?.into(), array.values))),
+            );
+        }
+        numbers.push(("the loss".into(), download(lesson.loss)?));
+        let gradients = inventory.trained.cut(&download(lesson.gradient)?, "the gradient of ");
+        numbers.extend(gradients.into_iter().rev().map(|(name, array)| (name, array.values)));
+        Ok(numbers)
     }
 }

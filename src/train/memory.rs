@@ -1,8 +1,8 @@
 //! How much memory a step needs, so that the CPU knows before the kernel kills the process.
 
+use super::trial::Workload;
 use crate::config::{HeadKind, Size};
-use crate::data::CheckedDataset;
-use crate::device::Target;
+use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::model::Architecture;
 use surefoot_core::words::bytes;
@@ -12,41 +12,38 @@ use surefoot_core::words::bytes;
 pub struct Footprint {
     fixed: u64,
     each_sample: u64,
+    each_waiting: u64,
     size: Size,
 }
 
 impl Footprint {
-    pub fn new(data: &CheckedDataset, target: Target) -> Self {
+    pub fn new(Workload { architecture, size, .. }: &Workload, target: Target, kernels: Kernels) -> Self {
         const PROGRAM: u64 = 64 << 20;
-        /// The maps that a level keeps for the backward pass, and their gradients.
-        const FUSED_MAPS: f64 = 10.0;
-        const PORTABLE_MAPS: f64 = 24.0;
-        let (plan, reading) = (&data.plan, data.reading());
-        let (maps, lanes) =
-            if target == Target::Cpu { (FUSED_MAPS, crate::ops::Isa::best().lanes()) } else { (PORTABLE_MAPS, 1) };
-        let levels = plan
-            .widths
+        // The maps that a level keeps for the backward pass, and their gradients, counted in `f32`s.
+        let (maps, lanes) = match (target, kernels) {
+            (Target::Cpu, _) => (10.0, crate::ops::Isa::best().lanes()),
+            (_, Kernels::Bf16) => (7.0, 16),
+            (_, Kernels::F32) => (14.0, 16),
+            (_, Kernels::Unfused) => (24.0, 1),
+        };
+        let Architecture { channels, widths, head } = architecture;
+        let levels = widths
             .iter()
             .zip(0..)
             .map(|(width, level)| maps * width.next_multiple_of(lanes) as f64 / 4_f64.powi(level));
-        let floats =
-            levels.sum::<f64>() + (reading.channels.next_multiple_of(lanes) + 4 * reading.head.classes()) as f64;
-        let padded = reading.size.height.next_multiple_of(plan.reduction())
-            * reading.size.width.next_multiple_of(plan.reduction());
-        let parameters = Architecture::of(data).parameters();
+        let floats = levels.sum::<f64>() + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
+        let reduction = 1 << (widths.len() - 1);
+        let padded = size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
-        let state = 16 * parameters;
-        // One batch in use, one waiting, one being made.
-        let batches = if target == Target::Cpu {
-            3 * plan.train.batch_size.min(data.samples.len()) * padded * (reading.channels + 1)
-        } else {
-            0
-        };
-        Self {
-            fixed: PROGRAM + 4 * (state + batches) as u64,
-            each_sample: (4.0 * floats * padded as f64) as u64,
-            size: reading.size,
-        }
+        let fixed = PROGRAM + 4 * 16 * architecture.parameters() as u64;
+        // One batch in use, one sent ahead, one waiting and one being made.
+        let waiting = if target == Target::Cpu { 4 * padded * (4 * channels + 1) } else { 0 };
+        Self { fixed, each_sample: (4.0 * floats * padded as f64) as u64, each_waiting: waiting as u64, size: *size }
+    }
+
+    /// With the loader's batches of `samples`, however many go through at a time.
+    pub fn loading(self, samples: usize) -> Self {
+        Self { fixed: self.fixed + self.each_waiting * samples as u64, ..self }
     }
 
     pub fn of(self, samples: usize) -> u64 {
@@ -58,8 +55,8 @@ impl Footprint {
         (free.saturating_sub(self.fixed) / self.each_sample) as usize
     }
 
-    /// For when one sample doesn't fit.
-    pub fn too_large(self, free: Option<u64>, whose: &str) -> Diagnostic {
+    /// For when one sample doesn't fit. `key` is the setting that gave the size.
+    pub fn too_large(self, free: Option<u64>, whose: &str, key: &str) -> Diagnostic {
         // If it failed although the estimate fits, the estimate is low: halve the area at least.
         let share = free.map_or(0.25, |free| (0.8 * free as f64 / self.of(1) as f64).min(0.5));
         let side = |side: usize| ((side as f64 * share.sqrt()) as usize / 32 * 32).max(32);
@@ -68,7 +65,7 @@ impl Footprint {
             .note(format!("it needs about {}{free}", bytes(self.of(1))))
             .fix(
                 "free some memory, or set",
-                [Size { height: side(self.size.height), width: side(self.size.width) }.setting()],
+                [Size { height: side(self.size.height), width: side(self.size.width) }.setting(key)],
             )
     }
 }

@@ -2,19 +2,20 @@
 //! events.
 
 pub mod memory;
+pub mod trial;
 
 mod course;
 mod learner;
 mod schedule;
 mod watch;
 
-pub use learner::{Learner, Lesson, Outcome, StepSettings};
+pub use learner::{Learner, Lesson, Outcome, Parts, StepSettings};
 
 use crate::config::Head;
 use crate::data::{CheckedDataset, Progress, Split};
 use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
-use crate::infer;
+use crate::infer::Predictor;
 use crate::metrics::Scores;
 use crate::run::{EpochRecord, EpochSoFar, Model, RunFolder, Selection, State};
 use course::Course;
@@ -152,19 +153,16 @@ impl Training<'_> {
     fn steps(&mut self) -> Result<()> {
         let (course, first, mut clock) = (self.course, self.state.step, Instant::now());
         course.batches(first, course.last_step.max(first)).run(|batches| {
-            for batch in batches {
+            let mut batches = batches.map(|batch| course.send(batch)).peekable();
+            while let Some(batch) = batches.next() {
                 self.save_if_due()?;
-                let step = self.state.step;
-                (self.emit)(Event::Step {
-                    epoch: course.epoch_after(step),
-                    step: step + 1,
-                    loss: self.state.so_far.loss(),
-                    files: course.files(&batch),
-                });
-                let outcome = self.learner.step_in_parts(
-                    course.parts(batch, course.micro_batch)?,
-                    course.settings(step, self.state.rollbacks),
-                )?;
+                let (step, (files, parts)) = (self.state.step, batch?);
+                let (epoch, loss) = (course.epoch_after(step), self.state.so_far.loss());
+                (self.emit)(Event::Step { epoch, step: step + 1, loss, files });
+                let lesson = self.learner.study(parts);
+                // Sends the next batch while the device works on this one.
+                batches.peek();
+                let outcome = self.learner.learn(lesson, course.settings(step, self.state.rollbacks))?;
                 self.count(outcome)?;
                 self.state.so_far.seconds += std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
             }
@@ -261,7 +259,7 @@ impl Training<'_> {
     }
 
     fn recovered(&mut self, recovery: Diagnostic) -> Result<()> {
-        self.run.record_recovery(&recovery)?;
+        self.run.record_recovery(&recovery, self.state.step)?;
         (self.emit)(Event::Notice(recovery.into()));
         Ok(())
     }
@@ -302,9 +300,9 @@ impl Training<'_> {
             best_epoch: model.selection.epoch,
             val: samples
                 .first()
-                .map(|_| infer::evaluate(&model, device.engine(), data, &samples, *micro_batch, progress))
+                .map(|_| Predictor::plain(&model, *micro_batch).score(data, &samples, progress))
                 .transpose()?,
-            recoveries: self.run.recoveries(),
+            recoveries: Diagnostics(self.run.recoveries().into_iter().map(|recovery| recovery.diagnostic).collect()),
             concern: watch::concern(&state, &data.plan),
         })
     }

@@ -2,12 +2,15 @@
  * It hands out addresses, not memory, and every read gives zeros. These variables make it misbehave:
  *
  *   STAND_IN_DRIVER      the driver's CUDA version, as 11070 for 11.7
+ *   STAND_IN_CAPABILITY  the card's compute capability, as 75 for 7.5
  *   STAND_IN_FREE_MIB    the memory that other processes have left
  *   STAND_IN_HANG_INIT   never return from cuInit
  *   STAND_IN_FAIL_LAUNCH, STAND_IN_HANG_LAUNCH   fail with an illegal address, or hang, at this process's Nth launch
  *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard; the first two are rehearsals
  *   STAND_IN_NAN_STEP, STAND_IN_NAN_FROM_STEP    make that guard read NaN, once or from then on
  *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
+ *
+ * With STAND_IN_LOG, each read from the card appends a line of JSON to that file: its size, and this process's counts so far.
  */
 #include <fcntl.h>
 #include <stdint.h>
@@ -19,7 +22,7 @@
 enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX = 222, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
 
 static const uint64_t TOTAL = 24ull << 30;
-static uint64_t used, launches, steps, allocations;
+static uint64_t used, peak, launches, steps, handles, allocations, modules, uploaded, waits;
 static int fault; /* Sticky, as on a real card. */
 
 static long setting(const char *name, long otherwise) {
@@ -41,7 +44,15 @@ static int misbehave(const char *fail, const char *hang, uint64_t count) {
     return fault;
 }
 
-static int handle(void **out) { *out = (void *)(uintptr_t)(16 * __atomic_add_fetch(&allocations, 1, __ATOMIC_RELAXED)); return OK; }
+static void log_read(size_t bytes) {
+    FILE *log = getenv("STAND_IN_LOG") ? fopen(getenv("STAND_IN_LOG"), "a") : NULL;
+    if (!log) return;
+    fprintf(log, "{\"process\": %d, \"read\": %zu, \"launches\": %lu, \"allocations\": %lu, \"modules\": %lu, \"uploaded\": %lu, \"waits\": %lu, \"peak\": %lu}\n",
+            getpid(), bytes, launches, allocations, modules, uploaded, waits, peak);
+    fclose(log);
+}
+
+static int handle(void **out) { *out = (void *)(uintptr_t)(16 * __atomic_add_fetch(&handles, 1, __ATOMIC_RELAXED)); return OK; }
 
 int cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -66,10 +77,11 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
         [5] = INT32_MAX, [6] = 65535, [7] = 65535,     /* blocks of a grid */
         [8] = 49152, [81] = 102400, [97] = 101376,     /* shared memory */
         [10] = 32, [12] = 65536, [14] = 512, [16] = 82, [38] = 6 << 20, [39] = 1536,
-        [75] = 8, [76] = 6,                            /* compute capability */
         [115] = 1,                                     /* memory pools */
     };
     *value = attribute < (int)(sizeof values / sizeof *values) ? values[attribute] : 0;
+    if (attribute == 75) *value = setting("STAND_IN_CAPABILITY", 86) / 10;
+    if (attribute == 76) *value = setting("STAND_IN_CAPABILITY", 86) % 10;
     return OK;
 }
 
@@ -93,6 +105,7 @@ int cuEventElapsedTime(float *milliseconds, void *start, void *end) { *milliseco
 int cuModuleLoadData(void **module, const char *ptx) {
     const char *release = strstr(ptx, "release ");
     int major = 0, minor = 0;
+    modules++;
     if (release) sscanf(release, "release %d.%d", &major, &minor);
     return 1000 * major + 10 * minor > driver() ? UNSUPPORTED_PTX : handle(module);
 }
@@ -103,6 +116,8 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
     if (fault) return fault;
     if (used + 512 * units > available()) return OUT_OF_MEMORY;
     used += 512 * units;
+    peak = used > peak ? used : peak;
+    allocations++;
     *address = units << 36;
     return OK;
 }
@@ -115,6 +130,7 @@ int cuMemFreeHost(void *memory) { free(memory); return OK; }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
     memset(to, 0, bytes);
+    log_read(bytes);
     if (bytes != 12) return fault;
     steps++;
     if (is_due("STAND_IN_NAN_STEP", steps) || (long)steps >= setting("STAND_IN_NAN_FROM_STEP", INT32_MAX)) memset(to, 0xff, bytes);
@@ -126,15 +142,21 @@ struct copy { struct side from, to; size_t width, height; };
 
 int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
     enum { HOST = 1 };
+    if (copy->to.type == HOST) log_read(copy->width * copy->height);
+    if (copy->from.type == HOST) uploaded += copy->width * copy->height;
     for (size_t row = 0; copy->to.type == HOST && row < copy->height; row++) memset((char *)copy->to.host + row * copy->to.pitch, 0, copy->width);
     return fault;
 }
 
 int cuLaunchKernel(void) { return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches); }
 
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) { uploaded += bytes; return fault; }
+
+#define WAIT(name) int name(void) { waits++; return fault; }
+WAIT(cuCtxSynchronize) WAIT(cuStreamSynchronize) WAIT(cuEventSynchronize)
+
 #define IDLE(name) int name(void) { return fault; }
-IDLE(cuCtxSynchronize) IDLE(cuStreamSynchronize) IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute)
-IDLE(cuEventRecord) IDLE(cuEventSynchronize) IDLE(cuEventQuery) IDLE(cuMemcpyHtoDAsync_v2) IDLE(cuMemcpyDtoDAsync_v2)
+IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute) IDLE(cuEventRecord) IDLE(cuEventQuery) IDLE(cuMemcpyDtoDAsync_v2)
 
 #define HARMLESS(name) int name(void) { return OK; }
 HARMLESS(cuCtxSetCurrent) HARMLESS(cuDevicePrimaryCtxRelease_v2) HARMLESS(cuEventDestroy_v2) HARMLESS(cuStreamDestroy_v2)

@@ -41,16 +41,9 @@ fn a_runs_own_config_repeats_it_exactly_on_any_number_of_threads() {
 fn scores_do_not_depend_on_the_batch_size() {
     let place = Workplace::with_discs(25, 32, 32);
     place.json(TRAIN);
-    let config = String::from_utf8(place.read("runs/small/config.toml")).unwrap();
-    let [two, five] = [2, 5].map(|batch| {
-        std::fs::write(
-            place.path("runs/small/config.toml"),
-            config.replace("batch_size = 4", &format!("batch_size = {batch}")),
-        )
-        .unwrap();
-        place.json("eval --run runs/small")
-    });
-    assert!(two == five && two["images"] == 5);
+    // The CPU scores four images for each thread at a time.
+    let [four, twelve] = [1, 3].map(|threads| place.json(&format!("eval --run runs/small --threads {threads}")));
+    assert!(four == twelve && four["images"] == 5);
 }
 
 #[test]

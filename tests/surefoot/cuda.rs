@@ -2,6 +2,7 @@
 //! the tests that go past that write the record of a pass into their own cache.
 
 use crate::support::*;
+use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -80,9 +81,28 @@ impl Machine {
     }
 
     fn trusted(self) -> Self {
+        self.trusted_in("bf16")
+    }
+
+    fn trusted_in(self, kernels: &str) -> Self {
         let report = self.run("doctor --device cuda --json").exits(4, &["S012"]).json();
-        std::fs::write(report["self_test"]["record"].as_str().unwrap(), "").unwrap();
+        std::fs::write(
+            report["self_test"]["record"].as_str().unwrap(),
+            json!({ "kernels": kernels, "error": 0.0 }).to_string(),
+        )
+        .unwrap();
         self
+    }
+
+    fn with_real_nvrtc(variable: &str) -> Self {
+        Self::without_nvrtc().with("VIRTUAL_ENV", std::env::var(variable).expect(variable))
+    }
+
+    /// The stand-in's counts at each read from the card, in the process that read most.
+    fn reads(&self) -> Vec<Value> {
+        let lines =
+            Vec::from_iter(self.place.text("reads").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+        lines.chunk_by(|a, b| a["process"] == b["process"]).max_by_key(|reads| reads.len()).unwrap().to_vec()
     }
 }
 
@@ -90,8 +110,8 @@ impl Machine {
 fn each_fault_of_the_machine_has_its_own_message() {
     let cases = [
         (
-            Machine::new("12.8").with("STAND_IN_DRIVER", 11070),
-            &["error[S007]", "CUDA 11.7 at most", "driver 570", "--device wgpu"][..],
+            Machine::new("12.8").with("STAND_IN_DRIVER", 11040),
+            &["error[S007]", "CUDA 11.4 at most", "driver 570", "--device wgpu"][..],
         ),
         (
             Machine::without_nvrtc().with("STAND_IN_DRIVER", 12040),
@@ -101,7 +121,7 @@ fn each_fault_of_the_machine_has_its_own_message() {
             Machine::new("12.8").with("STAND_IN_DRIVER", 12020),
             &["error[S010]", "NVRTC 12.8 is newer than the driver", "<12.3"],
         ),
-        (Machine::new("11.7"), &["error[S010]", "NVRTC 11.7 is older than 12.0"]),
+        (Machine::new("11.2"), &["error[S010]", "NVRTC 11.2 is older than 11.7"]),
         (Machine::new("12.8").with("CUDA_VISIBLE_DEVICES", ""), &["error[S008]", "unset CUDA_VISIBLE_DEVICES"]),
         (Machine::new("12.8").with("STAND_IN_FREE_MIB", 100), &["error[S011]", "python (process 4242, 24000 MiB)"]),
         (Machine::new("12.8"), &["error[S012]", "computes wrong results"]),
@@ -166,15 +186,15 @@ fn doctor_lists_the_machine_and_judges_pytorch() {
     );
 }
 
-/// An RTX 3090 under a CUDA 11.7 driver. The Vulkan side is scripted here; `vulkan` tests its numbers.
+/// The Vulkan side is scripted here; `vulkan` tests its numbers.
 #[test]
-fn a_card_with_a_cuda_11_driver_is_reached_through_wgpu() {
+fn a_card_with_too_old_a_driver_is_reached_through_wgpu() {
     let place = Machine::new("11.7").place;
     let worker = format!(
         r#"read job
         case "$job" in
-            *Cuda*) (echo "$job"; sleep 5) 2>&- | LD_LIBRARY_PATH={} STAND_IN_DRIVER=11070 {} worker ;;
-            *ProbeWgpu*) echo '{{"Done": [{{"name": "Stand-in card", "driver": "515", "software": false}}]}}' ;;
+            *Cuda*) (echo "$job"; sleep 5) 2>&- | LD_LIBRARY_PATH={} STAND_IN_DRIVER=11040 {} worker ;;
+            *ProbeWgpu*) echo '{{"Done": [{{"name": "Stand-in card", "driver": "515", "software": false, "discrete": true}}]}}' ;;
             *SelfTest*Wgpu*) echo '{{"Done": 0.0}}' ;;
         esac"#,
         place.path("driver").display(),
@@ -255,14 +275,81 @@ fn a_batch_that_does_not_fit_the_card_is_split_and_one_sample_that_does_not_stop
 }
 
 #[test]
+fn a_step_reads_once_and_after_the_rehearsal_nothing_is_allocated_or_compiled() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_LOG", "reads");
+    // Eight training images, so each epoch ends in a short batch.
+    machine.run(&format!("{TRAIN} --set model.widths=[16,32,64,128,256] --set data.size=64 --set train.batch_size=3 --set train.epochs=4")).exits(0, &["parameters, bf16"]);
+    let reads = machine.reads();
+    let steps = Vec::from_iter((0..reads.len()).filter(|&nth| reads[nth]["read"] == 12));
+    assert_eq!(steps.len(), 2 + 12);
+    let grown =
+        |from: usize, to: usize, count: &str| number(&reads[steps[to]][count]) - number(&reads[steps[from]][count]);
+    assert_eq!((steps[3] - steps[2], grown(2, 3, "waits")), (1, 1.0));
+    assert_eq!(["allocations", "modules"].map(|count| grown(3, 13, count)), [0.0; 2]);
+    // A third of stock Burn's, as benches/launches.py counts them.
+    assert!(grown(2, 3, "launches") <= 238.0, "{}", grown(2, 3, "launches"));
+}
+
+#[test]
+fn the_sweep_finds_the_largest_batch_that_the_card_holds() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 3000);
+    let results = machine
+        .run("bench --device cuda --seconds 0 --sizes 512 --set model.widths=[64] --json")
+        .exits(0, &["out of memory"])
+        .json();
+    let rows = results["rows"].as_array().unwrap();
+    let (fitted, failed): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row["status"] == "ok");
+    let largest = fitted.last().unwrap();
+    assert!(
+        failed
+            .iter()
+            .all(|row| row["status"] == "out_of_memory" && number(&row["batch_size"]) > number(&largest["batch_size"]))
+    );
+    assert!((1500e6..3146e6).contains(&number(&largest["peak_bytes"])) && largest["precision"] == "bf16", "{results}");
+    assert!(machine.place.text("bench/bench.csv").contains("Stand-in card, driver for CUDA 13.2"));
+}
+
+#[test]
+fn the_compute_capability_decides_the_precision() {
+    let machine = Machine::new("12.8").with("STAND_IN_CAPABILITY", 75).trusted_in("f32");
+    machine.run(&format!("{TRAIN} --set train.precision=bf16")).exits(4, &["S004", "compute capability 8.0"]);
+    let machine = Machine::new("12.8").trusted();
+    machine.run(&format!("{TRAIN} --set train.precision=f32")).exits(0, &["parameters, f32"]);
+}
+
+const ONE_STEP: &str = "train --config small.toml --device cuda --overwrite --set train.max_steps=1 --set model.widths=[16,32,64] --set data.size=32";
+
+/// Each kernel's PTX, with the time at which it was written.
+fn compiled(machine: &Machine) -> Vec<(String, std::time::SystemTime)> {
+    let files = walkdir::WalkDir::new(machine.place.path("cache")).sort_by_file_name().into_iter().map(Result::unwrap);
+    let kernels = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "ptx"));
+    kernels
+        .map(|file| (std::fs::read_to_string(file.path()).unwrap(), file.metadata().unwrap().modified().unwrap()))
+        .collect()
+}
+
+#[test]
 #[ignore = "needs NVIDIA's NVRTC wheels in the Python environment that SUREFOOT_TEST_NVRTC names"]
-fn every_kernel_of_a_training_step_compiles_for_compute_capability_8_6() {
-    let machine = Machine::without_nvrtc()
-        .with("VIRTUAL_ENV", std::env::var("SUREFOOT_TEST_NVRTC").expect("SUREFOOT_TEST_NVRTC is set"))
-        .trusted();
-    let words = "train --config small.toml --device cuda --overwrite --set train.max_steps=1";
-    machine
-        .run(&format!("{words} --set model.widths=[16,32,64,128,256] --set data.size=256 --set train.batch_size=8"))
-        .exits(0, &["Trained 1 step"]);
+fn every_kernel_compiles_for_each_generation_of_card_and_only_once() {
+    for (capability, kernels) in [(75, "f32"), (86, "bf16"), (89, "bf16"), (90, "bf16")] {
+        let machine =
+            Machine::with_real_nvrtc("SUREFOOT_TEST_NVRTC").with("STAND_IN_CAPABILITY", capability).trusted_in(kernels);
+        machine.run(ONE_STEP).exits(0, &["Trained 1 step"]);
+        let first = compiled(&machine);
+        assert!(first.iter().all(|(ptx, _)| ptx.contains(&format!(".target sm_{capability}"))));
+        assert_eq!(
+            first.iter().any(|(ptx, _)| ptx.contains("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")),
+            kernels == "bf16"
+        );
+        machine.run(ONE_STEP).exits(0, &["Trained 1 step"]);
+        assert!(compiled(&machine) == first && !machine.place.path("runs/small/recoveries.json").exists());
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's wheels of NVRTC 11.7 in the Python environment that SUREFOOT_TEST_OLD_NVRTC names"]
+fn a_card_under_a_cuda_11_7_driver_trains_through_cuda() {
+    let machine = Machine::with_real_nvrtc("SUREFOOT_TEST_OLD_NVRTC").with("STAND_IN_DRIVER", 11070).trusted();
+    machine.run(ONE_STEP).exits(0, &["driver for CUDA 11.7, NVRTC 11.7", "parameters, bf16", "Trained 1 step"]);
     assert!(!machine.place.path("runs/small/recoveries.json").exists());
 }

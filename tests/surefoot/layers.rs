@@ -5,11 +5,11 @@ use surefoot::burn::tensor::Tensor;
 use surefoot::config::{Binary, Multiclass, Size};
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Labels, Norm, Weights};
-use surefoot::ops::{ConvNorm, Engine, Images, download};
+use surefoot::ops::{ConvNorm, Engine, Images, Layers, download};
 use surefoot::train::{Learner, Outcome, StepSettings};
 
 /// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
-fn all_layers(
+pub fn all_layers(
     engine: &Engine,
     seed: u64,
     batch: usize,
@@ -21,22 +21,26 @@ fn all_layers(
         parameters.push(engine.upload(noise(len, seed + parameters.len() as u64), [len]).autodiff().require_grad());
         parameters[parameters.len() - 1].clone()
     };
-    let mut conv = |from: usize, to: usize| ConvNorm {
-        weight: parameter(to * from * 9).reshape([to, from, 3, 3]),
-        gamma: parameter(to),
-        beta: parameter(to),
-        fixed: None,
+    let mut conv = |from: usize, to: usize| {
+        (parameter(to * from * 9).reshape([to, from, 3, 3]).into(), [(); 2].map(|()| parameter(to).into()))
     };
     let layers = [conv(inputs, first), conv(first, second), conv(outputs + first, first)];
-    let [down, bottom, merge] = layers;
+    // In training, the running statistics only lend their shape.
+    let running = [first, second, first].map(|len| engine.upload(vec![1.0; len], [len]).into());
+    let [down, bottom, merge] = [0, 1, 2].map(|nth| {
+        let ((weight, [gamma, beta]), running) = (&layers[nth], &running[nth]);
+        ConvNorm { weight, gamma, beta, mean: running, variance: running, of_batch: true }
+    });
 
     let images = Images::new(noise(batch * size.pixels() * inputs, 99), size, inputs).unwrap();
     let padded = Size { height: size.height.next_multiple_of(2), width: size.width.next_multiple_of(2) };
     let (skip, _) = engine.features(images, padded).conv_norm_relu(None, down);
     let (x, _) = skip.clone().max_pool().conv_norm_relu(None, bottom);
-    let x = x.enlarge(parameter(second * outputs * 4).reshape([second, outputs, 2, 2]), parameter(outputs));
+    let x =
+        x.enlarge(&parameter(second * outputs * 4).reshape([second, outputs, 2, 2]).into(), &parameter(outputs).into());
     let (x, statistics) = x.conv_norm_relu(Some(skip), merge);
-    let logits = x.project(parameter(outputs * first).reshape([outputs, first, 1, 1]), parameter(outputs), size);
+    let logits =
+        x.project(&parameter(outputs * first).reshape([outputs, first, 1, 1]).into(), &parameter(outputs).into());
 
     let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
     let gradients = (logits.clone() * slopes).sum().backward();
@@ -74,6 +78,10 @@ struct Training {
 
 #[test]
 fn training_steps_match_pytorch() {
+    train_as_pytorch_did(engines());
+}
+
+pub fn train_as_pytorch_did(engines: Vec<Engine>) {
     let case: Training = from_pytorch("training");
     let head = Multiclass::softmax::<3>();
     let architecture = Architecture { channels: 3, widths: vec![2, 3], head };
@@ -81,11 +89,11 @@ fn training_steps_match_pytorch() {
         Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(),
         Labels::new(head, case.labels, 2).unwrap(),
     );
-    for engine in engines() {
+    for engine in engines {
         let mut arrays = architecture.initial(0);
         arrays.iter_mut().for_each(|(name, array)| array.values = case.before[name].clone());
         let weights = Weights::upload(architecture.clone(), arrays, &engine).unwrap();
-        let mut learner = Learner::new(&engine, weights, Loss::cross_entropy(head).with_dice());
+        let mut learner = Learner::new(weights, Loss::cross_entropy(head).with_dice());
         let settings = StepSettings { rate: 0.02, weight_decay: 0.1, clip_norm: 0.05 };
         let losses: Vec<_> =
             (0..4).map(|_| learner.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
@@ -108,13 +116,16 @@ fn the_default_unet_has_as_many_parameters_as_pytorchs() {
 
 #[test]
 fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
+    disturb(engines());
+}
+
+pub fn disturb(engines: Vec<Engine>) {
     let (size, settings) =
         (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
     let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
-    for engine in engines() {
+    for engine in engines {
         let fresh = || {
             Learner::new(
-                &engine,
                 Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, &engine),
                 Loss::bce(Binary),
             )
@@ -146,12 +157,11 @@ fn parts_of_a_batch_add_up_to_its_gradient() {
         )
     };
     let learner = Learner::new(
-        engine,
         Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, engine),
         Loss::bce(Binary).with_dice(),
     );
     let [whole, split] = [vec![part(&masks)], vec![part(&masks[..2]), part(&masks[2..])]].map(|parts| {
-        let numbers = learner.study(parts).unwrap().download().unwrap();
+        let numbers = learner.explain(learner.study(parts).unwrap()).unwrap();
         Vec::from_iter(numbers.into_iter().skip_while(|(what, _)| what != "the loss").flat_map(|(_, values)| values))
     });
     assert_close(&split, &whole, 1e-4, "loss and gradients");

@@ -35,6 +35,10 @@ impl Case {
 
 #[test]
 fn values_and_gradients_match_pytorch() {
+    compare_with_pytorch(&engines());
+}
+
+pub fn compare_with_pytorch(engines: &[Engine]) {
     #[derive(serde::Deserialize)]
     struct Recorded {
         #[serde(flatten)]
@@ -45,9 +49,9 @@ fn values_and_gradients_match_pytorch() {
     let recorded: Vec<Recorded> = from_pytorch("losses");
     assert_eq!(recorded.len(), 8);
     for (Recorded { case, loss, gradient }, engine) in
-        recorded.iter().flat_map(|recorded| engines().into_iter().map(move |engine| (recorded, engine)))
+        recorded.iter().flat_map(|recorded| engines.iter().map(move |engine| (recorded, engine)))
     {
-        let found = case.on(&engine);
+        let found = case.on(engine);
         assert_close(&[found.0], &[*loss], 1e-5, "loss");
         assert_close(&found.1, gradient, 1e-5, "gradient");
     }

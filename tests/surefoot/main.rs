@@ -1,15 +1,20 @@
 //! One test binary, because each one links all of Burn.
 
+mod bench;
 mod commands;
 mod compile_fail;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;
+mod eval;
 mod layers;
 #[cfg(target_os = "linux")]
 mod long_runs;
 mod losses;
 mod metrics;
+mod predict;
 mod public_data;
+mod readers;
+mod report;
 mod stored;
 mod support;
 #[cfg(feature = "wgpu")]

@@ -87,6 +87,28 @@ impl Workplace {
         place
     }
 
+    /// As [`Self::with_discs`], but each disc's upper half is one class, stored as 100, and its lower half another.
+    pub fn with_halves(pairs: u32, width: u32, height: u32) -> Self {
+        let place = Self::with_discs(pairs, width, height);
+        for number in 0..pairs {
+            let (mut image, mut mask) = disc_pair(number, width, height);
+            let rows = Vec::from_iter(mask.enumerate_pixels().filter(|pixel| pixel.2[0] > 0).map(|pixel| pixel.1));
+            for (x, y, label) in
+                mask.enumerate_pixels_mut().filter(|pixel| pixel.2[0] > 0 && pixel.1 < rows[rows.len() / 2])
+            {
+                (label[0], image[(x, y)][0]) = (100, 0);
+            }
+            image.save(place.path(&format!("data/images/{number}.png"))).unwrap();
+            mask.save(place.path(&format!("data/masks/{number}.png"))).unwrap();
+        }
+        std::fs::write(place.path("small.toml"), place.text("small.toml") + "data.labels = [0, 100, 255]\n").unwrap();
+        place
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
     /// Each line's epoch, step, loss and validation scores: all that doesn't depend on the clock.
     pub fn history(&self, run: &str) -> Vec<[Value; 4]> {
         self.metrics(run).iter().map(|row| ["epoch", "step", "loss", "val"].map(|key| row[key].clone())).collect()
@@ -102,7 +124,7 @@ impl Workplace {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    /// `words` are split at spaces. `train` and `eval` get the CPU unless they name a device.
+    /// `words` are split at spaces. Commands that take a device get the CPU unless they name a device.
     pub fn command(&self, words: &str) -> Command {
         self.command_of(env!("CARGO_BIN_EXE_surefoot").as_ref(), words)
     }
@@ -110,7 +132,9 @@ impl Workplace {
     pub fn command_of(&self, program: &Path, words: &str) -> Command {
         let mut command = Command::new(program);
         command.args(words.split(' ')).current_dir(self.0.path()).env("SUREFOOT_CACHE", self.path("cache"));
-        if (words.starts_with("train") || words.starts_with("eval")) && !words.contains("--device") {
+        if ["train", "eval", "predict", "report", "bench"].iter().any(|name| words.starts_with(name))
+            && !words.contains("--device")
+        {
             command.args(["--device", "cpu"]);
         }
         command

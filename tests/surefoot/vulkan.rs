@@ -1,15 +1,66 @@
-//! The portable layers' numbers on a wgpu device, which may be a software one.
+//! The GPU kernels' numbers on a wgpu device, which may be a software one.
 
 use crate::support::*;
+use crate::{layers, losses};
+use surefoot::burn::tensor::Device;
+use surefoot::config::Size;
+use surefoot::ops::{Arithmetic, Engine};
+
+/// Plain arithmetic, the tensor cores' division of work, and Burn's own layers.
+fn on_wgpu() -> Vec<Engine> {
+    let device = Device::wgpu(Default::default());
+    let fused =
+        [Arithmetic::F32, Arithmetic::EmulatedCores].map(|arithmetic| Engine::fused_gpu(device.clone(), arithmetic));
+    fused.into_iter().chain([Engine::portable(device)]).collect()
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn every_gpu_layer_matches_the_cpus() {
+    // Between them: each number of channel groups, padding in every direction, and cubes that take several runs.
+    let cases = [
+        (1, [5, 7], [1, 2, 1, 1]),
+        (3, [9, 37], [3, 17, 64, 5]),
+        (2, [6, 16], [18, 32, 40, 33]),
+        (2, [130, 260], [1, 2, 3, 1]),
+    ];
+    for (batch, [height, width], channels) in cases {
+        let expected = layers::all_layers(&engines()[1], 0, batch, Size { height, width }, channels);
+        for (nth, engine) in on_wgpu()[..if height > 100 { 1 } else { 2 }].iter().enumerate() {
+            let found = layers::all_layers(engine, 0, batch, Size { height, width }, channels);
+            for (result, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                assert_close(found, expected, 2e-3, &format!("{channels:?}, engine {nth}, result {result}"));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn the_gpus_loss_guard_and_optimiser_match_pytorch() {
+    losses::compare_with_pytorch(&on_wgpu()[..1]);
+    layers::train_as_pytorch_did(on_wgpu());
+    layers::disturb(on_wgpu().into_iter().take(1).collect());
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn the_sweep_runs_on_wgpu() {
+    let results = Workplace::empty()
+        .json("bench --device wgpu --batch-sizes 1,3 --sizes 16 --seconds 0 --set model.widths=[4,8]");
+    assert!(
+        number(&results["rows"][1]["images_per_second"]) > 0.0 && number(&results["rows"][1]["peak_bytes"]) > 0.0,
+        "{results}"
+    );
+}
 
 #[test]
 #[ignore = "needs a Vulkan or Metal adapter"]
 fn losses_on_wgpu_match_the_cpus() {
     let place = Workplace::with_discs(5, 15, 13);
-    let words =
-        "train --config small.toml --set train.epochs=3 --set train.learning_rate=0.003 --set model.num_classes=2";
+    let words = "train --config small.toml --set train.epochs=3 --set train.learning_rate=0.003 --set model.num_classes=2 --set train.precision=f32";
     let [on_cpu, on_wgpu] = ["cpu", "wgpu"].map(|device| {
-        place.json(&format!("{words} --device {device} --out {device}"));
+        place.run(&format!("{words} --device {device} --out {device}")).exits(0, &["parameters, f32\n"]);
         Vec::from_iter(place.metrics(device).iter().map(|row| number(&row["loss"]) as f32))
     });
     println!("cpu {on_cpu:?}, wgpu {on_wgpu:?}");

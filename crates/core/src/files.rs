@@ -34,16 +34,34 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
 
 /// Writes beside `path`, syncs, then renames, so that a reader never sees half a file.
 pub fn write_with<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let result = write_quickly(path, |file| write(file).and_then(|result| file.sync_all().map(|()| result)))?;
+    // Makes the rename last through a power cut, where a folder can be synced.
+    let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+    Ok(result)
+}
+
+/// A CSV file. Users' text must have been through [`crate::words::cell`].
+pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    write_with(path, |file| {
+        let mut writer = csv::Writer::from_writer(file);
+        rows.into_iter().try_for_each(|row| writer.write_record(row))?;
+        writer.flush()
+    })
+}
+
+/// As [`write_with`], but not synced, which would take longer than making one of many small files again.
+pub fn write_quickly<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
+    let folder = folder_of(path);
     fs::create_dir_all(folder)?;
     let create = |path: &Path| File::create_new(path);
     let mut partial = tempfile::Builder::new().prefix(PARTIAL).make_in(folder, create)?;
     let result = write(partial.as_file_mut())?;
-    partial.as_file().sync_all()?;
     partial.persist(path)?;
-    // Makes the rename last through a power cut, where a folder can be synced.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(result)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// How the name of a file that is still being written begins.

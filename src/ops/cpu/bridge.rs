@@ -1,14 +1,12 @@
-//! Between Burn's tensors and the kernels' slices, without copies, and into Burn's autodiff graph.
+//! Between Burn's tensors and the kernels' slices, without copies.
 
-use burn::backend::autodiff::checkpoint::{base::Checkpointer, strategy::NoCheckpointing};
-use burn::backend::autodiff::grads::Gradients;
-use burn::backend::autodiff::ops::{Backward, Ops, OpsKind};
+use crate::ops::graph::Primitive;
 use burn::backend::flex::{FlexTensor, Layout};
+use burn::backend::tensor::FloatTensor;
 use burn::backend::{Autodiff, Flex};
 use burn::tensor::{AllocationProperty, Bytes, DType, Shape, Tensor};
 use burn_std::{AccessError, AccessPolicy, AllocationController};
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 use surefoot_kernels::Buffer;
 
 const ON_CPU: &str = "the fused engine makes all of its tensors on the CPU";
@@ -23,12 +21,7 @@ impl Values {
     }
 
     pub fn take<const D: usize>(tensor: Tensor<D>) -> Self {
-        Self::contiguous(tensor.without_autodiff().try_into_primitive::<Flex>().expect(ON_CPU))
-    }
-
-    /// Gradients arrive with any strides.
-    fn contiguous(tensor: FlexTensor) -> Self {
-        Self(if tensor.layout().contiguous_offsets().is_some() { tensor } else { tensor.to_contiguous() })
+        Self::from_raw(tensor.without_autodiff().try_into_primitive::<Flex>().expect(ON_CPU))
     }
 
     pub fn from_buffer(buffer: Buffer, shape: impl Into<Shape>) -> Self {
@@ -56,9 +49,30 @@ impl Values {
         let range = self.range();
         &mut self.0.storage_mut()[range]
     }
+}
 
-    pub fn into_tensor<const D: usize>(self) -> Tensor<D> {
+impl Primitive for Values {
+    type Backend = Flex;
+
+    /// Gradients arrive with any strides.
+    fn from_raw(tensor: FlexTensor) -> Self {
+        Self(if tensor.layout().contiguous_offsets().is_some() { tensor } else { tensor.to_contiguous() })
+    }
+
+    fn into_raw(self) -> FlexTensor {
+        self.0
+    }
+
+    fn into_tensor<const D: usize>(self) -> Tensor<D> {
         Tensor::from_primitive::<Flex>(self.0)
+    }
+
+    fn tracked<const D: usize>(tensor: Tensor<D>) -> FloatTensor<Autodiff<Flex>> {
+        tensor.try_into_primitive::<Autodiff<Flex>>().expect(ON_CPU)
+    }
+
+    fn from_tracked<const D: usize>(tracked: FloatTensor<Autodiff<Flex>>) -> Tensor<D> {
+        Tensor::from_primitive::<Autodiff<Flex>>(tracked)
     }
 }
 
@@ -91,58 +105,4 @@ impl AllocationController for Pooled {
         // SAFETY: the same memory as bytes.
         Ok(unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), size_of_val(&*self.0)) })
     }
-}
-
-/// An input of a fused layer, as the graph knows it.
-pub struct Parent(<Autodiff<Flex> as burn::backend::BackendTypes>::FloatTensorPrimitive, bool);
-
-impl Parent {
-    pub fn new<const D: usize>(tensor: &Tensor<D>) -> Self {
-        Self(tensor.clone().autodiff().try_into_primitive::<Autodiff<Flex>>().expect(ON_CPU), tensor.is_autodiff())
-    }
-}
-
-/// From the output's gradient, and which parents need one, to the parents' gradients.
-type Rule<const N: usize> = Arc<dyn Fn(Values, [bool; N]) -> [Option<Values>; N] + Send + Sync>;
-
-#[derive(Clone)]
-struct State<const N: usize>(Rule<N>);
-
-impl<const N: usize> std::fmt::Debug for State<N> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a fused layer")
-    }
-}
-
-#[derive(Debug)]
-struct Fused;
-
-impl<const N: usize> Backward<Flex, N> for Fused {
-    type State = State<N>;
-
-    fn backward(self, ops: Ops<State<N>, N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let of_output = Values::contiguous(gradients.consume::<Flex>(&ops.node));
-        let of_parents = (ops.state.0)(of_output, ops.parents.each_ref().map(Option::is_some));
-        for (parent, gradient) in ops.parents.into_iter().zip(of_parents) {
-            if let (Some(parent), Some(gradient)) = (parent, gradient) {
-                gradients.register::<Flex>(parent.id, gradient.0);
-            }
-        }
-    }
-}
-
-/// Makes `output` a tensor that Burn differentiates by `rule`.
-pub fn node<const N: usize, const D: usize>(
-    parents: [Parent; N],
-    output: Values,
-    rule: impl Fn(Values, [bool; N]) -> [Option<Values>; N] + Send + Sync + 'static,
-) -> Tensor<D> {
-    if parents.iter().all(|Parent(_, is_autodiff)| !is_autodiff) {
-        return output.into_tensor();
-    }
-    let prepared = Fused.prepare::<NoCheckpointing>(parents.each_ref().map(|parent| parent.0.node())).compute_bound();
-    Tensor::from_primitive::<Autodiff<Flex>>(match prepared.stateful() {
-        OpsKind::Tracked(prepared) => prepared.finish(State(Arc::new(rule)), output.0),
-        OpsKind::UnTracked(prepared) => prepared.finish(output.0),
-    })
 }

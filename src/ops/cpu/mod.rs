@@ -2,10 +2,12 @@
 
 mod bridge;
 
-use super::{ConvNorm, Images, Statistics, Update};
+use super::graph::{Parent, Primitive, node};
+use super::{ConvNorm, Images, Statistics, Update, unbiased};
 use crate::config::Size;
-use bridge::{Parent, Values, node};
+use bridge::Values;
 use burn::tensor::Tensor;
+use std::ops::Range;
 use std::sync::Arc;
 use surefoot_kernels::loss::Scored;
 use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, upconv};
@@ -39,7 +41,8 @@ impl Stored {
     }
 }
 
-pub fn conv_norm_relu(inputs: Vec<Map>, ConvNorm { weight, gamma, beta, fixed }: ConvNorm) -> (Map, Statistics) {
+pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
+    let (weight, gamma, beta, fixed) = (layer.weight.val(), layer.gamma.val(), layer.beta.val(), layer.fixed());
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
     let (weights, channels) = (Values::of(&weight), weight.dims()[0]);
     let layout = Layout { channels, ..inputs[0].layout };
@@ -57,7 +60,8 @@ pub fn conv_norm_relu(inputs: Vec<Map>, ConvNorm { weight, gamma, beta, fixed }:
     let vector = move |values| Values::from_vec(values, [channels]);
     let used = Statistics {
         mean: vector(statistics.mean.clone()).into_tensor(),
-        variance: vector(statistics.variance.clone()).into_tensor(),
+        variance: vector(statistics.variance.iter().map(|variance| variance * unbiased(layout.pixels())).collect())
+            .into_tensor(),
     };
     let output = stored.clone();
     // Without a skip connection, a constant holds its place.
@@ -78,14 +82,11 @@ pub fn conv_norm_relu(inputs: Vec<Map>, ConvNorm { weight, gamma, beta, fixed }:
 }
 
 impl Map {
-    pub fn import(Images { values, batch, size, channels }: Images, padded: Size, isa: Isa) -> Self {
+    pub fn import(images: Images, padded: Size, isa: Isa) -> Self {
+        let ([batch, height, width, channels], values) = (images.shape(), images.into_floats());
         let layout = Layout { batch, height: padded.height, width: padded.width, channels, isa };
-        let stored = Stored::plain(layout.import(&values, [size.height, size.width]), layout);
+        let stored = Stored::plain(layout.import(&values, [height, width]), layout);
         Self { tensor: stored.values.clone().into_tensor(), stored }
-    }
-
-    pub fn pixels(&self) -> usize {
-        self.stored.layout.pixels()
     }
 
     pub fn max_pool(self) -> Self {
@@ -140,6 +141,12 @@ pub fn loss_sums(tensor: Tensor<4>, labels: Arc<[u8]>, class_weights: Vec<f32>) 
         let scored = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, batch };
         [Some(Values::from_buffer(scored.backward(&gradient), logits.shape()))]
     })
+}
+
+pub fn join(len: usize, pieces: impl Iterator<Item = (Range<usize>, Tensor<1>)>) -> Tensor<1> {
+    let mut all = Buffer::zeroed(len);
+    pieces.for_each(|(range, piece)| all[range].copy_from_slice(&Values::take(piece)));
+    Values::from_buffer(all, [len]).into_tensor()
 }
 
 pub fn sum_of_squares(values: Tensor<1>) -> Tensor<1> {

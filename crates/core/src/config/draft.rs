@@ -132,10 +132,16 @@ impl Draft {
     }
 
     fn insert(&mut self, key: &'static str, entry: Entry) {
-        if key == "data.root" {
-            self.entries.remove("data.synthetic");
-        }
+        // A flag overrides the file, also where the file has the setting's alternative.
+        let rivals = [("data.root", "data.synthetic"), ("data.patch", "data.size")];
+        rivals.iter().filter(|(own, _)| *own == key).for_each(|(_, rival)| _ = self.entries.remove(rival));
         self.entries.insert(key, entry);
+    }
+
+    /// Only the settings whose keys pass.
+    pub fn filtered(mut self, keep: impl Fn(&str) -> bool) -> Self {
+        self.entries.retain(|key, _| keep(key));
+        self
     }
 
     /// The file or preset that this came from.

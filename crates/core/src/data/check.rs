@@ -35,7 +35,7 @@ pub struct Reading {
     /// Each class's pixels in the masks as stored, over all splits.
     pub pixels: Vec<u64>,
     pub channels: usize,
-    /// The size that samples are trained at.
+    /// The size that samples are trained at, or that of their patches.
     pub size: Size,
 }
 
@@ -89,7 +89,7 @@ impl Inspection {
         }
         leaks::check(samples, &twins, plan, seeded, diagnostics);
 
-        let size = plan.data.size.unwrap_or_else(|| training_size(samples));
+        let size = plan.data.patch.or(plan.data.size).unwrap_or_else(|| training_size(samples));
         diagnostics.extend(plan.too_small(size));
         let census = Census::new(samples);
         let Some((labels, head)) = labels::decide(plan, &convention, &census, diagnostics) else { return Ok(()) };
@@ -114,6 +114,12 @@ impl Inspection {
         leaks::test_is_validation(&self.samples)
     }
 
+    /// As [`Self::into_checked`], for data that will only be scored, and so needs no training split.
+    pub fn into_scorable(mut self) -> Result<CheckedDataset> {
+        self.diagnostics.0.retain(|finding| ![Code::EmptySplit, Code::TooSmall].contains(&finding.code));
+        self.into_checked()
+    }
+
     /// Fails, with everything that was found, if any of it is an error.
     pub fn into_checked(self) -> Result<CheckedDataset> {
         match self.reading.clone() {
@@ -132,16 +138,14 @@ impl CheckedDataset {
 
     /// Each sample's split and name, with a digest of its pixels and labels.
     pub fn fingerprint(&self) -> impl Iterator<Item = (Split, &str, u64)> {
-        self.samples.iter().filter_map(|Sample { pair, facts }| {
-            Some((pair.split?, &*pair.name, facts.image.digest ^ facts.mask.digest.rotate_left(1)))
-        })
+        self.samples.iter().filter_map(|sample| Some((sample.pair.split?, &*sample.pair.name, sample.digest())))
     }
 
     /// A config that repeats this run, with every value stated.
     pub fn resolved_config(&self) -> Draft {
         let mut draft = self.plan.with_defaults();
         let lines = self.reading.labels.settings().into_iter().chain(self.plan.head_lines(self.reading.head));
-        lines.chain([self.reading.size.setting()]).for_each(|line| draft.set(&line));
+        lines.chain([self.reading.size.setting(self.plan.data.size_key())]).for_each(|line| draft.set(&line));
         draft
     }
 }
@@ -179,7 +183,7 @@ fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnost
             Code::TooSmall,
             "one training sample whose coarsest level is one pixel can't be normalised",
         );
-        Some(error.fix("add samples, or set", [format!("data.size = {}", 2 * plan.reduction())]))
+        Some(error.fix("add samples, or set", [format!("{} = {}", plan.data.size_key(), 2 * plan.reduction())]))
     } else if plan.needs_two_a_batch(size) && training % batch == 1 {
         let remark = Diagnostic::remark(Code::SmallBatch, "each epoch's last sample joins the batch before it");
         Some(remark.note("alone, it would give batch norm a single value at the coarsest level"))

@@ -68,6 +68,43 @@ impl Image {
         }
     }
 
+    /// The values of the part of this size whose corner is at `[top, left]`.
+    pub fn crop(&self, [top, left]: [usize; 2], size: Size) -> Values {
+        let start = |y: usize| (y * self.size.width + left) * self.channels;
+        self.values.pieces((top..top + size.height).map(|y| start(y)..start(y) + size.width * self.channels))
+    }
+
+    /// As [`Self::resized`], but never rounded to bytes, so that an exported model can repeat it exactly.
+    pub fn resized_exactly(&self, size: Size) -> Self {
+        fn add_row<T: Copy + Into<f32>>(sum: &mut [f32], values: &[T], y: usize, weight: f32) {
+            let row = &values[y * sum.len()..][..sum.len()];
+            sum.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * value.into());
+        }
+        if size == self.size {
+            return self.clone();
+        }
+        let (channels, columns) = (self.channels, triangles(self.size.width, size.width));
+        let (mut values, mut row) =
+            (Vec::with_capacity(size.pixels() * channels), vec![0.0; self.size.width * channels]);
+        for (first, weights) in triangles(self.size.height, size.height) {
+            row.fill(0.0);
+            for (y, weight) in (first..).zip(weights) {
+                match &self.values {
+                    Values::U8(values) => add_row(&mut row, values, y, weight),
+                    Values::U16(values) => add_row(&mut row, values, y, weight),
+                    Values::F32(values) => add_row(&mut row, values, y, weight),
+                }
+            }
+            for (first, weights) in &columns {
+                let pixels = || row[first * channels..].chunks_exact(channels).zip(weights);
+                values.extend(
+                    (0..channels).map(|channel| pixels().map(|(pixel, weight)| pixel[channel] * weight).sum::<f32>()),
+                );
+            }
+        }
+        Self { size, values: Values::F32(values), ..*self }
+    }
+
     /// Bilinear, and averaging when it shrinks. 8-bit images stay 8-bit; the rest become floats.
     pub fn resized(&self, size: Size) -> Self {
         let values = match (&self.values, self.channels) {
@@ -90,6 +127,19 @@ impl Image {
         };
         Self { size, values, ..*self }
     }
+}
+
+/// For each position of `to`, the first that it draws on in `from`, and the weights from there on.
+fn triangles(from: usize, to: usize) -> Vec<(usize, Vec<f32>)> {
+    let scale = from as f64 / to as f64;
+    let triangle = |index: usize| {
+        let (centre, reach) = ((index as f64 + 0.5) * scale, scale.max(1.0));
+        let within = (centre - reach + 0.5) as usize..((centre + reach + 0.5) as usize).min(from);
+        let weights = within.clone().map(|at| (1.0 - (at as f64 + 0.5 - centre).abs() / reach).max(0.0));
+        let total: f64 = weights.clone().sum();
+        (within.start, weights.map(|weight| (weight / total) as f32).collect())
+    };
+    (0..to).map(triangle).collect()
 }
 
 /// Typed, because the untyped form compiles the resizer for every kind of pixel.

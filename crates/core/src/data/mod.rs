@@ -1,5 +1,6 @@
 //! discover → decode → survey → labels → audit → store → batches. Source data is only ever read.
 
+pub mod picture;
 pub mod tools;
 
 mod audit;
@@ -19,12 +20,15 @@ mod store;
 mod survey;
 mod synthetic;
 
+pub use self::image::Image;
 pub use batches::{Batch, Epoch};
 pub use check::{CheckedDataset, Inspection, Reading, inspect};
 pub use decode::Values;
+pub use discover::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES, Predictions};
 pub use labels::{Class, IGNORE, LabelMap};
+pub use mask::MaskStyle;
 pub use pair::Split;
-pub use preprocess::{Framing, Normalisation};
+pub use preprocess::{Familiar, Framing, Normalisation};
 pub use stamp::default_cache;
 pub use store::Store;
 pub use survey::Sample;

@@ -13,24 +13,74 @@ pub struct Framing {
     pub channels: usize,
     /// Stretch each image to the range 0 to 1.
     pub rescale: bool,
+    /// Images keep their own size, and the model sees patches or tiles of `size`.
+    #[serde(default)]
+    pub tiled: bool,
 }
 
 impl Framing {
-    /// `[height, width, channels]`, or `None` if the image has other channels. Grey stands in for each of RGB.
-    pub fn apply(self, image: &Image) -> Option<Values> {
-        let mut values = image.resized(self.size).values;
-        let len = self.size.pixels() * self.channels;
-        match (image.channels, self.channels) {
-            (1, 3) => values = values.gather((0..len).map(|index| index / 3)),
-            (stored, wanted) if stored != wanted => return None,
-            _ => {}
+    /// Grey stands in for each of RGB.
+    pub fn takes(self, channels: usize) -> bool {
+        channels == self.channels || (channels, self.channels) == (1, 3)
+    }
+
+    /// What an image of this size is resized to.
+    pub fn size_for(self, size: Size) -> Size {
+        if self.tiled { size } else { self.size }
+    }
+
+    /// For the cache, in which 8-bit images stay 8-bit. `None` if the image has other channels.
+    pub fn compactly(self, image: Image) -> Option<Image> {
+        self.apply(image, Image::resized)
+    }
+
+    /// For a prediction. `None` if the image has other channels.
+    pub fn exactly(self, image: Image) -> Option<Image> {
+        self.apply(image, Image::resized_exactly)
+    }
+
+    fn apply(self, mut image: Image, resize: fn(&Image, Size) -> Image) -> Option<Image> {
+        let (size, range) = (self.size_for(image.size), self.rescale.then(|| image.range()));
+        if !self.takes(image.channels) {
+            return None;
+        } else if size != image.size {
+            image = resize(&image, size);
         }
-        if self.rescale {
-            let [low, high] = image.range();
+        let Image { mut values, channels, .. } = image;
+        if channels != self.channels {
+            values = values.gather((0..size.pixels() * 3).map(|index| index / 3));
+        }
+        if let Some([low, high]) = range {
             let scale = if high > low { (high - low).recip() } else { 0.0 };
-            values = Values::F32((0..len).map(|index| (values.get(index) - low) * scale).collect());
+            values = Values::F32(values.into_floats().into_iter().map(|value| (value - low) * scale).collect());
         }
-        Some(values)
+        Some(Image { values, channels: self.channels, ..image })
+    }
+}
+
+/// The values that the training images held, as stored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Familiar {
+    pub low: f32,
+    pub high: f32,
+    /// The least difference between an image's highest and lowest value.
+    pub narrowest: f32,
+}
+
+impl Familiar {
+    /// From each image's lowest and highest value.
+    pub fn new(ranges: impl Iterator<Item = [f32; 2]>) -> Option<Self> {
+        ranges.map(|[low, high]| Self { low, high, narrowest: high - low }).reduce(|all, one| Self {
+            low: all.low.min(one.low),
+            high: all.high.max(one.high),
+            narrowest: all.narrowest.min(one.narrowest),
+        })
+    }
+
+    /// Whether an image is on another scale, as 0 to 1 or 0 to 65535 is beside 0 to 255.
+    pub fn is_far_from(self, [low, high]: [f32; 2]) -> bool {
+        let margin = self.high - self.low;
+        low < self.low - margin || high > self.high + margin || 16.0 * (high - low) < self.narrowest
     }
 }
 

@@ -1,8 +1,9 @@
-//! A split's samples at the training size, in one memory-mapped cache file, so that epochs decode nothing.
+//! A split's samples as the model takes them, in one memory-mapped cache file, so that epochs decode nothing.
 
 use super::check::CheckedDataset;
 use super::decode::Values;
-use super::labels::LabelMap;
+use super::image::Image;
+use super::labels::{IGNORE, LabelMap};
 use super::pair::Split;
 use super::preprocess::{Framing, Normalisation};
 use super::survey::{Depth, Sample};
@@ -15,13 +16,20 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// Records of an image and its labels, then each channel's count, sum and sum of squares.
+/// How many of its objects' pixels a record lists, for patches to be placed on.
+const SPOTS: usize = 1024;
+
+/// A record for each sample, then each channel's count, sum and sum of squares.
 pub struct Store {
     bytes: Mmap,
     record: Record,
     names: Vec<String>,
+    sizes: Vec<Size>,
+    /// Where each record starts, and where the last one ends.
+    starts: Vec<usize>,
 }
 
+/// Spots if the model takes patches, the image, and its labels.
 #[derive(Clone, Copy, Hash)]
 struct Record {
     framing: Framing,
@@ -29,13 +37,14 @@ struct Record {
 }
 
 impl Record {
-    fn image_bytes(self) -> usize {
-        self.framing.size.pixels() * self.framing.channels * if self.floats { size_of::<f32>() } else { 1 }
+    fn lengths(self, size: Size) -> [usize; 3] {
+        let image = size.pixels() * self.framing.channels * if self.floats { size_of::<f32>() } else { 1 };
+        [if self.framing.tiled { size_of::<[u32; SPOTS]>() } else { 0 }, image, size.pixels()]
     }
 
     /// Whole multiples of 8 keep the floats aligned.
-    fn bytes(self) -> usize {
-        (self.image_bytes() + self.framing.size.pixels()).next_multiple_of(8)
+    fn bytes(self, size: Size) -> usize {
+        self.lengths(size).iter().sum::<usize>().next_multiple_of(8)
     }
 }
 
@@ -50,13 +59,18 @@ fn changed(file: impl std::fmt::Display) -> Diagnostics {
 
 impl CheckedDataset {
     pub fn framing(&self) -> Framing {
-        Framing { size: self.reading().size, channels: self.reading().channels, rescale: self.plan.data.rescale }
+        Framing {
+            size: self.reading().size,
+            channels: self.reading().channels,
+            rescale: self.plan.data.rescale,
+            tiled: self.plan.data.patch.is_some(),
+        }
     }
 
     /// Decodes a sample's image. It must be the one that was checked.
-    pub fn load_image(&self, sample: &Sample, framing: Framing) -> Result<Values> {
+    pub fn load_image(&self, sample: &Sample) -> Result<Image> {
         let image = self.decoder().image(&sample.pair).ok().filter(|image| image.digest() == sample.facts.image.digest);
-        image.and_then(|image| framing.apply(&image)).ok_or_else(|| changed(&sample.pair.image))
+        image.ok_or_else(|| changed(&sample.pair.image))
     }
 
     /// Decodes a sample's mask. It must be the one that was checked.
@@ -79,9 +93,12 @@ impl Store {
         let contents: Vec<_> =
             samples.iter().map(|sample| (sample.facts.image.digest, sample.facts.mask.digest)).collect();
         let cache = data.decoder().scratch;
-        let purpose = (data.root.canonicalize().ok(), split, framing.size);
+        let purpose = (data.root.canonicalize().ok(), split, framing.size, framing.tiled);
         let entry = stamp::Entry::new(cache, "samples", purpose, (contents, record, data.reading().labels.settings()));
-        let len = samples.len() * record.bytes() + framing.channels * size_of::<[f64; 3]>();
+        let sizes = Vec::from_iter(samples.iter().map(|sample| framing.size_for(sample.facts.image.size)));
+        let mut starts = vec![0];
+        sizes.iter().for_each(|&size| starts.push(starts[starts.len() - 1] + record.bytes(size)));
+        let len = starts[samples.len()] + framing.channels * size_of::<[f64; 3]>();
 
         let open = || {
             let _lock = entry.lock()?;
@@ -97,7 +114,13 @@ impl Store {
         let bytes = open().map_err(|error: io::Error| {
             error.downcast::<Diagnostics>().unwrap_or_else(|cause| cannot_cache(cache, cause).into())
         })?;
-        Ok(Self { bytes, record, names: samples.iter().map(|sample| sample.pair.image.to_string()).collect() })
+        Ok(Self {
+            bytes,
+            record,
+            sizes,
+            starts,
+            names: samples.iter().map(|sample| sample.pair.image.to_string()).collect(),
+        })
     }
 
     /// The samples' images, as messages name them.
@@ -110,25 +133,82 @@ impl Store {
     }
 
     pub fn normalisation(&self) -> Normalisation {
-        Normalisation::from_sums(bytemuck::cast_slice(&self.bytes[self.names.len() * self.record.bytes()..]))
+        Normalisation::from_sums(bytemuck::cast_slice(&self.bytes[self.starts[self.names.len()]..]))
     }
 
-    /// Copies a sample out. Pixel `i` comes from pixel `sources[i]`.
-    pub(super) fn gather(&self, sample: usize, sources: &[u32], image: &mut [f32], labels: &mut [u8]) {
-        fn pixels<T: Copy + Into<f32>>(stored: &[T], sources: &[u32], image: &mut [f32]) {
-            let channels = image.len() / sources.len();
-            for (pixel, &source) in image.chunks_exact_mut(channels).zip(sources) {
-                pixel.iter_mut().zip(&stored[source as usize * channels..]).for_each(|(to, &from)| *to = from.into());
+    pub fn size(&self, sample: usize) -> Size {
+        self.sizes[sample]
+    }
+
+    fn part(&self, sample: usize, nth: usize) -> &[u8] {
+        let lengths = self.record.lengths(self.sizes[sample]);
+        &self.bytes[self.starts[sample] + lengths[..nth].iter().sum::<usize>()..][..lengths[nth]]
+    }
+
+    /// Pixels of the sample's objects, each class as often as any other. Empty if it has none.
+    pub(super) fn spots(&self, sample: usize) -> &[u32] {
+        Some(bytemuck::cast_slice(self.part(sample, 0))).filter(|spots| !spots.starts_with(&[u32::MAX])).unwrap_or(&[])
+    }
+
+    pub fn image(&self, sample: usize) -> Image {
+        let bytes = self.part(sample, 1);
+        let values =
+            if self.record.floats { Values::F32(bytemuck::cast_slice(bytes).into()) } else { Values::U8(bytes.into()) };
+        Image {
+            size: self.sizes[sample],
+            channels: self.record.framing.channels,
+            values,
+            had_alpha: false,
+            orientation: 1,
+        }
+    }
+
+    pub fn labels(&self, sample: usize) -> &[u8] {
+        self.part(sample, 2)
+    }
+
+    /// The image's pixels at `sources`.
+    pub(super) fn gather(&self, sample: usize, sources: &[u32]) -> Values {
+        fn pixels<T: bytemuck::Pod>(stored: &[T], channels: usize, sources: &[u32]) -> Vec<T> {
+            fn of<P: bytemuck::Pod, T: bytemuck::Pod>(stored: &[T], sources: &[u32]) -> Vec<T> {
+                let pixels: &[P] = bytemuck::cast_slice(stored);
+                bytemuck::cast_vec(sources.iter().map(|&source| pixels[source as usize]).collect::<Vec<P>>())
+            }
+            match channels {
+                1 => of::<T, T>(stored, sources),
+                3 => of::<[T; 3], T>(stored, sources),
+                _ => sources
+                    .iter()
+                    .flat_map(|&source| &stored[source as usize * channels..][..channels])
+                    .copied()
+                    .collect(),
             }
         }
-        let (stored, stored_labels) = self.bytes[sample * self.record.bytes()..].split_at(self.record.image_bytes());
-        if self.record.floats {
-            pixels::<f32>(bytemuck::cast_slice(stored), sources, image)
-        } else {
-            pixels(stored, sources, image)
+        let (stored, channels) = (self.part(sample, 1), self.record.framing.channels);
+        match self.record.floats {
+            true => Values::F32(pixels(bytemuck::cast_slice(stored), channels, sources)),
+            false => Values::U8(pixels(stored, channels, sources)),
         }
-        labels.iter_mut().zip(sources).for_each(|(label, &source)| *label = stored_labels[source as usize]);
     }
+}
+
+/// Spread evenly over each class's pixels, the classes taking turns. `u32::MAX` if there is only background.
+fn spots(labels: &[u8]) -> Vec<u32> {
+    let mut counts = [0_usize; 256];
+    labels.iter().for_each(|&label| counts[usize::from(label)] += 1);
+    let classes = Vec::from_iter((1..usize::from(IGNORE)).filter(|&class| counts[class] > 0));
+    let (mut found, mut seen) = (vec![Vec::new(); 256], [0_usize; 256]);
+    for (pixel, class) in labels.iter().map(|&label| usize::from(label)).enumerate() {
+        if seen[class] * SPOTS >= found[class].len() * counts[class] {
+            found[class].push(pixel as u32);
+        }
+        seen[class] += 1;
+    }
+    let spot = |nth: usize| {
+        let own = &found[*classes.get(nth % classes.len().max(1))?];
+        Some(own[nth * own.len() / SPOTS])
+    };
+    (0..SPOTS).map(|nth| spot(nth).unwrap_or(u32::MAX)).collect()
 }
 
 fn build(
@@ -138,23 +218,25 @@ fn build(
     record: Record,
     progress: &dyn Progress,
 ) -> io::Result<()> {
-    let Framing { size, channels, .. } = record.framing;
+    let channels = record.framing.channels;
     let encode = |sample: &&Sample| {
-        let image = data.load_image(sample, record.framing)?;
-        let values: Vec<_> = (0..size.pixels() * channels).map(|index| image.get(index)).collect();
+        let Image { size, values, .. } =
+            record.framing.compactly(data.load_image(sample)?).ok_or_else(|| changed(&sample.pair.image))?;
+        let values = if record.floats { Values::F32(values.into_floats()) } else { values };
         let sums = (0..channels).map(|channel| {
-            let values = values[channel..].iter().step_by(channels).copied().map(f64::from);
+            let values = (0..size.pixels()).map(|pixel| f64::from(values.get(pixel * channels + channel)));
             values.fold([0.0; 3], |[count, sum, squares], value| [count + 1.0, sum + value, squares + value * value])
         });
-        let mut bytes = if record.floats { bytemuck::cast_slice(&values) } else { image.bytes() }.to_vec();
-        bytes.extend(data.load_labels(sample, &data.reading().labels, size)?);
-        bytes.resize(record.bytes(), 0);
+        let labels = data.load_labels(sample, &data.reading().labels, size)?;
+        let spots = if record.framing.tiled { spots(&labels) } else { vec![] };
+        let mut bytes = [bytemuck::cast_slice(&spots), values.bytes(), &labels].concat();
+        bytes.resize(record.bytes(size), 0);
         progress.advance();
         Ok((bytes, sums.collect::<Vec<_>>()))
     };
     let mut totals = vec![[0.0; 3]; channels];
     // A few at a time, so that memory doesn't grow with the data set.
-    for chunk in samples.chunks(8 * rayon::current_num_threads()) {
+    for chunk in samples.chunks(if record.framing.tiled { 1 } else { 8 } * rayon::current_num_threads()) {
         for (bytes, sums) in chunk.par_iter().map(encode).collect::<Result<Vec<_>>>().map_err(io::Error::other)? {
             file.write_all(&bytes)?;
             totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()).for_each(|(total, sum)| *total += sum);

@@ -66,6 +66,13 @@ pub struct Sample {
     pub facts: Arc<Facts>,
 }
 
+impl Sample {
+    /// Of its pixels and its mask's values.
+    pub fn digest(&self) -> u64 {
+        self.facts.image.digest ^ self.facts.mask.digest.rotate_left(1)
+    }
+}
+
 impl ImageFacts {
     fn new(image: &Image) -> Self {
         let Image { size, channels, had_alpha, orientation, .. } = *image;

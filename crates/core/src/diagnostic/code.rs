@@ -67,6 +67,8 @@ codes! {
     Labels = "D036",
     PyTorch = "D037",
     Changed = "D038",
+    FarFromTraining = "D039",
+    Predictions = "D040",
     NoDevice = "S001",
     DeviceFault = "S002",
     CannotWrite = "S003",

@@ -134,8 +134,24 @@ impl Diagnostics {
         self.0.iter().find(|diagnostic| diagnostic.is_error())
     }
 
+    pub fn is_about_data(&self) -> bool {
+        self.0.iter().all(|diagnostic| diagnostic.code.id().starts_with('D'))
+    }
+
     pub fn with_code(&self, code: Code) -> Option<&Diagnostic> {
         self.0.iter().find(|diagnostic| diagnostic.code == code)
+    }
+
+    /// With one diagnostic for each cause, which has the files of all that shared it.
+    pub fn merged(self) -> Self {
+        let mut merged = Vec::<Diagnostic>::new();
+        for next in self.0 {
+            match merged.iter_mut().find(|known| (known.code, &known.message) == (next.code, &next.message)) {
+                Some(known) => known.files.extend(next.files),
+                None => merged.push(next),
+            }
+        }
+        Self(merged)
     }
 
     /// `value`, unless there is an error among these.

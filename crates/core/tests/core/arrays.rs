@@ -97,7 +97,7 @@ fn the_order_of_axes_is_found_from_both_shapes() {
         assert_eq!(project.reads(""), disc_pixels(10, 1));
         let data = project.check("").into_checked().unwrap();
         assert_eq!(
-            data.load_image(&data.samples[3], data.framing()).unwrap().get(100),
+            data.framing().compactly(data.load_image(&data.samples[3]).unwrap()).unwrap().values.get(100),
             f32::from(photo(3).as_raw()[100])
         );
     }

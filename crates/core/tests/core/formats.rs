@@ -44,7 +44,7 @@ fn every_form_of_an_image_gives_its_pixels() {
         let expected =
             pixels_of_fixture().flat_map(|(x, y)| [10 * x + 20, 12 * y + 30, 200 - 4 * x - 5 * y].repeat(channels / 3));
         let data = project.check("").into_checked().unwrap_or_else(|problems| panic!("{name}\n{problems}"));
-        let image = data.load_image(&data.samples[0], data.framing()).unwrap();
+        let image = data.framing().compactly(data.load_image(&data.samples[0]).unwrap()).unwrap().values;
         assert_eq!(data.reading().channels, channels, "{name}");
         let worst =
             expected.enumerate().map(|(index, value)| (image.get(index) - value as f32).abs()).fold(0.0, f32::max);

@@ -29,7 +29,7 @@ fn grey_rgb_and_rgba_become_one_layout() {
     assert_eq!(project.reads(""), disc_pixels(10, 1));
     let data = project.check("").into_checked().unwrap();
     assert_says(data.diagnostics.with_code(Code::MixedChannels).unwrap(), &["8 RGB, 1 grey and 1 RGBA"]);
-    let grey = data.load_image(&data.samples[0], data.framing()).unwrap();
+    let grey = data.framing().compactly(data.load_image(&data.samples[0]).unwrap()).unwrap().values;
     assert!(grey.bytes().len() == 64 * 64 * 3 && grey.bytes().chunks(3).all(|pixel| pixel[0] == pixel[2]));
 }
 
@@ -38,7 +38,10 @@ fn sixteen_bits_are_kept_and_scaled_by_the_training_data() {
     let project = Project::clean();
     (0..10).for_each(|number| _ = project.save(&format!("images/{number}.png"), sixteen_bit(number)));
     let data = project.check("").into_checked().unwrap();
-    assert_eq!(data.load_image(&data.samples[0], data.framing()).unwrap().get(5), f32::from(sixteen_bit(0)[(5, 0)][0]));
+    assert_eq!(
+        data.framing().compactly(data.load_image(&data.samples[0]).unwrap()).unwrap().values.get(5),
+        f32::from(sixteen_bit(0)[(5, 0)][0])
+    );
     assert!((1800.0..2300.0).contains(&Store::open(&data, Split::Train, &()).unwrap().normalisation().mean[0]));
     project.save("images/3.png", DynamicImage::from(photo(3)).to_luma8());
     project.asks("", Code::MixedRanges);

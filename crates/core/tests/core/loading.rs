@@ -1,14 +1,12 @@
 use crate::support::*;
 use image::{GrayImage, Luma};
 use std::collections::BTreeSet;
-use surefoot_core::data::{Batch, CheckedDataset, Epoch, Normalisation, Progress, Split, Store};
+use surefoot_core::data::{Batch, CheckedDataset, Epoch, IGNORE, Progress, Split, Store};
 use surefoot_core::diagnostic::Code;
 
 fn batches(data: &CheckedDataset, epoch: usize) -> Vec<Batch> {
     let store = Store::open(data, Split::Train, &()).unwrap();
-    let as_stored =
-        Normalisation { mean: vec![0.0; data.reading().channels], deviation: vec![1.0; data.reading().channels] };
-    Epoch::training(&store, &as_stored, &data.plan, epoch).run(Vec::from_iter)
+    Epoch::training(&store, &data.plan, epoch).run(Vec::from_iter)
 }
 
 fn checked(project: &Project, config: &str) -> CheckedDataset {
@@ -31,6 +29,7 @@ fn masks_move_with_their_images_and_gain_no_labels() {
             assert_eq!(BTreeSet::from_iter(&labels), BTreeSet::from([&0, &1, &2]));
             // Only on outlines, where the image is blended and the mask is not, may they differ.
             let apart = images
+                .into_floats()
                 .iter()
                 .zip(&labels)
                 .filter(|&(value, &label)| (value - 20.0 - 100.0 * f32::from(label)).abs() > 50.0)
@@ -108,4 +107,37 @@ fn a_file_that_changes_after_the_check_is_never_trained_on() {
         Store::open(&data, Split::Train, &()).err().unwrap().with_code(Code::Changed).unwrap(),
         &["masks/4.png"],
     );
+}
+
+#[test]
+fn patches_are_cut_at_full_resolution_and_find_a_rare_object() {
+    let project = Project::clean();
+    for number in 0..10 {
+        let is_object = |x: u32, y: u32| x / 4 == 50 + number && y / 4 == 3;
+        let noise = |x: u32, y: u32| ((x * x + y * y * (number + 2)) % 97) as u8;
+        project.save(
+            &format!("images/{number}.png"),
+            GrayImage::from_fn(300, 200, |x, y| Luma([noise(x, y) + 150 * u8::from(is_object(x, y))])),
+        );
+        project.save(
+            &format!("masks/{number}.png"),
+            GrayImage::from_fn(300, 200, |x, y| Luma([255 * u8::from(is_object(x, y))])),
+        );
+    }
+    let share_with_object = |foreground: f64| {
+        let all = batches(&checked(&project, &format!("data.patch = 32\ndata.foreground = {foreground}")), 1);
+        let labels = Vec::from_iter(all.iter().flat_map(|batch| batch.labels.clone()));
+        let values = all.into_iter().flat_map(|batch| batch.images.into_floats());
+        assert!(values.zip(&labels).all(|(value, &label)| (value >= 150.0) == (label == 1)));
+        assert_eq!(labels.len(), 10 * 59 * 32 * 32);
+        labels.chunks(32 * 32).filter(|patch| patch.contains(&1)).count() as f64 / 590.0
+    };
+    assert!(
+        share_with_object(0.0) < 0.05
+            && (0.25..0.45).contains(&share_with_object(0.33))
+            && share_with_object(1.0) == 1.0
+    );
+
+    let beyond = batches(&checked(&project, "data.patch = 256\ndata.patches = 1\ntrain.batch_size = 10"), 1);
+    assert_eq!(beyond[0].labels.iter().filter(|&&label| label == IGNORE).count(), 10 * 56 * 256);
 }

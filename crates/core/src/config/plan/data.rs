@@ -24,8 +24,8 @@ impl Size {
         Self { height: self.width, width: self.height }
     }
 
-    pub fn setting(self) -> String {
-        format!("data.size = [{}, {}]", self.height, self.width)
+    pub fn setting(self, key: &str) -> String {
+        format!("{key} = [{}, {}]", self.height, self.width)
     }
 }
 
@@ -62,7 +62,8 @@ pub enum Unlisted {
 }
 
 /// What the pages of a TIFF are when its mask has only one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Pages {
     Channels,
     First,
@@ -108,6 +109,12 @@ pub struct DataPlan {
     pub test_fraction: f64,
     pub group: Option<Regex>,
     pub size: Option<Size>,
+    /// Train on pieces of this size, cut from the images as they are.
+    pub patch: Option<Size>,
+    /// From each image in an epoch. By default, as many as would cover it.
+    pub patches: Option<usize>,
+    /// The share of the patches that are placed on an object.
+    pub foreground: f64,
     pub labels: Option<StatedLabels>,
     pub names: Option<Vec<String>>,
     pub ignore: Option<Vec<Selector>>,
@@ -141,7 +148,10 @@ impl DataPlan {
             group: reader.get("data.group", "a regular expression, such as '^(p\\d+)_'", |value| {
                 Regex::new(value.as_str()?).ok()
             }),
-            size: read_size(reader),
+            size: read_size(reader, "data.size"),
+            patch: read_size(reader, "data.patch"),
+            patches: reader.whole("data.patches", 1..=10_000),
+            foreground: reader.real("data.foreground", 0.0..=1.0).unwrap_or(0.33),
             labels: read_labels(reader),
             names: reader.get("data.names", "a list of 2 to 255 names", |value| {
                 read::each(value, read::text).filter(|names| (2..=limits::CLASSES).contains(&names.len()))
@@ -174,8 +184,23 @@ impl DataPlan {
         plan
     }
 
+    /// The setting that gives the size of what the model sees.
+    pub fn size_key(&self) -> &'static str {
+        if self.patch.is_some() { "data.patch" } else { "data.size" }
+    }
+
     fn report_conflicts(&self, reader: &mut Reader) {
         let origin = |key| reader.draft.origin(key);
+        if self.size.is_some() && self.patch.is_some() {
+            let error = Diagnostic::error(Code::Conflict, "images can be resized or cut into patches, but not both")
+                .mark(origin("data.size"), "resizes them")
+                .mark(origin("data.patch"), "keeps their size");
+            reader.problems.push(error.help("delete one of the lines"));
+        } else if origin("data.patch").is_none() && origin("data.patches").or(origin("data.foreground")).is_some() {
+            let error = Diagnostic::error(Code::Conflict, "a setting for patches has no effect without their size")
+                .mark(origin("data.patches").or(origin("data.foreground")), "only for patches");
+            reader.problems.push(error.fix("delete the line, or set", ["data.patch = 256"]));
+        }
         if self.val_fraction + self.test_fraction >= 1.0 {
             let error = Diagnostic::error(Code::Conflict, "validation and test leave nothing to train on")
                 .mark(origin("data.val_fraction"), "this")
@@ -237,8 +262,8 @@ fn read_root(reader: &mut Reader) -> Root {
     synthetic.unwrap_or_else(|| Root::Folder(reader.path("data.root").unwrap_or_default()))
 }
 
-fn read_size(reader: &mut Reader) -> Option<Size> {
-    reader.get("data.size", &format!("a number of pixels or [height, width], each from 1 to {MOST_SIDE}"), |value| {
+fn read_size(reader: &mut Reader, key: &str) -> Option<Size> {
+    reader.get(key, &format!("a number of pixels or [height, width], each from 1 to {MOST_SIDE}"), |value| {
         match read::one_or_each(value, |side| read::whole(side, &(1..=MOST_SIDE)))?[..] {
             [side] => Some(Size { height: side, width: side }),
             [height, width] => Some(Size { height, width }),

@@ -8,6 +8,7 @@ pub use data::*;
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, VERSION, setting};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result};
+use serde::{Deserialize, Serialize};
 use std::ops::Bound::{Excluded, Unbounded};
 
 /// A valid config. Only [`Plan::new`] builds one.
@@ -38,10 +39,12 @@ impl std::ops::Deref for Plan {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Flip {
     None,
     Horizontal,
+    #[default]
     Both,
 }
 
@@ -66,6 +69,8 @@ pub struct TrainPlan {
     pub epochs: usize,
     pub max_steps: Option<usize>,
     pub batch_size: usize,
+    /// `batch_size` only stands in until a device has been timed.
+    pub batch_size_is_auto: bool,
     pub learning_rate: f64,
     pub weight_decay: f64,
     /// The share of the steps over which the rate rises.
@@ -104,11 +109,18 @@ impl Plan {
         let mut problems = reader.problems;
         let plan = Self { settings, draft };
         if problems.0.is_empty() {
-            problems.extend(plan.data.size.and_then(|size| plan.too_small(size)));
+            problems.extend(plan.data.patch.or(plan.data.size).and_then(|size| plan.too_small(size)));
             problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
             problems.extend(plan.map_against_head());
         }
         problems.unless_error(plan)
+    }
+
+    /// This plan with some `key = value` lines applied.
+    pub fn with(&self, lines: impl IntoIterator<Item = String>) -> Result<Self> {
+        let mut draft = self.draft.clone();
+        lines.into_iter().for_each(|line| draft.set(&line));
+        Self::new(draft)
     }
 
     pub fn origin(&self, key: &str) -> Option<&Origin> {
@@ -140,7 +152,8 @@ impl Plan {
             setting("train.clip_norm", train.clip_norm),
         ];
         let mut draft = draft.clone();
-        lines.into_iter().chain(data.lasting_paths()).for_each(|line| draft.set(&line));
+        let foreground = data.patch.map(|_| setting("data.foreground", data.foreground));
+        lines.into_iter().chain(foreground).chain(data.lasting_paths()).for_each(|line| draft.set(&line));
         draft
     }
 
@@ -169,10 +182,10 @@ impl Plan {
         };
         let levels = (side.ilog2() as usize).clamp(1, self.widths.len());
         let error = Diagnostic::error(Code::TooSmall, format!("{size} pixels are too few for this UNet"))
-            .mark(self.origin("data.size"), "too small")
+            .mark(self.origin(self.data.size_key()), "too small")
             .mark(self.origin("model.widths"), format!("{} levels", self.widths.len()))
             .note(cause)
-            .fix("train at a larger size", [format!("data.size = {}", 2 * reduction)]);
+            .fix("train at a larger size", [format!("{} = {}", self.data.size_key(), 2 * reduction)]);
         Some(if side > 1 {
             error.fix("or use fewer levels", [format!("model.widths = {:?}", &self.widths[..levels])])
         } else {
@@ -224,10 +237,14 @@ fn read_class_weights(reader: &mut Reader) -> Option<Vec<f64>> {
 impl TrainPlan {
     fn read(reader: &mut Reader) -> Self {
         let precisions = [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16)];
+        let batch_size = reader.get("train.batch_size", "a whole number from 1 to 65536, or \"auto\"", |value| {
+            if value.as_str() == Some("auto") { Some(None) } else { read::whole(value, &(1..=65_536)).map(Some) }
+        });
         Self {
             epochs: reader.whole("train.epochs", 1..=1_000_000).unwrap_or(50),
             max_steps: reader.whole("train.max_steps", 1..=1_000_000_000),
-            batch_size: reader.whole("train.batch_size", 1..=65_536).unwrap_or(8),
+            batch_size: batch_size.flatten().unwrap_or(8),
+            batch_size_is_auto: batch_size == Some(None),
             learning_rate: reader.real("train.learning_rate", (Excluded(0.0), Unbounded)).unwrap_or(1e-3),
             weight_decay: reader.real("train.weight_decay", 0.0..=1.0).unwrap_or(1e-2),
             warmup: reader.real("train.warmup", 0.0..1.0).unwrap_or(0.03),

@@ -47,7 +47,7 @@ impl<'a> Classes<'a> {
                 self.blended(),
                 self.per_file(),
                 self.inverted(plan),
-                self.thin(size),
+                plan.data.patch.is_none().then(|| self.thin(size)).flatten(),
                 self.imbalance(plan),
             ]
             .into_iter()
@@ -202,9 +202,10 @@ impl<'a> Classes<'a> {
                 }))
                 .note("they break up or vanish when the masks are resized")
                 .fix(
-                    "train on crops at full resolution, or set",
-                    [Size { height: larger(size.height), width: larger(size.width) }.setting()],
+                    "train at a larger size",
+                    [Size { height: larger(size.height), width: larger(size.width) }.setting("data.size")],
                 )
+                .fix("or on patches at full resolution, in place of `data.size`", ["data.patch = 256"])
             })
         })
     }

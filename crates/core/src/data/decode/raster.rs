@@ -32,12 +32,41 @@ impl Values {
         }
     }
 
+    pub fn count(&self) -> usize {
+        match self {
+            Self::U8(values) => values.len(),
+            Self::U16(values) => values.len(),
+            Self::F32(values) => values.len(),
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::U8(values) => values,
             Self::U16(values) => bytemuck::cast_slice(values),
             Self::F32(values) => bytemuck::cast_slice(values),
         }
+    }
+
+    pub fn into_floats(self) -> Vec<f32> {
+        match self {
+            Self::U8(values) => values.into_iter().map(Into::into).collect(),
+            Self::U16(values) => values.into_iter().map(Into::into).collect(),
+            Self::F32(values) => values,
+        }
+    }
+
+    /// End to end: as bytes if all are, else as floats.
+    pub fn concat(all: Vec<Self>) -> Self {
+        if all.iter().all(|values| matches!(values, Self::U8(_))) {
+            return Self::U8(Vec::from_iter(all.iter().map(Self::bytes)).concat());
+        }
+        Self::F32(Vec::from_iter(all.into_iter().map(Self::into_floats)).concat())
+    }
+
+    /// The values in `ranges`.
+    pub fn pieces(&self, ranges: impl Iterator<Item = std::ops::Range<usize>>) -> Self {
+        map_values!(self, values => Vec::from_iter(ranges.map(|range| &values[range])).concat())
     }
 
     /// The values at `indices`.

@@ -3,9 +3,11 @@
 mod annotated;
 mod conventions;
 mod found;
+mod inputs;
 mod lists;
 mod manifest;
 mod pairing;
+mod predictions;
 mod roles;
 mod sides;
 mod stacks;
@@ -13,6 +15,8 @@ mod walk;
 
 pub use conventions::Convention;
 pub use found::Found;
+pub use inputs::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
+pub use predictions::Predictions;
 pub use sides::settings as side_settings;
 pub use walk::name_under;
 

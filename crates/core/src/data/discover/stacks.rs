@@ -4,7 +4,7 @@ use super::super::decode::{Fault, guarded, npy, tiff};
 use super::super::pair::{MaskSource, Pair, Part, Slice};
 use super::Found;
 use super::walk::extension;
-use crate::config::{AXES, DataPlan, Pages, SidePlan, Size, setting};
+use crate::config::{AXES, DataPlan, Pages, Size, setting};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits;
 use crate::words::count;
@@ -62,7 +62,7 @@ impl Reading {
 }
 
 /// A file's possible readings, and its shape for messages.
-fn readings(part: &Part, side: &SidePlan) -> Result<(Vec<Reading>, String), Fault> {
+fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, String), Fault> {
     match extension(&part.path.to_string_lossy()).as_str() {
         "tif" | "tiff" => {
             let reading = Reading::pages(tiff::pages(&part.path)?);
@@ -75,7 +75,7 @@ fn readings(part: &Part, side: &SidePlan) -> Result<(Vec<Reading>, String), Faul
             let shape = npy::Layout::of(part)?.shape;
             let fitting = AXES
                 .into_iter()
-                .filter(|axes| axes.len() == shape.len() && side.axes.as_ref().is_none_or(|stated| stated == axes));
+                .filter(|axes| axes.len() == shape.len() && stated_axes.is_none_or(|stated| stated == *axes));
             let readings: Vec<_> = fitting
                 .map(|axes| Reading::array(axes, &shape))
                 .filter(|reading| reading.samples <= limits::FILES)
@@ -91,6 +91,20 @@ fn readings(part: &Part, side: &SidePlan) -> Result<(Vec<Reading>, String), Faul
     }
 }
 
+/// The pictures of a file that has no partner to settle its reading. `channels` is how many a picture should have.
+pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<Part>, Fault> {
+    let (mut all, shape) = readings(part, axes).or_else(|_| readings(part, None))?;
+    let oddness = |reading: &Reading| reading.oddness() + 3 * usize::from(reading.channels != channels);
+    all.sort_by_key(oddness);
+    if all.iter().any(|other| oddness(other) == oddness(&all[0]) && other.meaning() != all[0].meaning()) {
+        return Err(Fault::unsupported(
+            format!("its {shape} doesn't tell which axis is which"),
+            "save each image as a file of its own",
+        ));
+    }
+    Ok((0..all[0].samples).map(|index| all[0].part(part, index)).collect())
+}
+
 enum Trouble {
     Faults(Vec<(String, Fault)>),
     /// Equally good pairs of readings.
@@ -100,9 +114,9 @@ enum Trouble {
 }
 
 fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 2])> {
-    let image = guarded(&pair.image, || readings(&pair.image, &plan.images));
+    let image = guarded(&pair.image, || readings(&pair.image, plan.images.axes.as_deref()));
     let mask = match &pair.mask {
-        MaskSource::Pixels(part) => guarded(part, || readings(part, &plan.masks)),
+        MaskSource::Pixels(part) => guarded(part, || readings(part, plan.masks.axes.as_deref())),
         _ => Ok((vec![Reading::pages(vec![])], "1 annotation".into())),
     };
     let ((images, image_shape), (masks, mask_shape)) = match (image, mask) {

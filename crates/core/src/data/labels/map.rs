@@ -36,6 +36,10 @@ impl LabelMap {
         })
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.classes.iter().map(|class| class.name.clone()).collect()
+    }
+
     fn selectors(&self) -> impl Iterator<Item = (u8, &Selector)> {
         self.classes
             .iter()

@@ -1,6 +1,9 @@
 //! A mask in memory: rows of runs, each naming one of the mask's distinct values.
 
 mod read;
+mod style;
+
+pub use style::MaskStyle;
 
 use super::decode::Fault;
 use super::stamp;

@@ -72,7 +72,7 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
     let found = inspection
         .reading
         .iter()
-        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain([reading.size.setting()]));
+        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain([reading.size.setting("data.size")]));
     defaults.into_iter().chain(found).for_each(|line| draft.set(&line));
     draft.set_root(root_as_written);
 

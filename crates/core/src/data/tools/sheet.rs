@@ -1,6 +1,6 @@
 //! A contact sheet: masks over their images, the suspects first.
 
-use crate::config::Size;
+use crate::data::picture::{COLOURS, Picture, fitted};
 use crate::data::{Census, IGNORE, Inspection, Sample};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::files;
@@ -17,9 +17,6 @@ const TILE: usize = 224;
 const CAPTION: usize = 24;
 const GAP: usize = 8;
 const PAPER: Rgb<u8> = Rgb([24; 3]);
-/// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [[u8; 3]; 7] =
-    [[86, 180, 233], [230, 159, 0], [0, 158, 115], [240, 228, 66], [204, 121, 167], [0, 114, 178], [213, 94, 0]];
 
 /// Returns how many samples the sheet shows, and how many of those are suspects.
 pub fn write(inspection: &Inspection, path: &Path) -> Result<[usize; 2]> {
@@ -78,8 +75,7 @@ pub fn write(inspection: &Inspection, path: &Path) -> Result<[usize; 2]> {
 fn tile(inspection: &Inspection, census: &Census, sample: &Sample, code: Option<Code>) -> Option<RgbImage> {
     let image = inspection.decoder().image(&sample.pair).ok()?;
     let mask = inspection.decoder().mask(&sample.pair.mask, image.size).ok()?;
-    let fit = |side: usize| (side * TILE / image.size.height.max(image.size.width)).max(1);
-    let size = Size { height: fit(image.size.height), width: fit(image.size.width) };
+    let size = fitted(image.size, TILE);
     // Without a label map, each stored value gets a colour of its own.
     let label = |value| match &inspection.reading {
         Some(reading) => reading.labels.label(value).unwrap_or(IGNORE),
@@ -88,32 +84,8 @@ fn tile(inspection: &Inspection, census: &Census, sample: &Sample, code: Option<
         }
     };
     let labels = mask.to_labels(size, &mask.values.iter().map(label).collect::<Vec<_>>());
-    let ([low, high], image) = (image.range(), image.resized(size));
-
     let mut tile = RgbImage::from_pixel(TILE as u32, (TILE + CAPTION) as u32, PAPER);
-    for (pixel, &label) in labels.iter().enumerate() {
-        let (y, x) = (pixel / size.width, pixel % size.width);
-        let neighbours = [
-            pixel.checked_sub(size.width),
-            x.checked_sub(1).map(|_| pixel - 1),
-            (x + 1 < size.width).then_some(pixel + 1),
-            Some(pixel + size.width),
-        ];
-        let on_outline =
-            neighbours.into_iter().flatten().any(|other| labels.get(other).is_some_and(|&other| other != label));
-        let (paint, cover) = match label {
-            0 => ([0; 3], 0.0),
-            IGNORE => ([255; 3], if (x + y) % 4 == 0 { 0.9 } else { 0.0 }),
-            _ => (COLOURS[usize::from(label - 1) % COLOURS.len()], if on_outline { 1.0 } else { 0.35 }),
-        };
-        let shade = |channel: usize| {
-            255.0 * (image.values.get(pixel * image.channels + channel.min(image.channels - 1)) - low) / (high - low)
-        };
-        let blend = |channel: usize| {
-            (cover * f32::from(paint[channel]) + (1.0 - cover) * f32::from(shade(channel) as u8)) as u8
-        };
-        tile.put_pixel(x as u32, (TILE - size.height + y) as u32, Rgb([0, 1, 2].map(blend)));
-    }
+    imageops::replace(&mut tile, &Picture::new(&image, size).painted(&labels).0, 0, (TILE - size.height) as i64);
     let name: Vec<_> = sample.pair.name.chars().collect();
     write_line(&mut tile, TILE + 3, &String::from_iter(&name[name.len().saturating_sub(TILE / 8)..]), [220; 3]);
     write_line(

@@ -1,12 +1,20 @@
-//! Dice and IoU, from counts of pixels, so that no score depends on the batch size.
+//! Scores, from each image's own counts, so that none depends on the batch size. [`Scores`] are the two that every
+//! epoch gets, and an [`Evaluation`] has all of them, with intervals.
 //!
 //! Ignored pixels count nowhere. A class that is in neither the truth nor the prediction has no score, and is left out
 //! of means; a false finding on an empty mask scores 0. Of two classes only the foreground is scored; of more, all are.
 
+mod evaluation;
+mod measure;
+mod surface;
+
+pub use evaluation::{Difference, Estimate, Evaluation, Line, RESAMPLES, compare};
+pub use measure::{Measured, Metric};
+
 use serde::{Deserialize, Serialize};
 
 /// One class's pixels.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     overlap: u64,
     predicted: u64,
@@ -20,15 +28,19 @@ impl Counts {
     }
 }
 
-/// One image's counts, by class.
+/// One image's counts, by class. A prediction that is no class is a miss.
 pub fn count(predicted: &[u8], truth: &[u8], classes: usize) -> Vec<Counts> {
     let mut counts = vec![Counts::default(); classes];
     for (&predicted, &truth) in predicted.iter().zip(truth).filter(|(_, truth)| usize::from(**truth) < classes) {
-        counts[usize::from(predicted)].predicted += 1;
+        counts.get_mut(usize::from(predicted)).into_iter().for_each(|class| class.predicted += 1);
         counts[usize::from(truth)].truth += 1;
         counts[usize::from(truth)].overlap += u64::from(predicted == truth);
     }
     counts
+}
+
+pub fn first_scored(classes: usize) -> usize {
+    usize::from(classes == 2)
 }
 
 /// `None` where there was nothing to score.
@@ -88,7 +100,7 @@ impl Scores {
             }
         };
         let classes: Vec<_> = names.enumerate().map(of_class).collect();
-        let first = usize::from(classes.len() == 2);
+        let first = first_scored(classes.len());
         let by_image: Vec<_> = images
             .iter()
             .filter_map(|image| mean(image[first..].iter().filter_map(|counts| counts.overlap())))

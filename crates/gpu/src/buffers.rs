@@ -1,0 +1,183 @@
+//! A device, and what lies on it.
+
+use cubecl::calculate_cube_count_elemwise;
+use cubecl::ir::{ElemType, FloatKind};
+use cubecl::prelude::*;
+use cubecl::server::Handle;
+use std::ops::Range;
+
+/// Four neighbouring channels, which is what a thread loads at a time.
+pub(crate) type Quad<E> = Vector<E, Const<4>>;
+/// Channels are padded to groups of this many.
+pub(crate) const GROUP: usize = 16;
+/// The threads of a cube, outside the convolutions.
+pub(crate) const THREADS: usize = 256;
+/// A view of `f32`s must start at a multiple of this.
+pub const ALIGNMENT: usize = 64;
+
+/// How maps are stored and multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    F32,
+    /// On the tensor cores of compute capability 8.0 and later.
+    Bf16,
+    /// The tensor cores' division of work, in f32 and slowly, so that any adapter can test it.
+    EmulatedCores,
+}
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub client: Client,
+    pub arithmetic: Arithmetic,
+}
+
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub handle: Handle,
+    len: usize,
+}
+
+impl Buffer {
+    /// Of `len` values, each `size` bytes long.
+    pub fn new(handle: Handle, len: usize, size: usize) -> Self {
+        let spare = handle.size_in_used().checked_sub((len * size) as u64).expect("the handle holds the values");
+        Self { handle: handle.offset_end(spare), len }
+    }
+
+    /// Some of these `f32`s, sharing their memory.
+    pub fn view(&self, range: Range<usize>) -> Self {
+        assert!(range.start.is_multiple_of(ALIGNMENT) && range.end <= self.len);
+        Self::new(self.handle.clone().offset_start(4 * range.start as u64), range.len(), 4)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn arg(&self) -> BufferArg {
+        // SAFETY: `new` checked the length against the handle.
+        unsafe { BufferArg::from_raw_parts(self.handle.clone(), self.len) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Layout {
+    pub batch: usize,
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+}
+
+/// A [`Layout`] inside a kernel.
+#[derive(CubeLaunch, CubeType, Clone, Copy)]
+pub(crate) struct Extent {
+    pub pixels: usize,
+    pub height: usize,
+    pub width: usize,
+    pub groups: usize,
+}
+
+impl Layout {
+    pub fn pixels(self) -> usize {
+        self.batch * self.height * self.width
+    }
+
+    /// As stored.
+    pub fn shape(self) -> [usize; 4] {
+        [self.batch, self.height, self.width, self.groups() * GROUP]
+    }
+
+    pub(crate) fn groups(self) -> usize {
+        self.channels.div_ceil(GROUP)
+    }
+
+    pub(crate) fn quads(self) -> usize {
+        self.pixels() * self.groups() * 4
+    }
+
+    pub(crate) fn arg(self) -> ExtentLaunch {
+        ExtentLaunch::new(self.pixels(), self.height, self.width, self.groups())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Map {
+    pub values: Buffer,
+    pub layout: Layout,
+}
+
+impl Gpu {
+    pub(crate) fn stored(&self) -> ElemType {
+        ElemType::Float(if self.arithmetic == Arithmetic::Bf16 { FloatKind::BF16 } else { FloatKind::F32 })
+    }
+
+    /// Holds whatever its last user left.
+    pub fn floats(&self, len: usize) -> Buffer {
+        Buffer::new(self.client.empty(4 * len), len, 4)
+    }
+
+    /// As 32-bit words, because WGSL has no bytes.
+    pub fn upload(&self, bytes: &[u8]) -> Buffer {
+        let words = bytes.len().div_ceil(4);
+        let mut padded = Vec::with_capacity(4 * words);
+        padded.extend_from_slice(bytes);
+        padded.resize(4 * words, 0);
+        Buffer::new(self.client.create(cubecl::bytes::Bytes::from_bytes_vec(padded)), words, 4)
+    }
+
+    pub(crate) fn stored_values(&self, len: usize) -> Buffer {
+        let size = if self.arithmetic == Arithmetic::Bf16 { 2 } else { 4 };
+        Buffer::new(self.client.empty(size * len), len, size)
+    }
+
+    pub(crate) fn map(&self, layout: Layout) -> Map {
+        Map { values: self.stored_values(4 * layout.quads()), layout }
+    }
+
+    /// At least `threads` threads, in cubes of [`cube`].
+    pub(crate) fn cubes_for(&self, threads: usize) -> CubeCount {
+        calculate_cube_count_elemwise(&self.client, threads, cube())
+    }
+}
+
+pub(crate) fn cube() -> CubeDim {
+    CubeDim::new_1d(THREADS as u32)
+}
+
+/// Four values from `first` on, with zeros past the end.
+#[cube]
+pub(crate) fn quad_at(values: &[f32], first: usize) -> Quad<f32> {
+    let mut quad = Quad::<f32>::new(0.0f32);
+    #[unroll]
+    for lane in 0..4usize {
+        if first + lane < values.len() {
+            quad.insert(lane, values[first + lane]);
+        }
+    }
+    quad
+}
+
+/// The reverse of [`quad_at`].
+#[cube]
+pub(crate) fn store_quad(values: &mut [f32], first: usize, quad: Quad<f32>) {
+    #[unroll]
+    for lane in 0..4usize {
+        if first + lane < values.len() {
+            values[first + lane] = quad.extract(lane);
+        }
+    }
+}
+
+#[cube]
+pub(crate) fn byte_at(words: &[u32], index: usize) -> u32 {
+    (words[index / 4] >> (8 * (index % 4) as u32)) & 255
+}
+
+#[cube]
+pub(crate) fn quad_of<E: Float>(a: E, b: E, c: E, d: E) -> Quad<E> {
+    let mut quad = Quad::<E>::new(a);
+    quad.insert(1usize, b);
+    quad.insert(2usize, c);
+    quad.insert(3usize, d);
+    quad
+}

@@ -1,0 +1,208 @@
+//! Convolutions of any window, and their gradients.
+//!
+//! Filters link a large map to a small one, which is the same size if the stride is 1. Weights are
+//! `[small channels, large channels, side, side]`. A convolution goes down, and its input's gradient goes up; a transposed
+//! convolution does the reverse.
+
+mod correlate;
+mod gather;
+
+use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, cube};
+use crate::norm::Moments;
+use crate::tensor_core::{WARP, WARPS};
+use cubecl::calculate_cube_count_elemwise;
+use cubecl::prelude::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub side: usize,
+    pub stride: usize,
+    pub padding: usize,
+}
+
+/// Weights in the stored number type, in the order in which each direction reads them.
+#[derive(Clone)]
+pub struct Filters {
+    gpu: Gpu,
+    window: Window,
+    /// The small map, then the large one.
+    layouts: [Layout; 2],
+    /// This large map's first channel among the weights', and how many they have.
+    place: [usize; 2],
+    down: Buffer,
+    up: Buffer,
+}
+
+/// Which of the weights a [`Filters`] has, inside a kernel.
+#[derive(CubeLaunch, CubeType, Clone, Copy)]
+struct Selection {
+    small: usize,
+    large: usize,
+    first: usize,
+    all_large: usize,
+    taps: usize,
+}
+
+#[cube]
+fn weight_index(of: &Selection, small: usize, large: usize, tap: usize) -> usize {
+    (small * of.all_large + of.first + large) * of.taps + tap
+}
+
+/// Both results are `[tap, group read, channel written, 16 channels read]`.
+#[cube(launch)]
+fn pack<E: Float>(weights: &[f32], down: &mut [E], up: &mut [E], of: Selection, #[define(E)] _stored: ElemType) {
+    if ABSOLUTE_POS < down.len() {
+        let smalls = (of.small + GROUP - 1) / GROUP * GROUP;
+        let larges = (of.large + GROUP - 1) / GROUP * GROUP;
+        let large = ABSOLUTE_POS % larges;
+        let small = ABSOLUTE_POS / larges % smalls;
+        let tap = ABSOLUTE_POS / larges / smalls;
+        let mut weight = 0.0f32;
+        if small < of.small && large < of.large {
+            weight = weights[weight_index(&of, small, large, tap)];
+        }
+        down[((tap * larges + large) / GROUP * smalls + small) * GROUP + large % GROUP] = E::cast_from(weight);
+        up[((tap * smalls + small) / GROUP * larges + large) * GROUP + small % GROUP] = E::cast_from(weight);
+    }
+}
+
+/// Adds up `[parts, tap, large, small]`, into the weights' own order.
+#[cube(launch)]
+fn unpack(parts: &[f32], weights: &mut [f32], of: Selection) {
+    let smalls = (of.small + GROUP - 1) / GROUP * GROUP;
+    let larges = (of.large + GROUP - 1) / GROUP * GROUP;
+    let small = ABSOLUTE_POS % smalls;
+    let large = ABSOLUTE_POS / smalls % larges;
+    let tap = ABSOLUTE_POS / smalls / larges;
+    if small < of.small && large < of.large && tap < of.taps {
+        let len = of.taps * larges * smalls;
+        let mut total = 0.0f32;
+        for part in 0..parts.len() / len {
+            total += parts[part * len + ABSOLUTE_POS];
+        }
+        weights[weight_index(&of, small, large, tap)] = total;
+    }
+}
+
+/// Enough to fill any card. It is a constant so that rounding is the same on all of them.
+const CUBES: usize = 512;
+
+/// How many groups of channels one warp takes.
+fn groups_at_once(layout: Layout) -> usize {
+    [4, 2].into_iter().find(|groups| layout.groups().is_multiple_of(*groups)).unwrap_or(1)
+}
+
+fn warps() -> CubeDim {
+    CubeDim::new_1d((WARPS * WARP) as u32)
+}
+
+impl Filters {
+    /// `first` is the large map's first channel in the weights, which may cover a second map joined to it.
+    pub fn new(gpu: &Gpu, weights: &Buffer, window: Window, [small, large]: [Layout; 2], first: usize) -> Self {
+        let taps = window.side * window.side;
+        let len = taps * small.groups() * large.groups() * GROUP * GROUP;
+        let place = [first, weights.len() / (small.channels * taps)];
+        let (down, up) = (gpu.stored_values(len), gpu.stored_values(len));
+        let filters = Self { gpu: gpu.clone(), window, layouts: [small, large], place, down, up };
+        let (down, up, of) = (filters.down.arg(), filters.up.arg(), filters.selection());
+        pack::launch(&gpu.client, gpu.cubes_for(len), cube(), weights.arg(), down, up, of, gpu.stored());
+        filters
+    }
+
+    fn selection(&self) -> SelectionLaunch {
+        let ([small, large], [first, all_large]) = (self.layouts, self.place);
+        SelectionLaunch::new(small.channels, large.channels, first, all_large, self.window.side * self.window.side)
+    }
+
+    fn cubes(&self, count: usize) -> CubeCount {
+        calculate_cube_count_elemwise(&self.gpu.client, count * WARPS * WARP, warps())
+    }
+
+    /// Adds the result to `onto`, if there is one.
+    pub fn down(&self, large: &Map, bias: Option<&Buffer>, onto: Option<Map>) -> Map {
+        self.gather(large, bias, onto, false, false).0
+    }
+
+    /// As [`Self::down`], with what batch norm needs of the result.
+    pub fn down_measured(&self, large: &Map, onto: Option<Map>) -> (Map, Moments) {
+        self.gather(large, None, onto, false, true)
+    }
+
+    pub fn up(&self, small: &Map, bias: Option<&Buffer>) -> Map {
+        self.gather(small, bias, None, true, false).0
+    }
+
+    fn gather(
+        &self,
+        source: &Map,
+        bias: Option<&Buffer>,
+        onto: Option<Map>,
+        upwards: bool,
+        measures: bool,
+    ) -> (Map, Moments) {
+        let (gpu, layout) = (&self.gpu, self.layouts[usize::from(upwards)]);
+        assert_eq!(source.layout, self.layouts[usize::from(!upwards)]);
+        let (adds, groups) = (onto.is_some(), groups_at_once(layout));
+        let (output, across) = (onto.unwrap_or_else(|| gpu.map(layout)), layout.groups() / groups);
+        // The norm adds up a part from each cube, so it wants few.
+        let along =
+            layout.pixels().div_ceil(WARPS * WARP).min(if measures { CUBES.div_ceil(across) } else { 32 * CUBES });
+        let moments = gpu.pairs(layout, if measures { along } else { 1 });
+        gather::gather::launch(
+            &gpu.client,
+            CubeCount::Static(along as u32, across as u32, 1),
+            warps(),
+            source.values.arg(),
+            if upwards { &self.up } else { &self.down }.arg(),
+            bias.map_or_else(|| gpu.floats(1).arg(), Buffer::arg),
+            output.values.arg(),
+            moments.arg(),
+            source.layout.arg(),
+            layout.arg(),
+            gather::Form {
+                window: self.window,
+                upwards,
+                biased: bias.is_some(),
+                adds,
+                measures,
+                groups,
+                arithmetic: gpu.arithmetic,
+            },
+            gpu.stored(),
+        );
+        (output, Moments(moments))
+    }
+
+    /// Writes these filters' share of the weights' gradient. One map holds values, and the other their gradient.
+    pub fn gradient(&self, small: &Map, large: &Map, of_weights: &Buffer) {
+        assert_eq!([small.layout, large.layout], self.layouts);
+        let (gpu, groups) = (&self.gpu, groups_at_once(small.layout));
+        let tiles = self.down.len() / (GROUP * GROUP * groups);
+        let runs = small.layout.batch * small.layout.height * small.layout.width.div_ceil(correlate::RUN);
+        let cubes_a_tile = CUBES.div_ceil(tiles).min(runs.div_ceil(WARPS));
+        let parts = gpu.floats(cubes_a_tile * WARPS * self.down.len());
+        correlate::correlate::launch(
+            &gpu.client,
+            self.cubes(cubes_a_tile * tiles),
+            warps(),
+            small.values.arg(),
+            large.values.arg(),
+            parts.arg(),
+            small.layout.arg(),
+            large.layout.arg(),
+            runs.div_ceil(cubes_a_tile * WARPS),
+            self.window,
+            groups,
+            gpu.arithmetic,
+            gpu.stored(),
+        );
+        unpack::launch(
+            &gpu.client,
+            gpu.cubes_for(self.down.len()),
+            cube(),
+            parts.arg(),
+            of_weights.arg(),
+            self.selection(),
+        );
+    }
+}

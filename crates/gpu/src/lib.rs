@@ -1,0 +1,24 @@
+//! The GPU forms of Surefoot's layers, for CUDA and wgpu: buffers in, buffers out.
+//!
+//! Feature maps are channels-last, with channels padded with zeros to a multiple of 16, and stored as f32 or bf16. All
+//! arithmetic outside the tensor cores is f32. Sizes are arguments, never constants, so a new shape compiles nothing.
+//! Every launch is in CubeCL's checked mode, and no sum uses atomics.
+
+#![expect(clippy::too_many_arguments, reason = "a kernel takes each buffer as an argument")]
+#![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::needless_range_loop, reason = "kernel code")]
+
+mod adamw;
+mod buffers;
+mod conv;
+mod loss;
+mod norm;
+mod pool;
+mod reduce;
+mod tensor_core;
+mod transfer;
+
+pub use adamw::Update;
+pub use buffers::{ALIGNMENT, Arithmetic, Buffer, Gpu, Layout, Map};
+pub use conv::{Filters, Window};
+pub use loss::Scored;
+pub use norm::{Moments, Normed, Pair};

@@ -1,0 +1,289 @@
+//! Batch norm with ReLU: partial sums, then a pass that finishes them and uses them. Going forward, the convolution gives
+//! the partial sums.
+//!
+//! A cube takes one group of channels, and every so many runs of 64 pixels.
+
+use crate::buffers::{Buffer, Extent, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, store_quad};
+use crate::reduce::cube_sum;
+use cubecl::prelude::*;
+
+const LANES: usize = THREADS / 4;
+
+/// Two values for each channel: gamma and beta, or mean and variance.
+pub type Pair = [Buffer; 2];
+
+/// Parts of each channel's sum, and of its sum of squares.
+pub struct Moments(pub(crate) Buffer);
+
+/// What the backward pass needs of a norm that used the batch's statistics.
+pub struct Normed {
+    raw: Map,
+    affine: Pair,
+    /// `[quads, 2]`: the mean, and the inverse of the deviation.
+    saved: Buffer,
+}
+
+#[cube]
+fn own_quad() -> usize {
+    4 * CUBE_POS_Y as usize + UNIT_POS as usize % 4
+}
+
+#[cube]
+fn first_pixel() -> usize {
+    LANES * CUBE_POS_X as usize + UNIT_POS as usize / 4
+}
+
+#[cube]
+fn pixel_step() -> usize {
+    LANES * CUBE_COUNT_X as usize
+}
+
+/// Whether this thread writes its quad's results.
+#[cube]
+fn leads() -> bool {
+    CUBE_POS_X == 0 && UNIT_POS < 4
+}
+
+/// `parts` is `[cubes, quads, 2]`. Of a cube's `threads`, every fourth has the same quad.
+#[cube]
+pub(crate) fn store_part(
+    parts: &mut [Quad<f32>],
+    at: usize,
+    first: Quad<f32>,
+    second: Quad<f32>,
+    #[comptime] threads: usize,
+) {
+    let first = cube_sum(first, threads, 4usize);
+    let second = cube_sum(second, threads, 4usize);
+    if UNIT_POS < 4 {
+        parts[2 * at] = first;
+        parts[2 * at + 1] = second;
+    }
+}
+
+#[cube]
+fn own_part(of: &Extent) -> usize {
+    CUBE_POS_X as usize * of.groups * 4 + own_quad()
+}
+
+#[cube]
+fn total(parts: &[Quad<f32>], of: &Extent, which: usize) -> Quad<f32> {
+    let mut sum = Quad::<f32>::new(0.0f32);
+    for part in range_stepped(UNIT_POS as usize / 4, parts.len() / (8 * of.groups), LANES) {
+        sum += parts[2 * (part * of.groups * 4 + own_quad()) + which];
+    }
+    cube_sum(sum, THREADS, 4usize)
+}
+
+#[cube(launch)]
+fn partial_sums<E: Float>(map: &[Quad<E>], parts: &mut [Quad<f32>], of: Extent, #[define(E)] _stored: ElemType) {
+    let mut sum = Quad::<f32>::new(0.0f32);
+    for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
+        sum += Quad::<f32>::cast_from(map[pixel * of.groups * 4 + own_quad()]);
+    }
+    store_part(parts, own_part(&of), sum, sum, THREADS);
+}
+
+#[cube(launch)]
+fn finish_sums(parts: &[Quad<f32>], sums: &mut [f32], of: Extent) {
+    let sum = total(parts, &of, 0usize);
+    if leads() {
+        store_quad(sums, 4 * own_quad(), sum);
+    }
+}
+
+/// Unlike `max`, it keeps a NaN.
+#[cube]
+fn rectify(value: Quad<f32>) -> Quad<f32> {
+    let zero = Quad::<f32>::new(0.0f32);
+    select_many(value.less_than(&zero), zero, value)
+}
+
+/// With `of_batch`, `mean` and `variance` are written from `parts`; otherwise they are read.
+#[cube(launch)]
+fn normalise<E: Float>(
+    raw: &[Quad<E>],
+    parts: &[Quad<f32>],
+    gamma: &[f32],
+    beta: &[f32],
+    mean: &mut [f32],
+    variance: &mut [f32],
+    saved: &mut [Quad<f32>],
+    output: &mut [Quad<E>],
+    of: Extent,
+    epsilon: f32,
+    #[comptime] of_batch: bool,
+    #[define(E)] _stored: ElemType,
+) {
+    let channel = 4 * own_quad();
+    let mut centre = Quad::<f32>::new(0.0f32);
+    let mut spread = Quad::<f32>::new(0.0f32);
+    if of_batch {
+        let count = of.pixels as f32;
+        centre += total(parts, &of, 0usize) / Quad::<f32>::new(count);
+        spread += rectify(total(parts, &of, 1usize) / Quad::<f32>::new(count) - centre * centre);
+        if leads() {
+            store_quad(mean, channel, centre);
+            store_quad(variance, channel, spread * Quad::<f32>::new(count / (count - 1.0f32).max(1.0f32)));
+        }
+    } else {
+        centre += quad_at(&*mean, channel);
+        spread += quad_at(&*variance, channel);
+    }
+    let inverse = Quad::<f32>::new(1.0f32) / (spread + Quad::<f32>::new(epsilon)).sqrt();
+    if leads() {
+        saved[2 * own_quad()] = centre;
+        saved[2 * own_quad() + 1] = inverse;
+    }
+    let scale = quad_at(gamma, channel);
+    let shift = quad_at(beta, channel);
+    for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
+        let at = pixel * of.groups * 4 + own_quad();
+        output[at] =
+            Quad::<E>::cast_from(rectify((Quad::<f32>::cast_from(raw[at]) - centre) * inverse * scale + shift));
+    }
+}
+
+/// The gradient where the ReLU let the value through.
+#[cube]
+fn passed(normed: Quad<f32>, gradient: Quad<f32>) -> Quad<f32> {
+    let zero = Quad::<f32>::new(0.0f32);
+    select_many(zero.less_than(&normed), gradient, zero)
+}
+
+#[cube(launch)]
+fn gradient_sums<E: Float>(
+    raw: &[Quad<E>],
+    gradient: &[Quad<E>],
+    gamma: &[f32],
+    beta: &[f32],
+    saved: &[Quad<f32>],
+    parts: &mut [Quad<f32>],
+    of: Extent,
+    #[define(E)] _stored: ElemType,
+) {
+    let centre = saved[2 * own_quad()];
+    let inverse = saved[2 * own_quad() + 1];
+    let scale = quad_at(gamma, 4 * own_quad());
+    let shift = quad_at(beta, 4 * own_quad());
+    let mut of_gamma = Quad::<f32>::new(0.0f32);
+    let mut of_beta = Quad::<f32>::new(0.0f32);
+    for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
+        let at = pixel * of.groups * 4 + own_quad();
+        let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
+        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]));
+        of_gamma += slope * standard;
+        of_beta += slope;
+    }
+    store_part(parts, own_part(&of), of_gamma, of_beta, THREADS);
+}
+
+#[cube(launch)]
+fn raw_gradient<E: Float>(
+    raw: &[Quad<E>],
+    gradient: &[Quad<E>],
+    gamma: &[f32],
+    beta: &[f32],
+    saved: &[Quad<f32>],
+    parts: &[Quad<f32>],
+    of_gamma: &mut [f32],
+    of_beta: &mut [f32],
+    of_raw: &mut [Quad<E>],
+    of: Extent,
+    #[define(E)] _stored: ElemType,
+) {
+    let centre = saved[2 * own_quad()];
+    let inverse = saved[2 * own_quad() + 1];
+    let scale = quad_at(gamma, 4 * own_quad());
+    let shift = quad_at(beta, 4 * own_quad());
+    let through_gamma = total(parts, &of, 0usize);
+    let through_beta = total(parts, &of, 1usize);
+    if leads() {
+        store_quad(of_gamma, 4 * own_quad(), through_gamma);
+        store_quad(of_beta, 4 * own_quad(), through_beta);
+    }
+    let share = Quad::<f32>::new(1.0f32 / of.pixels as f32);
+    for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
+        let at = pixel * of.groups * 4 + own_quad();
+        let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
+        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]));
+        of_raw[at] =
+            Quad::<E>::cast_from((slope - (through_beta + standard * through_gamma) * share) * scale * inverse);
+    }
+}
+
+fn cubes_along(layout: Layout) -> usize {
+    layout.pixels().div_ceil(4 * LANES).min(320_usize.div_ceil(layout.groups()))
+}
+
+fn grid(layout: Layout) -> CubeCount {
+    CubeCount::Static(cubes_along(layout) as u32, layout.groups() as u32, 1)
+}
+
+impl Gpu {
+    /// Room for `cubes` pairs of values for each channel.
+    pub(crate) fn pairs(&self, layout: Layout, cubes: usize) -> Buffer {
+        self.floats(cubes * 2 * layout.shape()[3])
+    }
+
+    /// Writes each channel's sum.
+    pub fn channel_sums(&self, Map { values, layout }: &Map, sums: &Buffer) {
+        let parts = self.pairs(*layout, cubes_along(*layout));
+        partial_sums::launch(
+            &self.client,
+            grid(*layout),
+            cube(),
+            values.arg(),
+            parts.arg(),
+            layout.arg(),
+            self.stored(),
+        );
+        let grid = CubeCount::Static(1, layout.groups() as u32, 1);
+        finish_sums::launch(&self.client, grid, cube(), parts.arg(), sums.arg(), layout.arg());
+    }
+
+    /// Given the raw map's `moments`, it writes their mean and unbiased variance to `statistics`; otherwise it uses those.
+    pub fn norm_relu(
+        &self,
+        raw: Map,
+        moments: Option<Moments>,
+        affine: Pair,
+        statistics: &Pair,
+        epsilon: f32,
+    ) -> (Map, Normed) {
+        let (layout, of_batch) = (raw.layout, moments.is_some());
+        let parts = moments.map_or_else(|| self.pairs(layout, 1), |Moments(parts)| parts);
+        let (saved, output) = (self.pairs(layout, 1), self.map(layout));
+        normalise::launch(
+            &self.client,
+            grid(layout),
+            cube(),
+            raw.values.arg(),
+            parts.arg(),
+            affine[0].arg(),
+            affine[1].arg(),
+            statistics[0].arg(),
+            statistics[1].arg(),
+            saved.arg(),
+            output.values.arg(),
+            layout.arg(),
+            epsilon,
+            of_batch,
+            self.stored(),
+        );
+        (output, Normed { raw, affine, saved })
+    }
+
+    /// Writes the gradients of gamma and beta, and returns that of the raw map.
+    pub fn norm_relu_backward(&self, Normed { raw, affine, saved }: &Normed, gradient: &Map, of_affine: &Pair) -> Map {
+        let (layout, client) = (raw.layout, &self.client);
+        let (parts, of_raw) = (self.pairs(layout, cubes_along(layout)), self.map(layout));
+        let inputs = || [&raw.values, &gradient.values, &affine[0], &affine[1], saved, &parts].map(Buffer::arg);
+        let [a, b, c, d, e, f] = inputs();
+        gradient_sums::launch(client, grid(layout), cube(), a, b, c, d, e, f, layout.arg(), self.stored());
+        let ([a, b, c, d, e, f], [g, h, i]) =
+            (inputs(), [&of_affine[0], &of_affine[1], &of_raw.values].map(Buffer::arg));
+        raw_gradient::launch(client, grid(layout), cube(), a, b, c, d, e, f, g, h, i, layout.arg(), self.stored());
+        of_raw
+    }
+}

@@ -1,0 +1,36 @@
+use super::options::check_ending;
+use super::terminal::Terminal;
+use std::path::PathBuf;
+use surefoot::config::HeadKind;
+use surefoot::diagnostic::Result;
+use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
+use surefoot::run::Model;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run folder or a model.safetensors
+    #[arg(long, value_name = "DIR")]
+    run: PathBuf,
+    /// [default: model.onnx, beside the model]
+    #[arg(long, value_name = "FILE.onnx")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+    let model = Model::file(&args.run);
+    let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
+    check_ending(&out, "onnx")?;
+    let architecture = onnx::export(&model, &out)?.architecture;
+    let (channels, outputs) = (architecture.channels, architecture.head.outputs());
+    let lines = [
+        format!("Wrote {}, in opset {OPSET}.", out.display()),
+        format!(
+            "It takes `{INPUT}`, float32 N×{channels}×H×W pixel values as stored, and gives `{OUTPUT}`, N×{outputs}×H×W."
+        ),
+    ];
+    terminal.result(
+        &lines,
+        &serde_json::json!({ "ok": true, "out": out.to_string_lossy(), "channels": channels, "outputs": outputs }),
+    );
+    Ok(())
+}

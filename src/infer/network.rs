@@ -1,0 +1,135 @@
+//! One model, run on images that are framed for it.
+
+use super::Prediction;
+use super::resize::Resized;
+use super::tiles::Tiles;
+use crate::config::{Flip, Head, HeadKind, Size};
+use crate::data::{Image, Store, Values};
+use crate::diagnostic::Result;
+use crate::metrics::{self, Scores};
+use crate::model::{Norm, Weights};
+use crate::ops::Images;
+use crate::run::ModelCard;
+use rayon::prelude::*;
+
+pub struct Network<'a> {
+    pub(super) card: &'a ModelCard,
+    pub(super) weights: &'a Weights<Head>,
+    /// Images or tiles at a time.
+    pub(super) batch_size: usize,
+    /// Average over the flips that training showed it.
+    pub(super) flips: bool,
+    pub(super) overlaps: bool,
+}
+
+/// An image's logits, which come a row at a time.
+pub(super) enum Rows<'a> {
+    /// Not yet resized, so that this can be done on any thread.
+    Whole(Vec<f32>, Size),
+    Resized(Resized),
+    Tiled(Box<Tiles<'a>>),
+}
+
+impl Rows<'_> {
+    pub fn add_next(&mut self, row: &mut [f32], size: Size) -> Result<()> {
+        if let Self::Whole(logits, from) = self {
+            *self = Self::Resized(Resized::new(std::mem::take(logits), *from, size));
+        }
+        match self {
+            Self::Resized(rows) => rows.add_next(row),
+            Self::Tiled(tiles) => tiles.add_next(row)?,
+            Self::Whole(..) => {}
+        }
+        Ok(())
+    }
+}
+
+/// For each of `[batch, height, width, channels]`, the value that a flip puts there.
+fn flipped(
+    len: usize,
+    Size { height, width }: Size,
+    channels: usize,
+    [upend, mirror]: [bool; 2],
+) -> impl Iterator<Item = usize> {
+    (0..len / channels).flat_map(move |pixel| {
+        let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
+        let source =
+            (image * height + if upend { height - 1 - y } else { y }) * width + if mirror { width - 1 - x } else { x };
+        source * channels..(source + 1) * channels
+    })
+}
+
+impl<'a> Network<'a> {
+    /// The quickest way: no flips, and tiles that overlap only to fit the image.
+    pub fn new(card: &'a ModelCard, weights: &'a Weights<Head>, batch_size: usize) -> Self {
+        Self { card, weights, batch_size: batch_size.max(1), flips: false, overlaps: false }
+    }
+
+    pub(super) fn outputs(&self) -> usize {
+        self.card.architecture.head.outputs()
+    }
+
+    /// `[batch, height, width, outputs]`
+    pub(super) fn logits(&self, values: Values, size: Size) -> Result<Vec<f32>> {
+        let forward = |values| {
+            let images =
+                Images::stored(values, size, &self.card.normalisation).expect("the images were framed for this model");
+            self.weights
+                .for_inference()
+                .forward(self.weights.engine(), self.card.architecture.head, images, Norm::Running)
+                .download()
+        };
+        let flips: &[[bool; 2]] = match self.card.flip {
+            Flip::Horizontal if self.flips => &[[false, true]],
+            Flip::Both if self.flips => &[[false, true], [true, false], [true, true]],
+            _ => return forward(values),
+        };
+        let mut mean = forward(values.clone())?;
+        for &flip in flips {
+            let logits = forward(values.gather(flipped(values.count(), size, self.card.framing.channels, flip)))?;
+            mean.iter_mut()
+                .zip(flipped(logits.len(), size, self.outputs(), flip))
+                .for_each(|(sum, at)| *sum += logits[at]);
+        }
+        mean.iter_mut().for_each(|sum| *sum /= (1 + flips.len()) as f32);
+        Ok(mean)
+    }
+
+    /// Resized images go through the device now, and tiles as their rows are asked for.
+    pub(super) fn rows(&'a self, framed: Vec<Image>) -> Result<Vec<Rows<'a>>> {
+        let size = self.card.framing.size;
+        if self.card.framing.tiled || framed.is_empty() {
+            return Ok(framed.into_iter().map(|image| Rows::Tiled(Tiles::new(self, image).into())).collect());
+        }
+        let logits = self.logits(Values::concat(framed.into_iter().map(|image| image.values).collect()), size)?;
+        Ok(logits.chunks(size.pixels() * self.outputs()).map(|own| Rows::Whole(own.into(), size)).collect())
+    }
+
+    /// Gives `finish` each cached sample's prediction, at its size in the cache. `alive` is called after each batch.
+    pub fn each_stored<T: Send>(
+        &'a self,
+        store: &Store,
+        samples: &[usize],
+        alive: &mut dyn FnMut(),
+        finish: impl Fn(usize, Prediction) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        for samples in samples.chunks(if self.card.framing.tiled { 1 } else { self.batch_size }) {
+            let rows = self.rows(samples.iter().map(|&sample| store.image(sample)).collect())?;
+            let finish = |(rows, &sample)| finish(sample, Prediction::plain(rows, store.size(sample), self.outputs()));
+            // A lone image stays on this thread, as tiles on a GPU must.
+            results.extend(rows.into_par_iter().zip(samples).map(finish).collect::<Result<Vec<_>>>()?);
+            alive();
+        }
+        Ok(results)
+    }
+
+    /// Scores the first `samples` of the cache, which is quick enough for every epoch.
+    pub fn validate(&'a self, store: &Store, samples: usize, alive: &mut dyn FnMut()) -> Result<Scores> {
+        let samples = Vec::from_iter(0..samples.min(store.names().len()));
+        let counts = self.each_stored(store, &samples, alive, |sample, prediction| {
+            Ok(metrics::count(&prediction.labels()?, store.labels(sample), self.card.labels.classes.len()))
+        })?;
+        Ok(Scores::new(&counts, self.card.labels.classes.iter().map(|class| class.name.as_str())))
+    }
+}

@@ -1,0 +1,199 @@
+//! A model as ONNX, from pixel values as stored to probabilities at the same size, with all preprocessing inside.
+
+mod proto;
+
+use crate::config::{Head, HeadKind};
+use crate::data::MaskStyle;
+use crate::device::ReadyDevice;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::model::Norm;
+use crate::ops::{ConvNorm, Layers, NORM_EPSILON, Parameter, Statistics, download};
+use crate::run::{Model, ModelCard};
+use prost::Message;
+use proto::{Attribute, Entry, FLOAT, Graph, INT64, Node, OperatorSet, Tensor, ValueInfo};
+use serde_json::json;
+use std::cell::RefCell;
+use std::path::Path;
+
+pub const INPUT: &str = "image";
+pub const OUTPUT: &str = "probabilities";
+/// The first with a `Resize` that averages as it shrinks.
+pub const OPSET: i64 = 18;
+
+/// A value in the graph that is being written.
+#[derive(Clone)]
+struct Wire<'a> {
+    graph: &'a RefCell<Graph>,
+    name: String,
+}
+
+fn values<const D: usize>(parameter: &Parameter<D>) -> Vec<f32> {
+    download(parameter.val()).expect("the CPU's tensors can be read")
+}
+
+impl Wire<'_> {
+    fn constant(&self, tensor: Tensor) -> Self {
+        let name = format!("constant{}", self.graph.borrow().initializer.len());
+        self.graph.borrow_mut().initializer.push(Tensor { name: name.clone(), ..tensor });
+        Self { name, ..*self }
+    }
+
+    fn floats(&self, shape: &[usize], float_data: Vec<f32>) -> Self {
+        self.constant(Tensor {
+            dims: shape.iter().map(|&len| len as i64).collect(),
+            data_type: FLOAT,
+            float_data,
+            ..Tensor::default()
+        })
+    }
+
+    fn ints(&self, values: &[i64]) -> Self {
+        self.constant(Tensor {
+            dims: vec![values.len() as i64],
+            data_type: INT64,
+            int64_data: values.into(),
+            ..Tensor::default()
+        })
+    }
+
+    fn parameter<const D: usize>(&self, parameter: &Parameter<D>) -> Self {
+        self.floats(&parameter.val().dims(), values(parameter))
+    }
+
+    /// The result of an operator whose first input is this.
+    fn then(&self, operator: &str, others: &[&Self], attribute: Vec<Attribute>) -> Self {
+        let name = format!("{}{}", operator.to_lowercase(), self.graph.borrow().node.len());
+        let input = [self].iter().chain(others).map(|wire| wire.name.clone()).collect();
+        self.graph.borrow_mut().node.push(Node {
+            input,
+            output: vec![name.clone()],
+            op_type: operator.into(),
+            attribute,
+        });
+        Self { name, ..*self }
+    }
+
+    /// `[height, width]`
+    fn size(&self) -> Self {
+        self.then("Shape", &[], vec![Attribute::int("start", 2)])
+    }
+
+    fn resized(&self, size: &Self, averaging: bool) -> Self {
+        let absent = Self { name: String::new(), ..*self };
+        let sizes = self.then("Shape", &[], vec![Attribute::int("end", 2)]).then(
+            "Concat",
+            &[size],
+            vec![Attribute::int("axis", 0)],
+        );
+        let flags = ["antialias", "exclude_outside"].map(|name| Attribute::int(name, averaging.into()));
+        self.then(
+            "Resize",
+            &[&absent, &absent, &sizes],
+            flags.into_iter().chain([Attribute::text("mode", "linear")]).collect(),
+        )
+    }
+
+    /// Each image stretched to the range 0 to 1.
+    fn rescaled(&self) -> Self {
+        let [low, high] =
+            ["ReduceMin", "ReduceMax"].map(|operator| self.then(operator, &[&self.ints(&[1, 2, 3])], vec![]));
+        let span = high.then("Sub", &[&low], vec![]).then("Max", &[&self.floats(&[], vec![f32::MIN_POSITIVE])], vec![]);
+        self.then("Sub", &[&low], vec![]).then("Div", &[&span], vec![])
+    }
+
+    /// With zeros on the right and below, to multiples of `reduction`.
+    fn padded(&self, reduction: usize) -> Self {
+        let more = self.size().then("Neg", &[], vec![]).then("Mod", &[&self.ints(&[reduction as i64])], vec![]);
+        self.then("Pad", &[&self.ints(&[0; 6]).then("Concat", &[&more], vec![Attribute::int("axis", 0)])], vec![])
+    }
+}
+
+impl Layers for Wire<'_> {
+    /// Still padded.
+    type Logits = Self;
+
+    /// The norm is folded into the convolution.
+    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics) {
+        let joined =
+            skip.map_or_else(|| self.clone(), |skip| self.then("Concat", &[&skip], vec![Attribute::int("axis", 1)]));
+        let (shape, mut weights) = (layer.weight.val().dims(), values(layer.weight));
+        let [gamma, mut bias, mean, variance] = [layer.gamma, layer.beta, layer.mean, layer.variance].map(values);
+        for (channel, filters) in weights.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
+            let scale = gamma[channel] / (variance[channel] + NORM_EPSILON).sqrt();
+            filters.iter_mut().for_each(|weight| *weight *= scale);
+            bias[channel] -= mean[channel] * scale;
+        }
+        let (weights, bias) = (self.floats(&shape, weights), self.floats(&shape[..1], bias));
+        let output =
+            joined.then("Conv", &[&weights, &bias], vec![Attribute::ints("pads", &[1; 4])]).then("Relu", &[], vec![]);
+        (output, Statistics { mean: layer.mean.val(), variance: layer.variance.val() })
+    }
+
+    fn max_pool(self) -> Self {
+        self.then("MaxPool", &[], ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[2, 2])).into())
+    }
+
+    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+        self.then(
+            "ConvTranspose",
+            &[&self.parameter(weight), &self.parameter(bias)],
+            vec![Attribute::ints("strides", &[2, 2])],
+        )
+    }
+
+    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+        self.then("Conv", &[&self.parameter(weight), &self.parameter(bias)], vec![])
+    }
+}
+
+fn graph(Model { card, weights, .. }: &Model) -> Graph {
+    let ModelCard { architecture, framing, normalisation, .. } = card;
+    let graph = RefCell::new(Graph { name: "surefoot".into(), ..Graph::default() });
+    let (image, network) = (Wire { graph: &graph, name: INPUT.into() }, weights.for_inference());
+    let mut x = if framing.rescale { image.rescaled() } else { image.clone() };
+    if !framing.tiled {
+        x = x.resized(&x.ints(&[framing.size.height as i64, framing.size.width as i64]), true);
+    }
+    let [mean, deviation] =
+        [&normalisation.mean, &normalisation.deviation].map(|own| x.floats(&[own.len(), 1, 1], own.clone()));
+    x = x.then("Sub", &[&mean], vec![]).then("Div", &[&deviation], vec![]);
+    let padded = network.apply(x.padded(network.reduction()), Norm::Running);
+    let mut logits = padded.then("Slice", &[&x.ints(&[0, 0]), &x.size(), &x.ints(&[2, 3])], vec![]);
+    if !framing.tiled {
+        logits = logits.resized(&image.size(), false);
+    }
+    match architecture.head {
+        Head::Binary => logits.then("Sigmoid", &[], vec![]),
+        Head::Multiclass(_) => logits.then("Softmax", &[], vec![Attribute::int("axis", 1)]),
+    };
+    let mut graph = graph.into_inner();
+    graph.node.last_mut().into_iter().for_each(|last| last.output = vec![OUTPUT.into()]);
+    graph.input.push(ValueInfo::images(INPUT, architecture.channels));
+    graph.output.push(ValueInfo::images(OUTPUT, architecture.head.outputs()));
+    graph
+}
+
+/// Reads a model file, and writes it as ONNX.
+pub fn export(model: &Path, out: &Path) -> Result<ModelCard> {
+    let model = Model::load(model, ReadyDevice::cpu().engine())?;
+    let card = &model.card;
+    let classes = card.labels.classes.iter().zip(MaskStyle::of(&card.labels).values).enumerate().map(|(id, (class, value))| {
+        json!({ "id": id, "name": class.name, "value": value.as_whole().map_or_else(|| json!(value.to_string()), Into::into) })
+    });
+    let metadata =
+        [("classes", classes.collect()), ("label_map", json!(card.labels)), ("framing", json!(card.framing))];
+    let file = proto::Model {
+        ir_version: 8,
+        producer_name: "surefoot".into(),
+        producer_version: env!("CARGO_PKG_VERSION").into(),
+        graph: graph(&model),
+        opset_import: vec![OperatorSet { version: OPSET }],
+        metadata_props: metadata.map(|(key, value)| Entry { key: key.into(), value: value.to_string() }).into(),
+    };
+    if file.encoded_len() > i32::MAX as usize {
+        let error = Diagnostic::error(Code::Usage, "the model is larger than the 2 GiB that an ONNX file holds");
+        return Err(error.help("train with smaller `model.widths`").into());
+    }
+    surefoot_core::files::write(out, file.encode_to_vec()).map_err(|cause| Diagnostic::cannot_write(out, cause))?;
+    Ok(model.card)
+}

@@ -1,0 +1,182 @@
+//! From images as files store them to labels at their own size, by one model or by several together.
+
+use super::network::{Network, Rows};
+use super::tidy;
+use crate::config::{HeadKind, Size};
+use crate::data::{Image, Progress};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::run::{Model, ModelCard};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+use surefoot_core::words::count;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Options {
+    /// Average over the flips that training used.
+    pub flips: bool,
+    /// The probability above which a pixel is foreground, for two classes. By default, one half.
+    pub threshold: Option<f64>,
+    /// Keep only each class's largest component.
+    pub largest: bool,
+    pub fill_holes: bool,
+}
+
+impl Options {
+    /// Fails unless the models can predict together, with these options.
+    pub fn check(&self, cards: &[&ModelCard]) -> Result<()> {
+        let usage = |message: &str, help: &str| Err(Diagnostic::error(Code::Usage, message).help(help).into());
+        let meaning = |card: &ModelCard| {
+            let values = Vec::from_iter(card.labels.classes.iter().map(|class| class.values.clone()));
+            (card.architecture.head, values, card.intake.clone())
+        };
+        match cards {
+            [] => usage("there is no model", "pass `--run DIR`"),
+            [first, others @ ..] if others.iter().any(|other| meaning(other) != meaning(first)) => usage(
+                "these models differ in their classes, their heads or how they read files",
+                "an ensemble needs runs with the same `data.labels` and `model.num_classes`",
+            ),
+            [first, ..] if self.threshold.is_some() && first.labels.classes.len() > 2 => {
+                usage("a threshold needs two classes: of more, the likeliest wins", "leave out `--threshold`")
+            }
+            _ if self.threshold.is_some_and(|threshold| !(threshold > 0.0 && threshold < 1.0)) => {
+                usage("a threshold is a probability", "pass a number between 0 and 1, such as `--threshold 0.4`")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One image's logits, not yet all computed.
+pub struct Prediction<'a> {
+    pub size: Size,
+    outputs: usize,
+    /// Of each model.
+    rows: Vec<Rows<'a>>,
+    options: Options,
+}
+
+impl<'a> Prediction<'a> {
+    pub(super) fn plain(rows: Rows<'a>, size: Size, outputs: usize) -> Self {
+        Self { size, outputs, rows: vec![rows], options: Options::default() }
+    }
+
+    pub fn labels(self) -> Result<Vec<u8>> {
+        self.labels_with(|_| Ok(()))
+    }
+
+    /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
+    pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
+        let Self { size, outputs, options, .. } = self;
+        let bar = options.threshold.map_or(0.0, |threshold| (threshold / (1.0 - threshold)).ln() as f32);
+        let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * outputs]);
+        for _ in 0..size.height {
+            row.fill(0.0);
+            self.rows.iter_mut().try_for_each(|rows| rows.add_next(&mut row, size))?;
+            let share = (self.rows.len() as f32).recip();
+            row.iter_mut().for_each(|logit| *logit *= share);
+            match outputs {
+                1 => labels.extend(row.iter().map(|&logit| u8::from(logit > bar))),
+                2 => labels
+                    .extend(row.as_chunks().0.iter().map(|[background, object]| u8::from(object - background > bar))),
+                _ => labels.extend(row.chunks_exact(outputs).map(|logits| {
+                    (0..outputs).fold(0, |best, next| if logits[next] > logits[best] { next } else { best }) as u8
+                })),
+            }
+            each_row(&mut row)?;
+        }
+        if options.largest {
+            tidy::keep_largest(&mut labels, size);
+        }
+        if options.fill_holes {
+            tidy::fill_holes(&mut labels, size);
+        }
+        Ok(labels)
+    }
+}
+
+pub struct Predictor<'a> {
+    networks: Vec<Network<'a>>,
+    options: Options,
+}
+
+impl<'a> Predictor<'a> {
+    /// `batch_size` images or tiles go through the device at a time. No result depends on it.
+    pub fn new(models: &'a [Model], options: Options, batch_size: usize) -> Result<Self> {
+        options.check(&Vec::from_iter(models.iter().map(|model| &model.card)))?;
+        let network = |model| Network { flips: options.flips, ..Self::plain(model, batch_size).networks.remove(0) };
+        Ok(Self { networks: models.iter().map(network).collect(), options })
+    }
+
+    pub fn plain(model: &'a Model, batch_size: usize) -> Self {
+        let network = Network { overlaps: true, ..Network::new(&model.card, &model.weights, batch_size) };
+        Self { networks: vec![network], options: Options::default() }
+    }
+
+    /// The first model's. The others have the same classes.
+    pub fn card(&self) -> &'a ModelCard {
+        self.networks[0].card
+    }
+
+    /// The image for each model.
+    fn frame(&self, image: Image, file: impl Display) -> Result<(Size, Vec<Image>)> {
+        let (size, channels) = (image.size, image.channels);
+        let framed = |(network, image): (&Network, Image)| {
+            network.card.framing.exactly(image).ok_or_else(|| {
+                let message = format!(
+                    "the model takes {}, and these images have {channels}",
+                    count(network.card.framing.channels, "channel")
+                );
+                Diagnostic::error(Code::MixedChannels, message)
+                    .file(&file)
+                    .help("convert them as the training images were")
+                    .into()
+            })
+        };
+        let copies = std::iter::repeat_n(image, self.networks.len());
+        Ok((size, self.networks.iter().zip(copies).map(framed).collect::<Result<_>>()?))
+    }
+
+    /// Loads, predicts and finishes each item, a batch at a time. A fault in an item's data fails that item alone.
+    /// `load` also names the file, for messages.
+    pub fn each<I: Sync, F: Display, T: Send>(
+        &'a self,
+        items: &[I],
+        progress: &dyn Progress,
+        load: impl Fn(&I) -> Result<(Image, F)> + Sync,
+        finish: impl Fn(&I, Prediction) -> Result<T> + Sync,
+    ) -> Result<Vec<Result<T>>> {
+        // Tiles make their own batches, and on this thread, where a lone item stays.
+        let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled);
+        let (outputs, mut results) = (self.card().architecture.head.outputs(), Vec::with_capacity(items.len()));
+        for items in items.chunks(if is_tiled { 1 } else { self.networks[0].batch_size }) {
+            let framed = items.par_iter().map(|item| load(item).and_then(|(image, file)| self.frame(image, file)));
+            let mut framed: Vec<_> = framed.collect();
+            let mut rows = Vec::new();
+            for network in &self.networks {
+                let images = framed.iter_mut().flatten().map(|(_, images)| images.remove(0));
+                rows.push(network.rows(images.collect())?.into_iter());
+            }
+            let predictions = Vec::from_iter(framed.into_iter().map(|framed| {
+                let size = framed?.0;
+                Ok(Prediction {
+                    size,
+                    outputs,
+                    rows: rows.iter_mut().filter_map(Iterator::next).collect(),
+                    options: self.options,
+                })
+            }));
+            let finished = predictions.into_par_iter().zip(items).map(|(prediction, item): (Result<_>, _)| {
+                progress.advance();
+                finish(item, prediction?)
+            });
+            for result in finished.collect::<Vec<_>>() {
+                match result {
+                    Err(failure) if !failure.is_about_data() => return Err(failure),
+                    result => results.push(result),
+                }
+            }
+        }
+        Ok(results)
+    }
+}

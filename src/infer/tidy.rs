@@ -1,0 +1,99 @@
+//! Cleaning up a mask: only each class's largest component, and no holes. Class 0 is the background.
+
+use crate::config::Size;
+
+/// Calls `visit` with each region of one label that `wanted` accepts: its pixels, and the labels around it. `None` among
+/// those is the image's edge.
+fn regions(
+    labels: &mut [u8],
+    Size { height, width }: Size,
+    steps: &[[isize; 2]],
+    wanted: impl Fn(u8) -> bool,
+    mut visit: impl FnMut(&mut [u8], &[u32], &[Option<u8>]),
+) {
+    let (mut seen, mut region, mut around) = (vec![false; labels.len()], Vec::new(), Vec::new());
+    for start in 0..labels.len() {
+        if !wanted(labels[start]) || std::mem::replace(&mut seen[start], true) {
+            continue;
+        }
+        region.clear();
+        around.clear();
+        region.push(start as u32);
+        let mut next = 0;
+        while let Some(pixel) = region.get(next).map(|&pixel| pixel as usize) {
+            next += 1;
+            for &[down, right] in steps {
+                let y = (pixel / width).checked_add_signed(down).filter(|&y| y < height);
+                let x = (pixel % width).checked_add_signed(right).filter(|&x| x < width);
+                match y.zip(x).map(|(y, x)| y * width + x) {
+                    Some(other) if labels[other] == labels[start] => {
+                        region.extend((!std::mem::replace(&mut seen[other], true)).then_some(other as u32))
+                    }
+                    other if !around.contains(&other.map(|other| labels[other])) => {
+                        around.push(other.map(|other| labels[other]))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        visit(labels, &region, &around);
+    }
+}
+
+const SIDES_AND_CORNERS: [[isize; 2]; 8] = [[0, 1], [0, -1], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]];
+
+/// Pixels that touch at a corner are connected. Of equals, the first stays.
+pub fn keep_largest(labels: &mut [u8], size: Size) {
+    let mut largest = vec![Vec::new(); 256];
+    regions(
+        labels,
+        size,
+        &SIDES_AND_CORNERS,
+        |label| label != 0,
+        |labels, region, _| {
+            let best = &mut largest[usize::from(labels[region[0] as usize])];
+            let dropped =
+                if region.len() > best.len() { std::mem::replace(best, region.into()) } else { region.into() };
+            dropped.iter().for_each(|&pixel| labels[pixel as usize] = 0);
+        },
+    );
+}
+
+/// A hole is background that one class encloses.
+pub fn fill_holes(labels: &mut [u8], size: Size) {
+    regions(
+        labels,
+        size,
+        &SIDES_AND_CORNERS[..4],
+        |label| label == 0,
+        |labels, region, around| {
+            if let [Some(class)] = around {
+                region.iter().for_each(|&pixel| labels[pixel as usize] = *class);
+            }
+        },
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(tidy: fn(&mut [u8], Size), rows: [&str; 4]) -> Vec<String> {
+        let mut labels = Vec::from_iter(rows.concat().bytes().map(|digit| digit - b'0'));
+        tidy(&mut labels, Size { height: 4, width: rows[0].len() });
+        labels.chunks(rows[0].len()).map(|row| row.iter().map(u8::to_string).collect()).collect()
+    }
+
+    #[test]
+    fn each_class_keeps_its_largest_component() {
+        assert_eq!(after(keep_largest, ["10020", "00100", "01002", "10012"]), ["00000", "00100", "01002", "10002"]);
+    }
+
+    #[test]
+    fn only_what_one_class_encloses_is_filled() {
+        assert_eq!(
+            after(fill_holes, ["010110", "101012", "010200", "000000"]),
+            ["010110", "111012", "010200", "000000"]
+        );
+    }
+}

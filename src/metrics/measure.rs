@@ -1,0 +1,131 @@
+//! Every score of one image.
+
+use super::surface::{Surface, outlines};
+use super::{Counts, count, first_scored};
+use crate::config::Size;
+use crate::data::IGNORE;
+use serde::{Deserialize, Serialize};
+
+/// ISIC 2018 counts a Jaccard index below this as 0.
+const ISIC_THRESHOLD: f64 = 0.65;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Metric {
+    Dice,
+    Iou,
+    ThresholdedJaccard,
+    Sensitivity,
+    Specificity,
+    Accuracy,
+    Hd95,
+    Nsd,
+}
+
+pub(super) const METRICS: usize = 8;
+/// In the order of [`Metric::ALL`]. `None` where there was nothing to score.
+pub(super) type Values = [Option<f64>; METRICS];
+
+impl Metric {
+    pub const ALL: [Self; METRICS] = {
+        use Metric::*;
+        [Dice, Iou, ThresholdedJaccard, Sensitivity, Specificity, Accuracy, Hd95, Nsd]
+    };
+
+    /// In JSON and CSV.
+    pub fn key(self) -> &'static str {
+        ["dice", "iou", "thresholded_jaccard", "sensitivity", "specificity", "accuracy", "hd95", "nsd"][self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["Dice", "IoU", "thresholded Jaccard", "sensitivity", "specificity", "accuracy", "HD95, pixels", "NSD"]
+            [self as usize]
+    }
+
+    pub fn show(self, value: f64) -> String {
+        if self == Self::Hd95 { format!("{value:.1}") } else { format!("{value:.4}") }
+    }
+}
+
+/// One class's counts, which add up over images: overlap, predicted, truth, all pixels, near the other outline, outline.
+pub(super) type Sums = [f64; 6];
+
+/// The scores that come from counts alone.
+pub(super) fn from_sums([overlap, predicted, truth, pixels, near, outline]: Sums) -> Values {
+    let ratio = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
+    let (union, dice) = (predicted + truth - overlap, ratio(2.0 * overlap, predicted + truth));
+    let [sensitivity, specificity] = [ratio(overlap, truth), ratio(pixels - union, pixels - truth)];
+    [
+        dice,
+        ratio(overlap, union),
+        None,
+        sensitivity,
+        specificity,
+        ratio(pixels - union + overlap, pixels),
+        None,
+        ratio(near, outline),
+    ]
+}
+
+/// The mean over the scored classes; but accuracy is the share of pixels that have the right class.
+pub(super) fn overall(values: &[Values], sums: &[Sums]) -> Values {
+    let mut all: Values = std::array::from_fn(|metric| {
+        let known = Vec::from_iter(values[first_scored(values.len())..].iter().filter_map(|class| class[metric]));
+        (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
+    });
+    all[Metric::Accuracy as usize] =
+        (sums[0][3] > 0.0).then(|| sums.iter().map(|class| class[0]).sum::<f64>() / sums[0][3]);
+    all
+}
+
+/// What one image's scores are made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measured {
+    pub name: String,
+    pub counts: Vec<Counts>,
+    surfaces: Vec<Option<Surface>>,
+}
+
+impl Measured {
+    /// An outline's pixel is near the other outline if it is within `tolerance` pixels of it.
+    pub fn new(name: String, mut predicted: Vec<u8>, truth: &[u8], size: Size, classes: usize, tolerance: f64) -> Self {
+        predicted.iter_mut().zip(truth).filter(|(_, truth)| **truth == IGNORE).for_each(|(label, _)| *label = IGNORE);
+        let [of_predicted, of_truth] = [&predicted, truth].map(|labels| outlines(labels, size, classes));
+        let surfaces = of_predicted
+            .iter()
+            .zip(&of_truth)
+            .map(|(predicted, truth)| Surface::new(predicted, truth, size, tolerance));
+        Self { name, counts: count(&predicted, truth, classes), surfaces: surfaces.collect() }
+    }
+
+    pub(super) fn sums(&self) -> Vec<Sums> {
+        let pixels = self.counts.iter().map(|class| class.truth).sum();
+        let of_class = |(counts, surface): (&Counts, &Option<Surface>)| {
+            let (near, outline) = surface.map_or((0, 0), |surface| (surface.near, surface.outline));
+            [counts.overlap, counts.predicted, counts.truth, pixels, near, outline].map(|count| count as f64)
+        };
+        self.counts.iter().zip(&self.surfaces).map(of_class).collect()
+    }
+
+    /// Of each class, and then overall, each in the order of [`Metric::ALL`].
+    pub fn values(&self) -> Vec<[Option<f64>; METRICS]> {
+        let sums = self.sums();
+        let mut values = Vec::from_iter(sums.iter().zip(&self.surfaces).map(|(&sums, surface)| {
+            let mut values = from_sums(sums);
+            let iou = values[Metric::Iou as usize];
+            values[Metric::ThresholdedJaccard as usize] = iou.map(|iou| if iou < ISIC_THRESHOLD { 0.0 } else { iou });
+            values[Metric::Hd95 as usize] = surface.map(|surface| surface.hd95);
+            values
+        }));
+        values.push(overall(&values, &sums));
+        values
+    }
+
+    pub fn overall(&self, metric: Metric) -> Option<f64> {
+        self.values()[self.counts.len()][metric as usize]
+    }
+
+    /// Whether it has a class that the truth has and the prediction lacks, or the reverse.
+    pub(super) fn is_one_sided(&self) -> bool {
+        self.counts[first_scored(self.counts.len())..].iter().any(|class| (class.predicted == 0) != (class.truth == 0))
+    }
+}

@@ -1,0 +1,73 @@
+//! A model's values lie end to end in one tensor, and so do their gradients, so that the guard and the optimiser each
+//! take one pass.
+
+use super::{Engine, Kind, cpu};
+use burn::module::{Module, Param, ParamId};
+use burn::tensor::Tensor;
+use std::ops::Range;
+
+/// Each value starts at a multiple of this, as GPUs ask of a view. The gaps hold zeros.
+pub const ALIGNMENT: usize = 64;
+
+/// One of a layer's values.
+#[derive(Module, Debug)]
+pub struct Parameter<const D: usize> {
+    value: Param<Tensor<D>>,
+    /// Where a GPU's kernels write what a pass finds for it: a gradient, or the batch's statistic.
+    pub(super) place: Option<Tensor<1>>,
+}
+
+impl<const D: usize> Parameter<D> {
+    pub fn val(&self) -> Tensor<D> {
+        self.value.val()
+    }
+}
+
+impl<const D: usize> From<Tensor<D>> for Parameter<D> {
+    fn from(value: Tensor<D>) -> Self {
+        Self { value: Param::initialized(ParamId::new(), value), place: None }
+    }
+}
+
+/// What one pass finds for the values of a flat tensor, laid out as they are.
+pub struct Findings {
+    engine: Engine,
+    len: usize,
+    /// Set if the kernels write it piece by piece.
+    whole: Option<Tensor<1>>,
+}
+
+impl Engine {
+    /// Shares `flat`'s memory where the device can. The range must be aligned.
+    pub fn view(&self, flat: &Tensor<1>, range: Range<usize>) -> Tensor<1> {
+        match &self.kind {
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(card) => card.view(flat, range),
+            _ => flat.clone().narrow(0, range.start, range.len()),
+        }
+    }
+
+    pub fn findings(&self, len: usize) -> Findings {
+        let in_place = !matches!(self.kind, Kind::Portable | Kind::Cpu(_));
+        Findings { engine: self.clone(), len, whole: in_place.then(|| Tensor::zeros([len], &self.device)) }
+    }
+}
+
+impl Findings {
+    /// `value` stands at `range` in its flat tensor.
+    pub fn parameter<const D: usize>(&self, value: Tensor<D>, range: Range<usize>) -> Parameter<D> {
+        Parameter { place: self.whole.as_ref().map(|whole| self.engine.view(whole, range)), ..value.into() }
+    }
+
+    /// `pieces` are what the pass gave for the parameters made here.
+    pub fn join(self, pieces: impl Iterator<Item = (Range<usize>, Tensor<1>)>) -> Tensor<1> {
+        match (self.whole, &self.engine.kind) {
+            (Some(whole), _) => whole,
+            (None, Kind::Cpu(_)) => cpu::join(self.len, pieces),
+            (None, _) => {
+                let zeros = Tensor::zeros([self.len], &self.engine.device);
+                pieces.fold(zeros, |all, (range, piece)| all.slice_assign([range], piece))
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The fused layers on a GPU: each is a few launches, and one node in Burn's graph.
+
+mod bridge;
+
+pub use bridge::Card;
+
+use super::graph::{Parent, Primitive, node};
+use super::inputs::Pixels;
+use super::{ConvNorm, Images, Masks, Objective, Parameter, Statistics, Update};
+use crate::config::Size;
+use bridge::{Values, buffer};
+use burn::tensor::Tensor;
+use std::ops::Range;
+use surefoot_gpu::{Buffer, Filters, Layout, Scored, Window};
+use surefoot_kernels::norm::EPSILON;
+
+const _: () = assert!(super::ALIGNMENT.is_multiple_of(surefoot_gpu::ALIGNMENT));
+
+#[derive(Clone)]
+pub struct Map {
+    card: Card,
+    tensor: Tensor<4>,
+    stored: surefoot_gpu::Map,
+}
+
+impl Card {
+    pub fn send_images<'a>(&self, images: &'a Images) -> &'a Buffer {
+        images.sent.0.get_or_init(|| match &images.pixels {
+            Pixels::Normalised(values) => self.gpu.upload(bytemuck::cast_slice(values)),
+            Pixels::Bytes(bytes, _) => self.gpu.upload(bytes),
+        })
+    }
+
+    pub fn send_masks<'a>(&self, masks: &'a Masks) -> &'a Buffer {
+        masks.sent.0.get_or_init(|| self.gpu.upload(masks))
+    }
+
+    pub fn import(&self, images: &Images, padded: Size) -> Map {
+        let [batch, height, width, channels] = images.shape();
+        let scaling = match &images.pixels {
+            Pixels::Bytes(_, by) => {
+                Some(self.gpu.upload(bytemuck::cast_slice(&[&by.mean[..], &by.deviation].concat())))
+            }
+            Pixels::Normalised(_) => None,
+        };
+        let layout = Layout { batch, height: padded.height, width: padded.width, channels };
+        let stored = self.gpu.import(self.send_images(images), scaling.as_ref(), [height, width], layout);
+        Map { card: self.clone(), tensor: self.map(&stored).into_tensor(), stored }
+    }
+
+    pub fn view(&self, flat: &Tensor<1>, range: Range<usize>) -> Tensor<1> {
+        self.floats(&buffer(flat).view(range.clone()), [range.len()]).into_tensor()
+    }
+
+    /// Where the kernels write what they find for a parameter.
+    fn place<const D: usize>(&self, parameter: &Parameter<D>) -> Buffer {
+        parameter.place.as_ref().map_or_else(|| self.gpu.floats(parameter.val().shape().num_elements()), buffer)
+    }
+
+    pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
+        let (card, shape @ [batch, height, width, outputs]) = (self.clone(), logits.dims());
+        let [weights, counts] =
+            [objective.class_weights, objective.counts].map(|values| self.gpu.upload(bytemuck::cast_slice(values)));
+        let scored = Scored::new(
+            &self.gpu,
+            buffer(&logits),
+            self.send_masks(masks).clone(),
+            weights,
+            [batch, height * width, outputs],
+        );
+        let [loss, slopes] = scored.loss(&counts, objective.entropy_share, objective.smoothing);
+        node([Parent::new(&logits)], self.floats(&loss, [1]), move |gradient: Values, _| {
+            [Some(card.floats(&scored.backward(&slopes, &gradient.buffer()), shape))]
+        })
+    }
+
+    pub fn sum_of_squares(&self, values: &Tensor<1>) -> Tensor<1> {
+        self.floats(&self.gpu.sum_of_squares(&buffer(values)), [1]).into_tensor()
+    }
+
+    pub fn adamw(&self, update: Update, gradient: &Tensor<1>, state: &[Tensor<1>; 3]) -> [Tensor<1>; 3] {
+        let Update { clip, beta1, beta2, decay, step, epsilon } = update;
+        let update = surefoot_gpu::Update { clip, beta1, beta2, decay, step, epsilon };
+        let next = self.gpu.adamw(update, &buffer(gradient), &state.each_ref().map(buffer));
+        next.map(|values| self.floats(&values, gradient.dims()).into_tensor())
+    }
+}
+
+pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
+    const WINDOW: Window = Window { side: 3, stride: 1, padding: 1 };
+    let (card, weight) = (inputs[0].card.clone(), layer.weight.val());
+    let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
+    let (shape @ [channels, ..], mut first) = (weight.dims(), 0);
+    let layout = Layout { channels, ..inputs[0].layout };
+    // A skip connection is a second convolution, added to the first.
+    let filters = Vec::from_iter(inputs.iter().map(|input| {
+        first += input.layout.channels;
+        Filters::new(&card.gpu, &buffer(&weight), WINDOW, [layout, input.layout], first - input.layout.channels)
+    }));
+    let last = inputs.len() - 1;
+    let before =
+        filters[..last].iter().zip(&inputs).fold(None, |raw, (filters, input)| Some(filters.down(input, None, raw)));
+    let (raw, moments) = filters[last].down_measured(&inputs[last], before);
+    let running = [layer.mean, layer.variance];
+    let statistics = running.map(|running| if layer.of_batch { card.place(running) } else { buffer(&running.val()) });
+    let affine = [layer.gamma, layer.beta].map(|parameter| buffer(&parameter.val()));
+    let (stored, normed) = card.gpu.norm_relu(raw, layer.of_batch.then_some(moments), affine, &statistics, EPSILON);
+    let [mean, variance] = statistics.map(|values| card.floats(&values, [channels]).into_tensor());
+    if !layer.of_batch {
+        return (Map { tensor: card.map(&stored).into_tensor(), card, stored }, Statistics { mean, variance });
+    }
+
+    // Without a skip connection, a constant holds its place.
+    let skip = tensors.get(1).map_or_else(|| Parent::new(&mean), Parent::new);
+    let [gamma, beta] = [layer.gamma, layer.beta].map(|parameter| Parent::new(&parameter.val()));
+    let (of_weights, of_affine) = (card.place(layer.weight), [layer.gamma, layer.beta].map(|value| card.place(value)));
+    let own = card.clone();
+    let rule = move |gradient: Values, [needs_input, needs_skip, ..]: [bool; 5]| {
+        let of_raw = own.gpu.norm_relu_backward(&normed, &gradient.map(layout), &of_affine);
+        filters.iter().zip(&inputs).for_each(|(filters, input)| filters.gradient(&of_raw, input, &of_weights));
+        let of_input = |nth: usize| own.map(&filters[nth].up(&of_raw, None));
+        let [of_gamma, of_beta] = of_affine.each_ref().map(|values| Some(own.floats(values, [channels])));
+        let of_weights = Some(own.floats(&of_weights, shape));
+        [needs_input.then(|| of_input(0)), needs_skip.then(|| of_input(1)), of_weights, of_gamma, of_beta]
+    };
+    let tensor = node([Parent::new(&tensors[0]), skip, Parent::new(&weight), gamma, beta], card.map(&stored), rule);
+    (Map { card, tensor, stored }, Statistics { mean, variance })
+}
+
+impl Map {
+    pub fn max_pool(self) -> Self {
+        let Self { card, tensor, stored: input } = self;
+        let stored = card.gpu.max_pool(&input);
+        let (own, output) = (card.clone(), stored.clone());
+        let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
+            [Some(own.map(&own.gpu.max_pool_backward(&input, &output, &gradient.map(output.layout))))]
+        });
+        Self { card, tensor, stored }
+    }
+
+    pub fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+        let (card, input) = (self.card.clone(), self.stored.clone());
+        let (from, channels) = (input.layout, bias.val().dims()[0]);
+        let layout = Layout { height: 2 * from.height, width: 2 * from.width, channels, ..from };
+        let window = Window { side: 2, stride: 2, padding: 0 };
+        let filters = Filters::new(&card.gpu, &buffer(&weight.val()), window, [from, layout], 0);
+        let stored = filters.up(&input, Some(&buffer(&bias.val())));
+        let tensor = self.affine_node(weight, bias, card.map(&stored), move |gradient, of_weights| {
+            let gradient = gradient.map(layout);
+            filters.gradient(&input, &gradient, of_weights);
+            [filters.down(&gradient, None, None), gradient]
+        });
+        Self { card, tensor, stored }
+    }
+
+    pub fn project(self, weight: &Parameter<4>, bias: &Parameter<1>, Size { height, width }: Size) -> Tensor<4> {
+        let (card, input) = (self.card.clone(), self.stored.clone());
+        let layout = Layout { channels: bias.val().dims()[0], ..input.layout };
+        let window = Window { side: 1, stride: 1, padding: 0 };
+        let filters = Filters::new(&card.gpu, &buffer(&weight.val()), window, [layout, input.layout], 0);
+        let logits = card.gpu.export(&filters.down(&input, Some(&buffer(&bias.val())), None), [height, width]);
+        let logits = card.floats(&logits, [layout.batch, height, width, layout.channels]);
+        self.affine_node(weight, bias, logits, move |gradient, of_weights| {
+            let gradient = card.gpu.import(&gradient.buffer(), None, [height, width], layout);
+            filters.gradient(&gradient, &input, of_weights);
+            [filters.up(&gradient, None), gradient]
+        })
+    }
+
+    /// `backward` writes the weights' gradient, and returns the input's and the output's as maps.
+    fn affine_node(
+        self,
+        weight: &Parameter<4>,
+        bias: &Parameter<1>,
+        output: Values,
+        backward: impl Fn(Values, &Buffer) -> [surefoot_gpu::Map; 2] + Send + Sync + 'static,
+    ) -> Tensor<4> {
+        let Self { card, tensor, .. } = self;
+        let (of_weights, of_bias, weight, bias) = (card.place(weight), card.place(bias), weight.val(), bias.val());
+        let shapes = (weight.dims(), bias.dims());
+        node([Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)], output, move |gradient, _| {
+            let [of_input, of_output] = backward(gradient, &of_weights);
+            card.gpu.channel_sums(&of_output, &of_bias);
+            [card.map(&of_input), card.floats(&of_weights, shapes.0), card.floats(&of_bias, shapes.1)].map(Some)
+        })
+    }
+}

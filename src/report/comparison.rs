@@ -1,0 +1,73 @@
+//! The parts of a report on several runs.
+
+use super::page::Story;
+use super::sections::estimate;
+use crate::metrics::{Metric, compare};
+use maud::{Markup, html};
+use surefoot_core::words::{count, printable};
+
+const SHOWN: [Metric; 4] = [Metric::Dice, Metric::Iou, Metric::Hd95, Metric::Nsd];
+
+pub(super) fn outcomes(stories: &[Story]) -> Markup {
+    html! {
+        section.outcome.scroll {
+            table {
+                tr { th { "On validation" } th { "score" } @for metric in SHOWN { th { "mean " (metric.name()) } } th { "trained" } }
+                @for story in stories {
+                    tr {
+                        th { (story.name) }
+                        td { @if let Some((name, score)) = story.headline() { b { (name) " " (estimate(Some(score), Metric::Dice)) } } @else { "–" } }
+                        @for metric in SHOWN { td { (estimate(story.evaluation.as_ref().and_then(|all| all.overall.mean[metric as usize]), metric)) } }
+                        td { (story.progress()) }
+                    }
+                }
+            }
+            @if stories.iter().any(|story| story.fingerprint != stories[0].fingerprint) {
+                p.concern { "These runs differ in their data or their splits, so their scores aren't on equal terms." }
+            }
+        }
+    }
+}
+
+pub(super) fn differences(stories: &[Story]) -> Markup {
+    let [first, others @ ..] = stories else { return html! {} };
+    let against = |other: &Story| {
+        let reviews =
+            other.review.as_ref().zip(first.review.as_ref()).filter(|_| other.classes.len() == first.classes.len());
+        reviews.map(|(own, first)| compare(&own.measured, &first.measured)).unwrap_or_default()
+    };
+    html! {
+        h2 { "Image by image" }
+        p.faint { "The mean difference on the validation images that both have, with its 95% interval. It is clear if that leaves out 0." }
+        @for other in others {
+            h3 { (other.name) " minus " (first.name) }
+            @let differences = against(other);
+            @if differences.is_empty() { p { "They have no scored image in common." } }
+            div.scroll { table {
+                @for difference in differences {
+                    @let [higher, equal, lower] = difference.signs;
+                    tr {
+                        th { (difference.metric.name()) }
+                        td { (estimate(Some(difference.mean), difference.metric)) }
+                        td { "higher on " (higher) " of " (count(higher + equal + lower, "image")) }
+                        td { (difference.verdict()) }
+                    }
+                }
+            } }
+        }
+    }
+}
+
+pub(super) fn settings(stories: &[Story]) -> Markup {
+    html! {
+        h2 { "Settings" }
+        @for (nth, Story { name, about, config, fingerprint, .. }) in stories.iter().enumerate() {
+            h3 { (name) }
+            p.faint { "Surefoot " (printable(&format!("{}, {}, {}", about.version, about.device, about.precision))) ", data fingerprint " (fingerprint) }
+            @let changes = String::from_iter(config.differences(&stories[0].config).map(|(_, [own, _])| own + "\n"));
+            @if nth == 0 { pre { (config.to_toml(|_| None)) } }
+            @else if changes.is_empty() { p { "The same as the first." } }
+            @else { p { "As the first, but:" } pre { (changes) } }
+        }
+    }
+}

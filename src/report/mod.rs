@@ -1,0 +1,15 @@
+//! What people look at: report.html, TensorBoard's events, and the tables of `eval` and `bench`.
+
+pub mod bench;
+pub mod scores;
+
+mod chart;
+mod comparison;
+mod page;
+mod review;
+mod sections;
+mod tensorboard;
+
+pub use page::write;
+pub use review::Review;
+pub use tensorboard::TensorBoard;

@@ -1,0 +1,81 @@
+//! report.html: one offline file, for one run or for several side by side.
+
+use super::review::Review;
+use super::sections;
+use crate::config::{Draft, Plan};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::metrics::Evaluation;
+use crate::run::{About, EpochRecord, ModelCard, Recovery, RunFolder};
+use maud::{DOCTYPE, PreEscaped, html};
+use std::path::Path;
+use surefoot_core::words::printable;
+
+/// All that is known of a run. One that is under way has no review yet.
+pub(super) struct Story {
+    pub name: String,
+    pub config: Draft,
+    pub plan: Plan,
+    pub fingerprint: String,
+    pub about: About,
+    pub history: Vec<EpochRecord>,
+    pub recoveries: Vec<Recovery>,
+    pub classes: Vec<String>,
+    pub review: Option<Review>,
+    pub evaluation: Option<Evaluation>,
+}
+
+impl Story {
+    fn of(run: &RunFolder) -> Result<Self> {
+        let card = ModelCard::read(&run.model_path()).ok();
+        let classes = Vec::from_iter(card.iter().flat_map(|card| &card.labels.classes).map(|class| class.name.clone()));
+        let review =
+            Review::of(run).filter(|review| review.measured.iter().all(|image| image.counts.len() == classes.len()));
+        Ok(Self {
+            name: printable(&run.path().to_string_lossy()),
+            config: Draft::load(&run.config_path())?,
+            plan: run.plan(None)?,
+            fingerprint: run.fingerprint()?,
+            about: run.about(),
+            history: run.history(),
+            recoveries: run.recoveries(),
+            evaluation: review.as_ref().and_then(|review| Evaluation::new(&review.measured, &classes)),
+            classes,
+            review,
+        })
+    }
+}
+
+/// Reads only the run folders. Of several runs, the others are compared with the first.
+pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
+    let stories = runs.iter().map(|run| Story::of(run)).collect::<Result<Vec<_>>>()?;
+    let title = if let [story] = &stories[..] { story.name.clone() } else { format!("{} runs", stories.len()) };
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'";
+                title { "Surefoot: " (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { (title) }
+                @if let [story] = &stories[..] {
+                    (sections::outcome(story))
+                    (sections::curves(&stories))
+                    (sections::scores(story))
+                    (sections::pictures(story))
+                    (sections::findings(story))
+                    (sections::recipe(story))
+                } @else {
+                    (super::comparison::outcomes(&stories))
+                    (sections::curves(&stories))
+                    (super::comparison::differences(&stories))
+                    (super::comparison::settings(&stories))
+                }
+            }
+        }
+    };
+    Ok(surefoot_core::files::write(path, page.into_string()).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+}

@@ -1,0 +1,201 @@
+//! review.json: what a run's model does on its data, kept so that a report needs neither the data nor a device.
+
+use crate::config::Size;
+use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
+use crate::data::{CheckedDataset, Epoch, IGNORE, Image, Progress, Sample, Split, Store};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::infer::{Network, Prediction, Predictor, TOLERANCE};
+use crate::metrics::{Measured, Metric};
+use crate::model::activate;
+use crate::run::{Model, REVIEW, RunFolder};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use std::sync::{Mutex, PoisonError};
+
+/// A review of another version is made again.
+const VERSION: u32 = 1;
+/// Of a picture. Even noise then keeps a report under 5 MB.
+const SIDE: usize = 240;
+const EACH_RANK: usize = 3;
+const SUSPECTS: usize = 6;
+const AUGMENTED: usize = 8;
+const MOST_CONFUSED: usize = 24;
+pub(super) const ERRORS: [(&str, [u8; 3]); 3] =
+    [("missed", COLOURS[0]), ("false finding", COLOURS[1]), ("wrong class", COLOURS[4])];
+
+/// Pictures are JPEG files in base64.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Example {
+    pub name: String,
+    pub caption: String,
+    /// The truth, the prediction and the errors.
+    pub pictures: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Review {
+    version: u32,
+    /// The digest of the model file.
+    model: Option<String>,
+    /// The validation split, at the masks' stored size.
+    pub(super) measured: Vec<Measured>,
+    /// Pixels, by true and then by predicted class. Empty if there are too many classes to show.
+    pub(super) confusion: Vec<Vec<u64>>,
+    pub(super) ranked: Vec<(String, Vec<Example>)>,
+    pub(super) suspects: Vec<Example>,
+    pub(super) augmented: Vec<String>,
+}
+
+fn model_digest(run: &RunFolder) -> Option<String> {
+    Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&std::fs::read(run.model_path()).ok()?)))
+}
+
+fn encoded(picture: Picture) -> Result<String> {
+    Ok(BASE64_STANDARD.encode(picture.jpeg().map_err(|cause| Diagnostic::error(Code::Bug, cause.to_string()))?))
+}
+
+fn pictures(image: &Image, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>> {
+    let size = fitted(image.size, SIDE);
+    let (picture, [truth, predicted]) =
+        (Picture::new(image, size), [truth, predicted].map(|labels| resize_labels(labels, image.size, size)));
+    let errors = picture.clone().marked(|pixel| match (truth[pixel], predicted[pixel]) {
+        (truth, predicted) if truth == predicted || truth == IGNORE => None,
+        (_, 0) => Some(ERRORS[0].1),
+        (0, _) => Some(ERRORS[1].1),
+        _ => Some(ERRORS[2].1),
+    });
+    [picture.clone().painted(&truth), picture.painted(&predicted), errors].into_iter().map(encoded).collect()
+}
+
+impl Review {
+    pub fn new(
+        run: &RunFolder,
+        data: &CheckedDataset,
+        model: &Model,
+        batch_size: usize,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        run.check_same_data(data)?;
+        let (samples, predictor) = (Vec::from_iter(data.split(Split::Val)), Predictor::plain(model, batch_size));
+        let classes = model.card.labels.classes.len();
+        let shown = if classes <= MOST_CONFUSED { classes } else { 0 };
+        let confusion = Mutex::new(vec![vec![0; shown]; shown]);
+        let measured =
+            predictor.against_truth(data, &samples, progress, |Sample { pair, facts }, predicted, truth| {
+                let mut all = confusion.lock().unwrap_or_else(PoisonError::into_inner);
+                let pairs = truth.iter().zip(&predicted).filter(|(truth, _)| usize::from(**truth) < shown);
+                pairs.for_each(|(&truth, &predicted)| all[usize::from(truth)][usize::from(predicted)] += 1);
+                drop(all);
+                Ok(Measured::new(pair.name.clone(), predicted, truth, facts.image.size, classes, TOLERANCE))
+            })?;
+        let store = Store::open(data, Split::Train, progress)?;
+        Ok(Self {
+            version: VERSION,
+            model: model_digest(run),
+            confusion: confusion.into_inner().unwrap_or_else(PoisonError::into_inner),
+            ranked: ranked(&predictor, data, &samples, &measured)?,
+            suspects: suspects(&Network::new(&model.card, &model.weights, batch_size), data, &store, progress)?,
+            augmented: augmented(data, &store)?,
+            measured,
+        })
+    }
+
+    pub fn save(&self, run: &RunFolder) -> Result<()> {
+        run.write(REVIEW, serde_json::json!(self).to_string())
+    }
+
+    /// `None` unless the run has a review of the model that it holds now.
+    pub fn of(run: &RunFolder) -> Option<Self> {
+        run.read_json(REVIEW).filter(|review: &Self| review.version == VERSION && review.model == model_digest(run))
+    }
+}
+
+/// The worst, median and best by Dice, with no image twice.
+fn ranked<'a>(
+    predictor: &'a Predictor<'a>,
+    data: &CheckedDataset,
+    samples: &[&Sample],
+    measured: &[Measured],
+) -> Result<Vec<(String, Vec<Example>)>> {
+    let mut order = Vec::from_iter(
+        samples.iter().zip(measured).filter_map(|(&sample, image)| Some((sample, image.overall(Metric::Dice)?))),
+    );
+    order.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let (all, each) = (order.len(), (order.len() / 3).clamp(1, EACH_RANK));
+    let starts = [("Worst", 0), ("Median", all.saturating_sub(each) / 2), ("Best", all.saturating_sub(each))];
+    let wanted = |&(rank, _): &(&str, usize)| all >= 3 || (all > 0 && rank == "Worst") || (all == 2 && rank == "Best");
+    let of_rank = |(rank, start): (&str, usize)| {
+        let (samples, scores): (Vec<_>, Vec<_>) = order[start..start + each].iter().copied().unzip();
+        let drawn = predictor.against_truth(data, &samples, &(), |sample, predicted, truth| {
+            pictures(&data.load_image(sample)?, truth, &predicted)
+        })?;
+        let example = |((sample, dice), pictures): ((&Sample, f64), _)| Example {
+            name: sample.pair.name.clone(),
+            caption: format!("Dice {dice:.3}"),
+            pictures,
+        };
+        Ok((rank.into(), samples.into_iter().zip(scores).zip(drawn).map(example).collect()))
+    };
+    starts.into_iter().filter(wanted).map(of_rank).collect()
+}
+
+/// The mean over the pixels that have a class.
+fn cross_entropy(prediction: Prediction, truth: &[u8]) -> Result<f64> {
+    let (width, mut sum, mut pixels) = (prediction.size.width, 0.0, 0_usize);
+    let mut rows = truth.chunks_exact(width);
+    prediction.labels_with(|row| {
+        let outputs = row.len() / width;
+        for (logits, &label) in
+            row.chunks_exact_mut(outputs).zip(rows.next().unwrap_or(&[])).filter(|(_, label)| **label != IGNORE)
+        {
+            activate(logits);
+            let own = if let [foreground] = *logits {
+                [1.0 - foreground, foreground][usize::from(label)]
+            } else {
+                logits[usize::from(label)]
+            };
+            (sum, pixels) = (sum - f64::from(own.ln()), pixels + 1);
+        }
+        Ok(())
+    })?;
+    Ok(sum / pixels.max(1) as f64)
+}
+
+/// The training images on which the model most disagrees with what it was taught.
+fn suspects<'a>(
+    network: &'a Network<'a>,
+    data: &CheckedDataset,
+    store: &Store,
+    progress: &dyn Progress,
+) -> Result<Vec<Example>> {
+    let (samples, mut order) = (Vec::from_iter(data.split(Split::Train)), Vec::from_iter(0..store.names().len()));
+    progress.start("looking for label mistakes", order.len());
+    let losses = network.each_stored(store, &order, &mut || (), |sample, prediction| {
+        progress.advance();
+        cross_entropy(prediction, store.labels(sample))
+    })?;
+    progress.finish();
+    order.sort_by(|&a, &b| losses[b].total_cmp(&losses[a]));
+    order.truncate(SUSPECTS);
+    network.each_stored(store, &order, &mut || (), |sample, prediction| {
+        let pictures = pictures(&store.image(sample), store.labels(sample), &prediction.labels()?)?;
+        Ok(Example {
+            name: samples[sample].pair.name.clone(),
+            caption: format!("cross-entropy {:.3}", losses[sample]),
+            pictures,
+        })
+    })
+}
+
+fn augmented(data: &CheckedDataset, store: &Store) -> Result<Vec<String>> {
+    let (framing, epoch) = (store.framing(), Epoch::training(store, &data.plan, 1));
+    let (size, shown): (Size, _) = (framing.size, fitted(framing.size, SIDE));
+    epoch.run(|batches| {
+        let draw = |sample: crate::data::Batch| {
+            let image =
+                Image { size, channels: framing.channels, values: sample.images, had_alpha: false, orientation: 1 };
+            encoded(Picture::new(&image, shown).painted(&resize_labels(&sample.labels, size, shown)))
+        };
+        batches.flat_map(|batch| batch.split(1)).take(AUGMENTED).map(draw).collect()
+    })
+}

@@ -1,0 +1,211 @@
+//! The parts of one run's report. Every name goes through `maud`, which escapes it.
+
+use super::chart::{self, Chart};
+use super::page::Story;
+use super::review::{ERRORS, Example};
+use crate::data::picture::class_colour;
+use crate::diagnostic::Diagnostics;
+use crate::infer::TOLERANCE;
+use crate::metrics::{Estimate, Metric};
+use crate::run::EpochRecord;
+use indicatif::HumanDuration;
+use maud::{Markup, html};
+use std::time::Duration;
+use surefoot_core::words::{count, printable};
+
+/// Of any list that grows with the data or the run, so that the file stays small.
+const MOST_LISTED: usize = 100;
+
+pub(super) fn estimate(estimate: Option<Estimate>, metric: Metric) -> Markup {
+    html! {
+        @if let Some(Estimate { value, interval }) = estimate {
+            (metric.show(value))
+            @if let Some([low, high]) = interval { " " small { "[" (metric.show(low)) ", " (metric.show(high)) "]" } }
+        } @else { "–" }
+    }
+}
+
+impl Story {
+    /// The score that picks the best model: the review's, or else the best epoch's.
+    pub(super) fn headline(&self) -> Option<(&'static str, Estimate)> {
+        let (name, value) = self.history.iter().rfind(|record| record.best)?.val.as_ref()?.headline();
+        let reviewed = self.evaluation.as_ref().and_then(|evaluation| evaluation.headline());
+        Some((name, reviewed.or(value.map(|value| Estimate { value, interval: None }))?))
+    }
+
+    pub(super) fn progress(&self) -> String {
+        let seconds =
+            Duration::try_from_secs_f64(self.history.iter().map(|record| record.seconds).sum()).unwrap_or_default();
+        format!("{} of {} in {}", self.history.len(), count(self.plan.train.epochs, "epoch"), HumanDuration(seconds))
+    }
+}
+
+pub(super) fn outcome(story: &Story) -> Markup {
+    html! {
+        section.outcome {
+            @if let Some((name, score)) = story.headline() {
+                p { strong { (Metric::Dice.show(score.value)) } " validation " (name) }
+                @match (&story.evaluation, score.interval) {
+                    (Some(all), Some([low, high])) => p {
+                        "95% interval " (Metric::Dice.show(low)) " to " (Metric::Dice.show(high)) ", on " (count(all.images, "image")) " at the masks' stored size."
+                    },
+                    (Some(_), None) => p { "On one image." },
+                    (None, _) => p { "At the training size. Intervals and pictures come when training ends, or from " code { "surefoot report" } "." },
+                }
+            } @else {
+                p { "There is no validation score" (if story.history.is_empty() { " yet." } else { "." }) }
+            }
+            p {
+                "Trained " (story.progress()) "."
+                @if let Some(best) = story.history.iter().rfind(|record| record.best) { " The model is that of epoch " (best.epoch) "." }
+                @if !story.recoveries.is_empty() { " It recovered from " (count(story.recoveries.len(), "fault")) "." }
+            }
+            @if let Some(concern) = &story.about.concern { p.concern { "Training went badly: " (printable(&concern.message)) "." } }
+        }
+    }
+}
+
+pub(super) fn curves(stories: &[Story]) -> Markup {
+    let recoveries = || {
+        stories
+            .iter()
+            .flat_map(|story| story.recoveries.iter().map(move |recovery| (story, recovery)))
+            .take(MOST_LISTED)
+    };
+    let chart = |title: String, value: fn(&EpochRecord) -> Option<f64>| {
+        let line = |story: &Story| {
+            story.history.iter().filter_map(|record| Some([record.step as f64, value(record)?])).collect()
+        };
+        let events = recoveries()
+            .filter_map(|(_, recovery)| Some((recovery.step? as f64, printable(&recovery.diagnostic.message))));
+        Chart {
+            title,
+            across: "step",
+            lines: stories.iter().map(line).collect(),
+            events: events.collect(),
+            ..Chart::default()
+        }
+    };
+    let name = stories.iter().find_map(Story::headline).map_or("score", |(name, _)| name);
+    let charts = [
+        chart("Training loss".into(), |record| record.loss),
+        chart(format!("Validation {name}, at the training size"), |record| record.val.as_ref()?.headline().1),
+    ];
+    html! {
+        h2 { "Curves" }
+        div.grid.charts {
+            @for chart in charts.iter().filter(|chart| chart.lines.iter().any(|line| !line.is_empty())) {
+                svg viewBox={ "0 0 " (chart::WIDTH) " " (chart::HEIGHT) } role="img" aria-label=(chart.title) { (chart.draw()) }
+            }
+        }
+        @for (nth, story) in stories.iter().enumerate().filter(|_| stories.len() > 1) {
+            span.key { svg width="30" height="10" { (chart::sample(nth)) } " " (story.name) }
+        }
+        @for (story, recovery) in recoveries() {
+            p.faint { "▼ " @if stories.len() > 1 { (story.name) ", " } (recovery.diagnostic.code.id()) ": " (printable(&recovery.diagnostic.message)) }
+        }
+    }
+}
+
+pub(super) fn scores(story: &Story) -> Markup {
+    let (Some(evaluation), Some(review)) = (&story.evaluation, &story.review) else { return html! {} };
+    let overall = &evaluation.overall;
+    html! {
+        h2 { "Validation scores" }
+        div.scroll { table {
+            tr { th {} th { "mean over images" } th { "pooled over pixels" } }
+            @for metric in Metric::ALL {
+                tr { th { (metric.name()) } @for column in [&overall.mean, &overall.pooled] { td { (estimate(column[metric as usize], metric)) } } }
+            }
+        } }
+        @if story.classes.len() > 2 {
+            h3 { "By class" }
+            div.scroll { table {
+                tr { th {} th { "pooled IoU" } @for metric in Metric::ALL { th { "mean " (metric.name()) } } }
+                @for line in &evaluation.classes {
+                    tr {
+                        th { (printable(&line.name)) }
+                        td { (estimate(line.pooled[Metric::Iou as usize], Metric::Iou)) }
+                        @for metric in Metric::ALL { td { (estimate(line.mean[metric as usize], metric)) } }
+                    }
+                }
+            } }
+        }
+        p.faint { (evaluation.rules().join(" ")) " NSD is the share of both outlines within " (TOLERANCE) " pixels of the other." }
+        @if !review.confusion.is_empty() {
+            h2 { "Confusion" }
+            p.faint { "A row is a true class, and shows what its pixels were predicted as, in per cent." }
+            div.scroll { table {
+                tr { th {} @for name in &story.classes { th { (printable(name)) } } }
+                @for (name, row) in story.classes.iter().zip(&review.confusion) {
+                    @let all = row.iter().sum::<u64>();
+                    tr {
+                        th { (printable(name)) }
+                        @for share in row.iter().map(|&pixels| pixels as f64 / all.max(1) as f64) {
+                            td style=(format!("background: rgb(0 114 178 / {:.2})", 0.6 * share.sqrt())) {
+                                @if all == 0 { "–" } @else { (format!("{:.1}", 100.0 * share)) }
+                            }
+                        }
+                    }
+                }
+            } }
+        }
+    }
+}
+
+fn picture(jpeg: &str, what: &str) -> Markup {
+    html! { img src={ "data:image/jpeg;base64," (jpeg) } alt=(what) title=(what); }
+}
+
+fn examples(examples: &[Example]) -> Markup {
+    html! {
+        div.grid {
+            @for Example { name, caption, pictures } in examples {
+                figure {
+                    div.strip { @for (jpeg, what) in pictures.iter().zip(["truth", "prediction", "errors"]) { (picture(jpeg, what)) } }
+                    figcaption { (printable(name)) " " span.faint { (caption) } }
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn pictures(story: &Story) -> Markup {
+    let Some(review) = &story.review else { return html! {} };
+    let key = |name: &str, colour| html! { span.key { i style={ "background: " (chart::colour(colour)) } {} (printable(name)) } };
+    html! {
+        h2 { "Predictions" }
+        p.faint { "From left to right: the truth, the prediction, and the errors. Ignored pixels are hatched." }
+        p { "Classes: " @for (class, name) in (0..=u8::MAX).zip(&story.classes).skip(1) { (key(name, class_colour(class))) } }
+        p { "Errors: " @for (name, colour) in ERRORS.into_iter().take(story.classes.len()) { (key(name, colour)) } }
+        @for (rank, own) in &review.ranked { h3 { (rank) " on validation" } (examples(own)) }
+        h2 { "Likely label mistakes" }
+        p.faint { "The training images with the highest loss. Where the prediction looks better than the truth, check the mask." }
+        (examples(&review.suspects))
+        h2 { "What the network sees" }
+        p.faint { "The first samples of the first epoch, sized and augmented, with their labels." }
+        div.samples { @for jpeg in &review.augmented { (picture(jpeg, "an augmented sample")) } }
+    }
+}
+
+pub(super) fn findings(story: &Story) -> Markup {
+    html! {
+        @if !story.about.findings.0.is_empty() { h2 { "The data check" } }
+        @for finding in story.about.findings.0.iter().take(MOST_LISTED) { pre { (Diagnostics::from(finding.clone())) } }
+    }
+}
+
+pub(super) fn recipe(Story { about, config, fingerprint, .. }: &Story) -> Markup {
+    let facts = [
+        ("Surefoot", &about.version),
+        ("Device", &about.device),
+        ("Precision", &about.precision),
+        ("Data fingerprint", fingerprint),
+    ];
+    html! {
+        h2 { "To repeat this run" }
+        dl { @for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_empty()) { dt { (name) } dd { (printable(value)) } } }
+        p { "Save this as a file, and pass it to " code { "surefoot train --config" } ":" }
+        pre { (config.to_toml(|_| None)) }
+    }
+}

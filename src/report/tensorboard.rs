@@ -1,0 +1,121 @@
+//! TensorBoard's event file: each epoch's loss, rate and scores, by step.
+
+use crate::diagnostic::{Diagnostic, Result};
+use crate::metrics::first_scored;
+use crate::run::{EpochRecord, RunFolder, TENSORBOARD};
+use prost::Message;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::SystemTime;
+use surefoot_core::words::printable;
+
+const PREFIX: &str = "events.out.tfevents.";
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = 1)]
+    wall_time: f64,
+    #[prost(int64, tag = 2)]
+    step: i64,
+    #[prost(string, optional, tag = 3)]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = 5)]
+    summary: Option<Summary>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = 1)]
+    value: Vec<Scalar>,
+}
+
+#[derive(Message)]
+struct Scalar {
+    #[prost(string, tag = 1)]
+    tag: String,
+    #[prost(float, optional, tag = 2)]
+    simple_value: Option<f32>,
+}
+
+fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+/// A TFRecord: the length and the bytes, each with its masked checksum.
+fn framed(event: &Event) -> Vec<u8> {
+    let checked = |bytes: &[u8]| {
+        [bytes, &crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()].concat()
+    };
+    let bytes = event.encode_to_vec();
+    [checked(&(bytes.len() as u64).to_le_bytes()), checked(&bytes)].concat()
+}
+
+fn of_epoch(record: &EpochRecord, wall_time: f64) -> Vec<u8> {
+    let train =
+        [("loss", record.loss), ("learning_rate", Some(record.learning_rate)), ("epoch_seconds", Some(record.seconds))];
+    let mut scalars = Vec::from(train.map(|(name, value)| (format!("train/{name}"), value)));
+    if let Some(val) = &record.val {
+        let overall = [
+            ("dice", val.mean.dice),
+            ("iou", val.mean.iou),
+            ("pooled_dice", val.pooled.dice),
+            ("pooled_iou", val.pooled.iou),
+        ];
+        scalars.extend(overall.map(|(name, value)| (format!("val/{name}"), value)));
+        let classes = val.classes[first_scored(val.classes.len())..].iter();
+        scalars.extend(
+            classes.map(|class| (format!("val_iou/{} {}", class.id, printable(&class.name)), class.pooled.iou)),
+        );
+    }
+    let value = scalars
+        .into_iter()
+        .filter_map(|(tag, value)| Some(Scalar { tag, simple_value: Some(value? as f32) }))
+        .collect();
+    framed(&Event { wall_time, step: record.step as i64, file_version: None, summary: Some(Summary { value }) })
+}
+
+/// Keeps a run's event file equal to its history.
+pub struct TensorBoard {
+    folder: PathBuf,
+    file: Option<File>,
+    /// Each written epoch's step and time, which tell it from one that was trained again.
+    written: Vec<(usize, f64)>,
+}
+
+impl TensorBoard {
+    pub fn new(run: &RunFolder) -> Self {
+        Self { folder: run.path().join(TENSORBOARD), file: None, written: vec![] }
+    }
+
+    /// Appends, because TensorBoard reads on from where it was. If the run has gone back, a new file replaces the old.
+    pub fn update(&mut self, history: &[EpochRecord]) -> Result<()> {
+        let epochs = Vec::from_iter(history.iter().map(|record| (record.step, record.seconds)));
+        let kept = self.file.take().filter(|_| epochs.starts_with(&self.written));
+        let new = &history[kept.as_ref().map_or(0, |_| self.written.len())..];
+        let mut time = now() - new.iter().map(|record| record.seconds).sum::<f64>();
+        let events = new.iter().flat_map(|record| {
+            time += record.seconds;
+            of_epoch(record, time)
+        });
+        let events = Vec::from_iter(events);
+        let file = kept.map_or_else(|| self.begin(), Ok).and_then(|mut file| file.write_all(&events).map(|()| file));
+        (self.file, self.written) =
+            (Some(file.map_err(|cause| Diagnostic::cannot_write(&self.folder, cause))?), epochs);
+        Ok(())
+    }
+
+    fn begin(&self) -> io::Result<File> {
+        fs::create_dir_all(&self.folder)?;
+        let mut old =
+            self.folder.read_dir()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+        old.try_for_each(|entry| fs::remove_file(entry.path()))?;
+        let mut file = File::create(self.folder.join(format!("{PREFIX}{:.6}.surefoot", now())))?;
+        file.write_all(&framed(&Event {
+            wall_time: now(),
+            file_version: Some("brain.Event:2".into()),
+            ..Event::default()
+        }))?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,76 @@
+//! Using models in a worker. What doesn't fit the device is tried again in smaller batches.
+
+use super::child::Assignment;
+use super::worker::{Ensemble, Job, Task};
+use super::{Chosen, Supervisor};
+use crate::data::{CheckedDataset, Sample};
+use crate::device::{Kernels, Target};
+use crate::diagnostic::{Code, Result};
+use crate::infer::{Outputs, Predicted};
+use crate::metrics::Measured;
+use crate::run::{ModelCard, RunFolder};
+use serde::de::DeserializeOwned;
+use std::path::{Path, PathBuf};
+
+impl Ensemble {
+    /// Fails unless the models can be read, and can predict together.
+    pub fn cards(&self) -> Result<Vec<ModelCard>> {
+        let cards = self.models.iter().map(|path| ModelCard::read(path)).collect::<Result<Vec<_>>>()?;
+        self.options.check(&Vec::from_iter(&cards)).map(|()| cards)
+    }
+}
+
+impl Supervisor<'_> {
+    /// Always in f32, so that a score or a mask is the same on every device.
+    fn infer<T: DeserializeOwned>(&self, device: &Chosen, ensemble: &Ensemble, task: Task) -> Result<T> {
+        let pixels = ensemble.cards()?.iter().map(|card| card.framing.size.pixels()).max().unwrap_or(1);
+        // The CPU gains nothing from more than an image for each thread to decode.
+        let (threads, seat) = (rayon::current_num_threads(), device.seat(device.kernels.min(Kernels::F32)));
+        let mut batch_size = ((1 << 21) / pixels).clamp(1, if device.target == Target::Cpu { 4 * threads } else { 32 });
+        loop {
+            let job = Job::Infer {
+                seat,
+                ensemble: ensemble.clone(),
+                cache: self.cache.clone(),
+                batch_size,
+                task: task.clone(),
+            };
+            let (environment, log) = (&device.environment, &mut std::io::sink());
+            match self.assign(Assignment { job, environment, on_event: &mut |_| (), log }) {
+                Err(failure) if failure.with_code(Code::Memory).is_some() && batch_size > 1 => batch_size /= 2,
+                result => return result,
+            }
+        }
+    }
+
+    /// Scores `samples`, in the data's order.
+    pub fn measure(
+        &self,
+        device: &Chosen,
+        ensemble: &Ensemble,
+        data: &CheckedDataset,
+        samples: &[&Sample],
+        tolerance: f64,
+    ) -> Result<Vec<Measured>> {
+        let (config, samples) =
+            (data.plan.with_defaults().to_toml(|_| None), samples.iter().map(|sample| sample.pair.name.clone()));
+        self.infer(device, ensemble, Task::Measure { config, samples: samples.collect(), tolerance })
+    }
+
+    /// `places` are files or folders.
+    pub fn predict(
+        &self,
+        device: &Chosen,
+        ensemble: &Ensemble,
+        places: Vec<PathBuf>,
+        outputs: Outputs,
+    ) -> Result<Predicted> {
+        self.infer(device, ensemble, Task::Predict { places, outputs })
+    }
+
+    /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.
+    pub fn review(&self, device: &Chosen, run: &RunFolder, root: Option<&Path>) -> Result<()> {
+        let ensemble = Ensemble { models: vec![run.model_path()], options: Default::default() };
+        self.infer(device, &ensemble, Task::Review { run: run.path().into(), root: root.map(Into::into) })
+    }
+}

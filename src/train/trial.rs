@@ -1,0 +1,106 @@
+//! Timing the real training step, guards included, on generated pixels. It needs no data.
+
+use super::{Learner, StepSettings};
+use crate::config::{Head, HeadKind, LossPlan, Plan, Size};
+use crate::data::{CheckedDataset, Normalisation, Values};
+use crate::device::{ReadyDevice, Target, host};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::loss::Loss;
+use crate::model::{Architecture, Labels, Weights};
+use crate::ops::Images;
+use rand::Rng;
+use serde::{Deserialize, Serialize};
+use std::time::Instant;
+use surefoot_core::random;
+
+/// The first compiles, and the second still grows the allocator.
+const WARM_UP: usize = 2;
+const FEWEST_STEPS: usize = 3;
+const MOST_STEPS: usize = 200;
+
+/// All that decides a step's cost, but for the batch size.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workload {
+    pub architecture: Architecture<Head>,
+    pub size: Size,
+    pub dice: bool,
+}
+
+impl Workload {
+    pub fn of(data: &CheckedDataset) -> Self {
+        Self { architecture: Architecture::of(data), size: data.reading().size, dice: data.plan.loss.dice }
+    }
+
+    /// Without data: RGB and, where the plan is silent, 256×256 pixels and two classes.
+    pub fn assumed(plan: &Plan) -> Self {
+        let classes = plan.head.classes().or(plan.data.names.as_ref().map(Vec::len)).unwrap_or(2);
+        let head = plan.head.for_classes(classes).unwrap_or(Head::Binary);
+        let size = plan.data.patch.or(plan.data.size).unwrap_or(Size { height: 256, width: 256 });
+        Self {
+            architecture: Architecture { channels: 3, widths: plan.widths.clone(), head },
+            size,
+            dice: plan.loss.dice,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    /// Each step after the warm-up, the fastest first.
+    pub seconds: Vec<f64>,
+    /// From `started` to the end of the first step.
+    pub first_step_seconds: f64,
+    /// The device's memory or, on the CPU, this process's.
+    pub peak_bytes: Option<u64>,
+}
+
+/// Steps for about `seconds` after the warm-up. `alive` is called after each step.
+pub fn time(
+    Workload { architecture, size, dice }: Workload,
+    batch_size: usize,
+    seconds: f64,
+    device: &ReadyDevice,
+    started: Instant,
+    alive: &dyn Fn(),
+) -> Result<Timing> {
+    let (engine, head, channels) = (device.engine(), architecture.head, architecture.channels);
+    let loss = Loss::planned(head, &LossPlan { dice, class_weights: None }).expect("there are no class weights");
+    let mut learner = Learner::new(Weights::initial(architecture, 0, engine), loss);
+    let mut pixels = vec![0; size.pixels() * channels];
+    random::stream(0, "trial", [0, 0]).fill_bytes(&mut pixels);
+    let labels =
+        Vec::from_iter(pixels.iter().step_by(channels).map(|&value| (usize::from(value) * head.classes() / 256) as u8));
+    let normalisation = Normalisation { mean: vec![127.5; channels], deviation: vec![74.0; channels] };
+    let batch = || -> Result<_> {
+        let images = Images::stored(Values::U8(pixels.repeat(batch_size)), size, &normalisation).expect("whole images");
+        let labels = Labels::new(head, labels.repeat(batch_size), batch_size)?;
+        engine.send(&images, labels.values());
+        Ok(vec![(images, labels)])
+    };
+
+    // Each step ends in the guard's read, so on a GPU too these are the times between finished steps.
+    let (mut ends, mut next, mut reserved) = (Vec::<f64>::new(), batch()?, None);
+    let is_enough = |ends: &[f64]| match ends.len().checked_sub(WARM_UP + FEWEST_STEPS) {
+        Some(more) => more >= MOST_STEPS || ends[ends.len() - 1] - ends[WARM_UP - 1] >= seconds,
+        None => false,
+    };
+    while !is_enough(&ends) {
+        let lesson = learner.study(next);
+        next = batch()?;
+        if learner.learn(lesson, StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 })?.loss().is_none() {
+            return Err(Diagnostic::error(Code::WrongResults, "a timed step was not finite")
+                .help("run `surefoot doctor`")
+                .into());
+        }
+        if ends.len() < WARM_UP {
+            reserved = reserved.max(engine.reserved_bytes());
+        }
+        ends.push(started.elapsed().as_secs_f64());
+        alive();
+    }
+    let mut seconds = Vec::from_iter(ends[WARM_UP - 1..].array_windows().map(|[before, end]| end - before));
+    seconds.sort_by(f64::total_cmp);
+    let peak_bytes =
+        if device.target() == Target::Cpu { host::peak_bytes() } else { reserved.max(engine.reserved_bytes()) };
+    Ok(Timing { seconds, first_step_seconds: ends[0], peak_bytes })
+}

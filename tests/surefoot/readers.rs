@@ -1,0 +1,63 @@
+//! What Surefoot writes, read by the programs that it is written for. SUREFOOT_TEST_PYTHON is a Python with the packages
+//! of tests/readers/requirements.txt.
+
+use crate::support::*;
+use serde_json::Value;
+use std::path::Path;
+use std::process::Command;
+
+fn python(place: &Workplace, script: &str, arguments: &str) -> Value {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/readers").join(script);
+    let mut python = Command::new(std::env::var_os("SUREFOOT_TEST_PYTHON").expect("SUREFOOT_TEST_PYTHON is set"));
+    finish(python.arg(script).args(arguments.split(' ')).current_dir(place.path("."))).exits(0, &[]).json()
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn onnx_runtime_gives_our_probabilities() {
+    let (binary, multiclass) = (Workplace::with_discs(10, 48, 32), Workplace::with_halves(10, 48, 32));
+    let cases =
+        [(&binary, "data.size=[30,45]", 2), (&multiclass, "data.rescale=true", 3), (&multiclass, "data.patch=128", 3)];
+    for (place, setting, classes) in cases {
+        place.json(&format!("train --config small.toml --overwrite --set model.widths=[4,8,8] --set {setting}"));
+        for (width, height) in [(48, 32), (101, 77), (19, 23)] {
+            disc_pair(50, width, height).0.save(place.path(&format!("new/{width}.png"))).unwrap();
+        }
+        place.json("predict --run runs/small new --probabilities --overwrite");
+        place.json("export --run runs/small --out model.onnx");
+        let found = python(place, "read_onnx.py", "model.onnx new predictions/probabilities");
+        assert!(found["images"] == 3 && number(&found["difference"]) < 1e-4, "{setting}: {found}");
+        assert_eq!(found["classes"][classes - 1]["value"], 255);
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn tensorboard_reads_each_epoch_once_after_a_resume() {
+    let place = Workplace::with_discs(10, 16, 16);
+    place.json("train --config small.toml --set train.max_steps=5");
+    place.json("train --config small.toml --resume");
+    let scalars = python(&place, "read_tensorboard.py", "runs/small/tensorboard");
+    for (tag, pointer) in [("train/loss", "/loss"), ("val/dice", "/val/dice")] {
+        let found = scalars[tag].as_array().unwrap().iter().map(|point| (number(&point[0]), number(&point[1]) as f32));
+        let metrics = place.metrics("runs/small");
+        assert!(
+            found.eq(metrics.iter().map(|row| (number(&row["step"]), number(row.pointer(pointer).unwrap()) as f32))),
+            "{scalars}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON and Chromium"]
+fn chromium_shows_the_report_offline_on_a_phone_and_in_the_dark() {
+    let place = crate::report::with_odd_names();
+    for view in python(&place, "read_report.py", "runs/small/report.html").as_array().unwrap() {
+        assert!(
+            view["requests"] == 1 && view["broken"] == 0 && view["overflow"] == 0 && view["pictures"] == 3 * 15 + 8,
+            "{view}"
+        );
+        assert!(view["text"].as_str().unwrap().contains(crate::report::ODD_NAME));
+        assert_eq!(view["background"] == "rgb(255, 255, 255)", view["scheme"] == "light");
+    }
+}

@@ -1,7 +1,7 @@
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::terminal::Terminal;
 use std::path::PathBuf;
-use surefoot::config::{Draft, Precision, Root};
+use surefoot::config::{Precision, Root};
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::report::bench::{Recommendation, Results, Row};
 use surefoot::supervisor::Bench;
@@ -16,7 +16,7 @@ pub struct Args {
     /// f32, bf16 or both [default: the config's]
     #[arg(long, value_name = "P,…", value_delimiter = ',', value_parser = ["f32", "bf16"])]
     precisions: Vec<String>,
-    /// Such as 256,360x480, height first [default: the config's]
+    /// Such as 256,480x360, width first [default: the config's]
     #[arg(long, value_name = "SIZE,…", value_delimiter = ',')]
     sizes: Vec<String>,
     /// How long each batch size is timed, after its warm-up; it gets three steps at least
@@ -29,11 +29,14 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    let plan = args.options.applied_to(Draft::default(), terminal)?;
+pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
+    if args.options.data.is_none() {
+        args.options.config.get_or_insert("isic2017.toml".into());
+    }
+    let plan = args.options.plan(terminal)?;
     let sized = |size: &String| {
         let value =
-            size.split_once(['x', '×']).map_or_else(|| size.clone(), |(height, width)| format!("[{height}, {width}]"));
+            size.split_once(['x', '×']).map_or_else(|| size.clone(), |(width, height)| format!("[{height}, {width}]"));
         plan.with([format!("{}={value}", plan.data.size_key())])
     };
     let plans =
@@ -53,8 +56,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         vec![format!("Surefoot {version} on {}", device.description)],
     );
     for plan in plans {
-        let has_data = args.options.data.is_some()
-            || !matches!(&plan.data.root, Root::Folder(root) if plan.origin("data.root").is_none() || !root.exists());
+        let has_data = args.options.data.is_some() || !matches!(&plan.data.root, Root::Folder(root) if !root.exists());
         let bench = if has_data {
             Bench::on_data(&supervisor, &device, &inspect_data(plan, terminal).into_checked()?)?
         } else {

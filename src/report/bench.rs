@@ -62,7 +62,7 @@ impl Row {
 
     /// What the rows of one sweep share.
     pub fn case(&self) -> String {
-        format!("{}×{}, {}", self.height, self.width, self.precision)
+        format!("{}×{}, {}", self.width, self.height, self.precision)
     }
 
     pub fn line(&self) -> String {

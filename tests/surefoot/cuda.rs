@@ -253,7 +253,7 @@ fn one_nan_is_skipped_and_nans_that_stay_end_the_run_with_its_best_model() {
 #[test]
 fn a_launch_that_fails_or_hangs_is_survived() {
     let words = format!("{TRAIN} --patience 6 --set train.epochs=5");
-    let machine = Machine::new("12.8").trusted().with("STAND_IN_ONCE", "once").with("STAND_IN_FAIL_LAUNCH", 1000);
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_ONCE", "once").with("STAND_IN_FAIL_LAUNCH", 300);
     machine.run(&words).exits(0, &["Recovered from S002"]);
     let machine = machine.with("STAND_IN_ONCE", "twice").with("STAND_IN_FAIL_LAUNCH", -1).with("STAND_IN_HANG_STEP", 9);
     machine
@@ -267,7 +267,7 @@ fn a_batch_that_does_not_fit_the_card_is_split_and_one_sample_that_does_not_stop
     let words =
         format!("{TRAIN} --set model.widths=[256] --set train.batch_size=8 --set train.max_steps=1 --overwrite");
     machine
-        .run(&format!("{words} --set data.size=384"))
+        .run(&format!("{words} --set data.size=640"))
         .exits(0, &["a batch doesn't fit in the memory of cuda:0", "still learns from 8 samples"]);
     machine
         .run(&format!("{words} --set data.size=2048 --set train.batch_size=2"))

@@ -45,7 +45,7 @@ fn masks_of_another_program_are_scored_without_a_model() {
 #[test]
 fn new_data_is_read_with_the_models_labels_and_training_images_among_it_are_named() {
     let place = Workplace::with_halves(20, 32, 32);
-    place.json("train --config small.toml --set data.val_fraction=0");
+    place.json("train --config small.toml --set data.val_fraction=0 --set train.epochs=30");
     place.json("train --config small.toml --set data.val_fraction=0 --set train.max_steps=1 --out weak");
     for (name, number) in [("a", 0), ("b", 40), ("c", 41)] {
         let (image, mask) = disc_pair(number, 32, 32);

@@ -29,7 +29,11 @@ fn the_report_finds_the_wrong_mask_and_names_stay_text() {
     let place = with_odd_names();
     let (page, escaped) = (place.text("runs/small/report.html"), "=&lt;img src=x onerror=alert(1)&gt;&amp;&quot;");
     let suspects = page.split_once("Likely label mistakes").unwrap().1;
-    assert!(suspects.split_once("<figcaption>").unwrap().1.starts_with(escaped) && !page.contains("<img src=x"));
+    assert!(
+        suspects.split_once("<figcaption>").unwrap().1.starts_with(escaped) && !page.contains("<img src=x"),
+        "{:?}",
+        Vec::from_iter(suspects.split("<figcaption>").skip(1).map(|text| &text[..90]))
+    );
     let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs/small --csv scores.csv")["dice"]));
     let parts = [
         &dice,

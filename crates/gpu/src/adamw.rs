@@ -45,7 +45,7 @@ fn sum(values: &[f32], sums: &mut [f32], #[comptime] squared: bool) {
         let value = values[at];
         own += if squared { value * value } else { value };
     }
-    let total = cube_sum(Quad::<f32>::new(own), THREADS, 1usize);
+    let total = cube_sum(Quad::<f32>::new(own), 1usize);
     if UNIT_POS == 0 {
         sums[CUBE_POS] = total.extract(0usize);
     }

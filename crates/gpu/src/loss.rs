@@ -72,7 +72,7 @@ fn class_sums(logits: &[f32], scales: &[f32], labels: &[u32], weights: &[f32], p
         let counted = f32::cast_from(label < of.classes);
         sums += quad_of::<f32>(-log * own * weights[class], log.exp() * own, log.exp() * counted, 0.0f32);
     }
-    let sums = cube_sum(sums, THREADS, 1usize);
+    let sums = cube_sum(sums, 1usize);
     if UNIT_POS == 0 {
         parts[CUBE_POS] = sums;
     }
@@ -139,7 +139,7 @@ fn combine(
             slopes[image * stride + 1 + of.classes + class] = share * above / below / below;
         }
     }
-    let total = cube_sum(Quad::<f32>::new(own), THREADS, 1usize);
+    let total = cube_sum(Quad::<f32>::new(own), 1usize);
     if UNIT_POS == 0 {
         loss[0] = total.extract(0usize);
     }

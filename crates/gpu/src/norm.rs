@@ -12,7 +12,7 @@ const LANES: usize = THREADS / 4;
 /// Two values for each channel: gamma and beta, or mean and variance.
 pub type Pair = [Buffer; 2];
 
-/// Parts of each channel's sum, and of its sum of squares.
+/// Parts of each channel's sum, and of its sum of squares: `[cubes, quads, 2]`.
 pub struct Moments(pub(crate) Buffer);
 
 /// What the backward pass needs of a norm that used the batch's statistics.
@@ -44,26 +44,13 @@ fn leads() -> bool {
     CUBE_POS_X == 0 && UNIT_POS < 4
 }
 
-/// `parts` is `[cubes, quads, 2]`. Of a cube's `threads`, every fourth has the same quad.
+/// `parts` is `[cubes, quads, 2]`.
 #[cube]
-pub(crate) fn store_part(
-    parts: &mut [Quad<f32>],
-    at: usize,
-    first: Quad<f32>,
-    second: Quad<f32>,
-    #[comptime] threads: usize,
-) {
-    let first = cube_sum(first, threads, 4usize);
-    let second = cube_sum(second, threads, 4usize);
+fn store_part(parts: &mut [Quad<f32>], of: &Extent, which: usize, own: Quad<f32>) {
+    let sum = cube_sum(own, 4usize);
     if UNIT_POS < 4 {
-        parts[2 * at] = first;
-        parts[2 * at + 1] = second;
+        parts[2 * (CUBE_POS_X as usize * of.groups * 4 + own_quad()) + which] = sum;
     }
-}
-
-#[cube]
-fn own_part(of: &Extent) -> usize {
-    CUBE_POS_X as usize * of.groups * 4 + own_quad()
 }
 
 #[cube]
@@ -72,7 +59,7 @@ fn total(parts: &[Quad<f32>], of: &Extent, which: usize) -> Quad<f32> {
     for part in range_stepped(UNIT_POS as usize / 4, parts.len() / (8 * of.groups), LANES) {
         sum += parts[2 * (part * of.groups * 4 + own_quad()) + which];
     }
-    cube_sum(sum, THREADS, 4usize)
+    cube_sum(sum, 4usize)
 }
 
 #[cube(launch)]
@@ -81,7 +68,7 @@ fn partial_sums<E: Float>(map: &[Quad<E>], parts: &mut [Quad<f32>], of: Extent, 
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         sum += Quad::<f32>::cast_from(map[pixel * of.groups * 4 + own_quad()]);
     }
-    store_part(parts, own_part(&of), sum, sum, THREADS);
+    store_part(parts, &of, 0usize, sum);
 }
 
 #[cube(launch)]
@@ -175,7 +162,8 @@ fn gradient_sums<E: Float>(
         of_gamma += slope * standard;
         of_beta += slope;
     }
-    store_part(parts, own_part(&of), of_gamma, of_beta, THREADS);
+    store_part(parts, &of, 0usize, of_gamma);
+    store_part(parts, &of, 1usize, of_beta);
 }
 
 #[cube(launch)]

@@ -1,12 +1,24 @@
 //! Sums over a cube's threads.
 
-use crate::buffers::Quad;
+use crate::buffers::{Quad, THREADS};
 use cubecl::prelude::*;
+
+/// Memory that a cube's threads share, with a quad for each at least.
+pub(crate) type Scratch = Shared<[Quad<f32>]>;
 
 /// The sum over the threads whose positions are equal modulo `apart`, a power of 2. Every thread must call it.
 #[cube]
-pub(crate) fn cube_sum(own: Quad<f32>, #[comptime] threads: usize, #[comptime] apart: usize) -> Quad<f32> {
-    let mut sums = Shared::<[Quad<f32>]>::new_slice(threads);
+pub(crate) fn cube_sum(own: Quad<f32>, #[comptime] apart: usize) -> Quad<f32> {
+    sum_in(&mut Scratch::new_slice(THREADS), own, THREADS, apart)
+}
+
+#[cube]
+pub(crate) fn sum_in(
+    sums: &mut Scratch,
+    own: Quad<f32>,
+    #[comptime] threads: usize,
+    #[comptime] apart: usize,
+) -> Quad<f32> {
     let thread = UNIT_POS as usize;
     sync_cube();
     sums[thread] = own;

@@ -7,14 +7,22 @@
 
 use crate::Arithmetic;
 use crate::buffers::{Quad, quad_of};
+use crate::reduce::Scratch;
 use cubecl::prelude::*;
 
 /// The threads of a convolution's cube.
 pub(crate) const WARP: usize = 32;
 pub(crate) const WARPS: usize = 4;
 
+/// For a convolution's cube.
+#[cube]
+pub(crate) fn scratch(#[comptime] arithmetic: Arithmetic) -> Scratch {
+    Scratch::new_slice(comptime![WARPS * WARP * if arithmetic == Arithmetic::EmulatedCores { 3 } else { 1 }])
+}
+
 #[cube]
 pub(crate) fn multiply_add<E: Float>(
+    scratch: &mut Scratch,
     upper: Quad<E>,
     lower: Quad<E>,
     column: Quad<E>,
@@ -24,7 +32,12 @@ pub(crate) fn multiply_add<E: Float>(
     if comptime![arithmetic == Arithmetic::Bf16] {
         on_cores::<E>(upper, lower, column, sums)
     } else {
-        sums + emulated(Quad::<f32>::cast_from(upper), Quad::<f32>::cast_from(lower), Quad::<f32>::cast_from(column))
+        sums + emulated(
+            scratch,
+            Quad::<f32>::cast_from(upper),
+            Quad::<f32>::cast_from(lower),
+            Quad::<f32>::cast_from(column),
+        )
     }
 }
 
@@ -57,8 +70,7 @@ fn on_cores<E: Float>(upper: Quad<E>, lower: Quad<E>, column: Quad<E>, sums: Qua
 }
 
 #[cube]
-fn emulated(upper: Quad<f32>, lower: Quad<f32>, column: Quad<f32>) -> Quad<f32> {
-    let mut brought = Shared::<[Quad<f32>]>::new_slice(3 * WARPS * WARP);
+fn emulated(brought: &mut Scratch, upper: Quad<f32>, lower: Quad<f32>, column: Quad<f32>) -> Quad<f32> {
     let thread = UNIT_POS as usize;
     sync_cube();
     brought[3 * thread] = upper;

@@ -279,7 +279,7 @@ fn lines_that_vanish_at_the_training_size_are_noticed() {
             .save(&format!("images/{number}.png"), photo_sized(number, 512, 512))
             .save(&format!("masks/{number}.png"), lines);
     }
-    assert_says(&project.warns("data.size = 64", Code::ThinObjects), &["crops", "[512, 512]"]);
+    assert_says(&project.warns("data.size = 64", Code::ThinObjects), &["data.patch = 256", "[512, 512]"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use super::Window;
 use crate::Arithmetic;
 use crate::buffers::{Extent, GROUP, Quad, quad_of};
-use crate::tensor_core::{WARP, WARPS, multiply_add};
+use crate::tensor_core::{WARP, WARPS, multiply_add, scratch};
 use cubecl::prelude::*;
 
 pub const RUN: usize = 16;
@@ -92,6 +92,7 @@ pub fn correlate<E: Float>(
     for index in 0..2 * groups {
         sums[index] = Quad::<f32>::new(0.0f32);
     }
+    let mut shared = scratch(arithmetic);
     let runs_a_row = (of_small.width + RUN - 1) / RUN;
     for nth in 0..runs_a_part {
         let line = (part * runs_a_part + nth) / runs_a_row;
@@ -135,8 +136,9 @@ pub fn correlate<E: Float>(
             #[unroll]
             for group in 0..groups {
                 let (even, odd) = read_four::<E>(small, &small_row, x + 4 * t, 8 * group + g, 1usize, 0usize);
-                sums[2 * group] = multiply_add::<E>(upper, lower, even, sums[2 * group], arithmetic);
-                sums[2 * group + 1] = multiply_add::<E>(upper, lower, odd, sums[2 * group + 1], arithmetic);
+                sums[2 * group] = multiply_add::<E>(&mut shared, upper, lower, even, sums[2 * group], arithmetic);
+                sums[2 * group + 1] =
+                    multiply_add::<E>(&mut shared, upper, lower, odd, sums[2 * group + 1], arithmetic);
             }
         }
     }

@@ -5,8 +5,8 @@
 use super::Window;
 use crate::Arithmetic;
 use crate::buffers::{Extent, GROUP, Quad, quad_at, quad_of};
-use crate::norm::store_part;
-use crate::tensor_core::{WARP, WARPS, multiply_add};
+use crate::reduce::{Scratch, sum_in};
+use crate::tensor_core::{WARP, WARPS, multiply_add, scratch};
 use cubecl::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +53,7 @@ pub fn gather<E: Float>(
     let groups = comptime![form.groups];
     let thread = UNIT_POS as usize;
     let first_quad = 4 * CUBE_POS_Y as usize * groups + thread % 4;
+    let mut shared = scratch(comptime![form.arithmetic]);
     let mut totals = Array::<Quad<f32>>::new(comptime![2 * groups]);
     #[unroll]
     for index in 0..2 * groups {
@@ -60,7 +61,7 @@ pub fn gather<E: Float>(
     }
     for run in range_stepped(CUBE_POS_X as usize * WARPS * WARP, to.pixels, CUBE_COUNT_X as usize * WARPS * WARP) {
         let first_pixel = run + thread / WARP * WARP + thread % WARP / 4;
-        let sums = products::<E>(source, filters, &from, &to, first_pixel, form);
+        let sums = products::<E>(&mut shared, source, filters, &from, &to, first_pixel, form);
         #[unroll]
         for group in 0..groups {
             #[unroll]
@@ -83,9 +84,11 @@ pub fn gather<E: Float>(
     }
     if comptime![form.measures] {
         #[unroll]
-        for group in 0..groups {
-            let at = CUBE_POS_X as usize * to.groups * 4 + first_quad + 4 * group;
-            store_part(moments, at, totals[2 * group], totals[2 * group + 1], comptime![WARPS * WARP]);
+        for index in 0..2 * groups {
+            let total = sum_in(&mut shared, totals[index], comptime![WARPS * WARP], 4usize);
+            if thread < 4 {
+                moments[2 * (CUBE_POS_X as usize * to.groups * 4 + first_quad + 4 * (index / 2)) + index % 2] = total;
+            }
         }
     }
 }
@@ -93,6 +96,7 @@ pub fn gather<E: Float>(
 /// `[groups, pixels]`
 #[cube]
 fn products<E: Float>(
+    shared: &mut Scratch,
     source: &[Quad<E>],
     filters: &[Quad<E>],
     from: &Extent,
@@ -143,7 +147,7 @@ fn products<E: Float>(
                 let pixels = load::<E>(source, &starts, 4 * read + t);
                 // Chosen so that the columns that a lane gets from two products are one quad.
                 let column = g / 2 * 4 + g % 2;
-                add_on_cores::<E>(&pixels, filters, filter + 4 * column + t, &mut sums, form);
+                add_on_cores::<E>(shared, &pixels, filters, filter + 4 * column + t, &mut sums, form);
             }
         }
     }
@@ -192,6 +196,7 @@ fn add_plainly<E: Float>(
 
 #[cube]
 fn add_on_cores<E: Float>(
+    shared: &mut Scratch,
     pixels: &Array<Quad<E>>,
     filters: &[Quad<E>],
     first: usize,
@@ -209,8 +214,8 @@ fn add_on_cores<E: Float>(
             let lower = sums[4 * group + 2 * half + 1];
             let a = pixels[2 * half];
             let b = pixels[2 * half + 1];
-            let of_left = multiply_add::<E>(a, b, left, halves(upper, lower, 0usize), arithmetic);
-            let of_right = multiply_add::<E>(a, b, right, halves(upper, lower, 2usize), arithmetic);
+            let of_left = multiply_add::<E>(shared, a, b, left, halves(upper, lower, 0usize), arithmetic);
+            let of_right = multiply_add::<E>(shared, a, b, right, halves(upper, lower, 2usize), arithmetic);
             sums[4 * group + 2 * half] = halves(of_left, of_right, 0usize);
             sums[4 * group + 2 * half + 1] = halves(of_left, of_right, 2usize);
         }

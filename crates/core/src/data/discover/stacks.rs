@@ -94,7 +94,13 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, Str
 /// The pictures of a file that has no partner to settle its reading. `channels` is how many a picture should have.
 pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<Part>, Fault> {
     let (mut all, shape) = readings(part, axes).or_else(|_| readings(part, None))?;
-    let oddness = |reading: &Reading| reading.oddness() + 3 * usize::from(reading.channels != channels);
+    // One picture with too many channels must not pass for a stack of slivers.
+    let is_sliver = |Size { height, width }| height.min(width) < 16.max(height.max(width) / 8);
+    let oddness = |reading: &Reading| {
+        reading.oddness()
+            + 3 * usize::from(reading.channels != channels)
+            + 2 * usize::from(reading.size.is_some_and(is_sliver))
+    };
     all.sort_by_key(oddness);
     if all.iter().any(|other| oddness(other) == oddness(&all[0]) && other.meaning() != all[0].meaning()) {
         return Err(Fault::unsupported(

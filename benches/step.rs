@@ -23,6 +23,8 @@ struct Args {
     steps: usize,
     #[arg(long)]
     inference: bool,
+    #[arg(long, default_value = "f32", value_parser = ["f32", "bf16"])]
+    precision: String,
     /// Burn's own layers instead of the fused ones
     #[arg(long)]
     portable: bool,
@@ -53,11 +55,9 @@ fn guard_seconds(
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args = Args::parse();
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global()?;
-    let engine = if args.portable {
-        Engine::portable(surefoot::burn::tensor::Device::flex())
-    } else {
-        Engine::fused_cpu(Isa::best())
-    };
+    let isa = if args.precision == "bf16" { Isa::bf16().ok_or("this CPU has no bf16")? } else { Isa::best() };
+    let engine =
+        if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
     let weights = Weights::initial(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head }, 42, &engine);
     let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, class_weights: None }).ok_or("no loss")?;
@@ -87,7 +87,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let median = seconds[WARM_UP + args.steps / 2];
     println!(
         "{}",
-        serde_json::json!({ "step_seconds": median, "first_step_seconds": first, "guard_seconds": guard, "simd": Isa::best().name() })
+        serde_json::json!({ "step_seconds": median, "first_step_seconds": first, "guard_seconds": guard, "simd": isa.name() })
     );
     Ok(())
 }

@@ -61,7 +61,7 @@ pub enum Kernels {
     /// Burn's own operations, in f32.
     Unfused,
     F32,
-    /// On tensor cores, with f32 weights.
+    /// On tensor cores or with AVX-512 BF16, with f32 weights.
     Bf16,
 }
 
@@ -85,7 +85,10 @@ impl ReadyDevice {
     /// Only for a target that passed its probe, in a process with the environment that the probe asked for.
     pub(crate) fn open(target: Target, kernels: Kernels) -> Result<Self> {
         let device = match target {
-            Target::Cpu => return Ok(Self::cpu()),
+            Target::Cpu => {
+                let isa = Isa::bf16().filter(|_| kernels == Kernels::Bf16).unwrap_or_else(Isa::best);
+                return Ok(Self { engine: Engine::fused_cpu(isa), target });
+            }
             Target::Cuda(index) => cuda::open(index),
             Target::Wgpu(index) => wgpu::open(index),
         };

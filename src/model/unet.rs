@@ -4,7 +4,7 @@ use super::Logits;
 use super::inventory::{Fill, Source};
 use crate::config::{Head, HeadKind, Size};
 use crate::data::CheckedDataset;
-use crate::ops::{ConvNorm, Engine, Images, Layers, Parameter, Statistics};
+use crate::ops::{ConvNorm, Engine, Images, Layers, Parameter, Skip, Statistics};
 use burn::module::Module;
 use serde::{Deserialize, Serialize};
 
@@ -104,8 +104,9 @@ impl UNet {
         let mut x = self.down[0].forward(padded, None, &mut norm);
         let mut skips = Vec::new();
         for down in &self.down[1..] {
-            skips.push(x.clone());
-            x = down.forward(x.max_pool(), None, &mut norm); // h/2, w/2
+            let (pooled, skip) = x.max_pool(); // h/2, w/2
+            skips.push(skip);
+            x = down.forward(pooled, None, &mut norm);
         }
         for Up { enlarge, merge } in &self.up {
             x = x.enlarge(&enlarge.weight, &enlarge.bias); // 2h, 2w
@@ -123,7 +124,7 @@ impl DoubleConv {
         }
     }
 
-    fn forward<L: Layers>(&self, x: L, skip: Option<L>, norm: &mut Norm) -> L {
+    fn forward<L: Layers>(&self, x: L, skip: Option<Skip<L>>, norm: &mut Norm) -> L {
         self.second.forward(self.first.forward(x, skip, norm), None, norm)
     }
 }
@@ -140,7 +141,7 @@ impl ConvNormRelu {
         }
     }
 
-    fn forward<L: Layers>(&self, x: L, skip: Option<L>, norm: &mut Norm) -> L {
+    fn forward<L: Layers>(&self, x: L, skip: Option<Skip<L>>, norm: &mut Norm) -> L {
         let Self { name, weight, gamma, beta, mean, variance } = self;
         let of_batch = matches!(norm, Norm::Batch(_));
         let (x, statistics) = x.conv_norm_relu(skip, ConvNorm { weight, gamma, beta, mean, variance, of_batch });

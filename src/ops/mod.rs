@@ -53,6 +53,17 @@ impl Engine {
         Self { device, kind: Kind::Portable }
     }
 
+    /// The same device in f32.
+    pub fn exact(&self) -> Self {
+        let kind = match &self.kind {
+            Kind::Cpu(isa) if isa.packing() > 1 => Kind::Cpu(Isa::best()),
+            #[cfg(feature = "gpu")]
+            Kind::Gpu(_) => return Self::fused_gpu(self.device.clone(), Arithmetic::F32),
+            kind => kind.clone(),
+        };
+        Self { device: self.device.clone(), kind }
+    }
+
     /// What a GPU's allocator holds. It gives little back, so this is close to the peak.
     pub fn reserved_bytes(&self) -> Option<u64> {
         self.device.memory_pool_usage().map(|usage| usage.bytes_reserved)
@@ -166,11 +177,12 @@ impl ConvNorm<'_> {
     }
 }
 
-/// With the size of the images that it came from.
-#[derive(Clone)]
+/// With the size of the images that it came from. It has one reader, because Burn can't add up the CPU's bf16 gradients.
 pub struct FeatureMap(Form, Size);
 
-#[derive(Clone)]
+/// A map from before a pooling, for a layer after it to join.
+pub struct Skip<L>(pub(crate) L);
+
 enum Form {
     /// `[batch, channels, height, width]`
     Portable(Tensor<4>),
@@ -180,14 +192,14 @@ enum Form {
 }
 
 /// What a network is written in. A [`FeatureMap`] computes it, and an exporter writes it down.
-pub trait Layers: Clone {
+pub trait Layers: Sized {
     type Logits;
 
     /// 3×3 convolution over this map joined with `skip`, batch norm, ReLU. Also returns the statistics that it used.
-    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics);
+    fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics);
 
     /// 2×2. The sides must be even.
-    fn max_pool(self) -> Self;
+    fn max_pool(self) -> (Self, Skip<Self>);
 
     /// 2×2 transposed convolution of stride 2. `weight` is `[inputs, outputs, 2, 2]`.
     fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self;
@@ -200,13 +212,13 @@ impl Layers for FeatureMap {
     /// `[batch, height, width, outputs]`
     type Logits = Tensor<4>;
 
-    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics) {
+    fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics) {
         let size = self.1;
         let portable = |(map, statistics)| (Self(Form::Portable(map), size), statistics);
         let cpu = |(map, statistics)| (Self(Form::Cpu(map), size), statistics);
         #[cfg(feature = "gpu")]
         let gpu = |(map, statistics)| (Self(Form::Gpu(Box::new(map)), size), statistics);
-        match (self.0, skip.map(|skip| skip.0)) {
+        match (self.0, skip.map(|Skip(skip)| skip.0)) {
             (Form::Portable(map), None) => portable(portable::conv_norm_relu(map, layer)),
             (Form::Portable(map), Some(Form::Portable(skip))) => {
                 portable(portable::conv_norm_relu(Tensor::cat(vec![map, skip], 1), layer))
@@ -221,14 +233,14 @@ impl Layers for FeatureMap {
         }
     }
 
-    fn max_pool(self) -> Self {
-        let form = match self.0 {
-            Form::Portable(map) => Form::Portable(portable::max_pool(map)),
-            Form::Cpu(map) => Form::Cpu(map.max_pool()),
+    fn max_pool(self) -> (Self, Skip<Self>) {
+        let [pooled, skip] = match self.0 {
+            Form::Portable(map) => [portable::max_pool(map.clone()), map].map(Form::Portable),
+            Form::Cpu(map) => map.max_pool().map(Form::Cpu),
             #[cfg(feature = "gpu")]
-            Form::Gpu(map) => Form::Gpu(map.max_pool().into()),
+            Form::Gpu(map) => [map.clone().max_pool().into(), map].map(Form::Gpu),
         };
-        Self(form, self.1)
+        (Self(pooled, self.1), Skip(Self(skip, self.1)))
     }
 
     fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {

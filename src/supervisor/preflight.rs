@@ -128,7 +128,9 @@ impl Supervisor<'_> {
         match target {
             Target::Cpu => {
                 let facts = [Isa::best().name().into(), count(rayon::current_num_threads(), "thread")];
-                Ok(self.described(target, &Vec::from_iter(host::processor().into_iter().chain(facts)).join(", "), ""))
+                let name = Vec::from_iter(host::processor().into_iter().chain(facts)).join(", ");
+                let kernels = Isa::bf16().map_or(Kernels::F32, |_| Kernels::Bf16);
+                Ok(Candidate { kernels, ..self.described(target, &name, "") })
             }
             Target::Cuda(index) => {
                 let (driver, installed) = (self.driver()?, nvrtc::installed());

@@ -21,6 +21,7 @@ impl Footprint {
         const PROGRAM: u64 = 64 << 20;
         // The maps that a level keeps for the backward pass, and their gradients, counted in `f32`s.
         let (maps, lanes) = match (target, kernels) {
+            (Target::Cpu, Kernels::Bf16) => (5.0, 16),
             (Target::Cpu, _) => (10.0, crate::ops::Isa::best().lanes()),
             (_, Kernels::Bf16) => (7.0, 16),
             (_, Kernels::F32) => (14.0, 16),

@@ -291,7 +291,7 @@ impl Training<'_> {
 
     fn summary(self, progress: &dyn Progress) -> Result<Summary> {
         let (Course { data, device, micro_batch, .. }, state) = (self.course, self.state);
-        let model = Model::load(&self.run.model_path(), device.engine())?;
+        let model = Model::load(&self.run.model_path(), &device.engine().exact())?;
         let samples: Vec<_> = data.split(Split::Val).collect();
         Ok(Summary {
             epochs: state.history.len(),

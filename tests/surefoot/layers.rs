@@ -5,7 +5,7 @@ use surefoot::burn::tensor::Tensor;
 use surefoot::config::{Binary, Multiclass, Size};
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Labels, Norm, Weights};
-use surefoot::ops::{ConvNorm, Engine, Images, Layers, download};
+use surefoot::ops::{ConvNorm, Engine, Images, Isa, Layers, download};
 use surefoot::train::{Learner, Outcome, StepSettings};
 
 /// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
@@ -34,8 +34,8 @@ pub fn all_layers(
 
     let images = Images::new(noise(batch * size.pixels() * inputs, 99), size, inputs).unwrap();
     let padded = Size { height: size.height.next_multiple_of(2), width: size.width.next_multiple_of(2) };
-    let (skip, _) = engine.features(images, padded).conv_norm_relu(None, down);
-    let (x, _) = skip.clone().max_pool().conv_norm_relu(None, bottom);
+    let (x, skip) = engine.features(images, padded).conv_norm_relu(None, down).0.max_pool();
+    let (x, _) = x.conv_norm_relu(None, bottom);
     let x =
         x.enlarge(&parameter(second * outputs * 4).reshape([second, outputs, 2, 2]).into(), &parameter(outputs).into());
     let (x, statistics) = x.conv_norm_relu(Some(skip), merge);
@@ -63,6 +63,14 @@ proptest! {
         // Now and then a value lies within rounding of the ReLU's kink, where either gradient is right. A wrong kernel
         // is wrong on other numbers too.
         prop_assert!(disagreement(0) < 5e-4 || disagreement(100) < 5e-4, "{}", disagreement(0));
+    }
+}
+
+#[test]
+fn bf16_layers_are_near_their_portable_forms_where_the_cpu_has_them() {
+    let of = |engine: &Engine| all_layers(engine, 0, 3, Size { height: 21, width: 35 }, [3, 17, 40, 9]);
+    for (found, expected) in Isa::bf16().iter().flat_map(|&isa| of(&Engine::fused_cpu(isa))).zip(of(&engines()[0])) {
+        assert_close(&found, &expected, 0.3, "bf16");
     }
 }
 
@@ -116,7 +124,7 @@ fn the_default_unet_has_as_many_parameters_as_pytorchs() {
 
 #[test]
 fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
-    disturb(engines());
+    disturb(engines().into_iter().chain(Isa::bf16().map(Engine::fused_cpu)).collect());
 }
 
 pub fn disturb(engines: Vec<Engine>) {

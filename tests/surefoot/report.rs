@@ -30,11 +30,8 @@ fn the_report_finds_the_wrong_mask_and_names_stay_text() {
     let (page, escaped) = (place.text("runs/small/report.html"), "=&lt;img src=x onerror=alert(1)&gt;&amp;&quot;");
     let suspects = page.split_once("Likely label mistakes").unwrap().1;
     assert!(
-        suspects.split_once("<figcaption>").unwrap().1.starts_with(escaped) && !page.contains("<img src=x"),
-        "{:?}",
-        Vec::from_iter(suspects.split("<figcaption>").skip(1).map(|text| &text[..90]))
-    );
-    let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs/small --csv scores.csv")["dice"]));
+        suspects.split_once("<figcaption>").unwrap().1.starts_with(&format!("images/{escaped}")) && !page.contains("<img src=x"));
+let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs/small --csv scores.csv")["dice"]));
     let parts = [
         &dice,
         "Curves",
@@ -50,7 +47,8 @@ fn the_report_finds_the_wrong_mask_and_names_stay_text() {
     ];
     assert!(parts.map(|part| page.find(part).expect(part)).is_sorted());
     place.json("eval --run runs/small --split train --csv scores.csv");
-    assert!(place.text("scores.csv").contains("\n\"'=<img"));
+    place.json("predict --run runs/small data/images");
+assert!(place.text("scores.csv").contains("\n\"images/=<img") && place.text("predictions/areas.csv").contains(",\"'=<img"));
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Times each 3×3 layer of the default UNet at batch 8 and 256×256, against the cores' measured peak rate.
+//! Times each 3×3 layer of the default UNet at batch 8 and 256×256, against the cores' measured peak rate in
+//! `f32`. With the argument `bf16`, it times those kernels.
 
 use pulp::{Simd, WithSimd};
 use std::hint::black_box;
@@ -36,7 +37,9 @@ impl WithSimd for Spin {
 
 fn main() {
     rayon::ThreadPoolBuilder::new().use_current_thread().build_global().expect("no pool exists yet");
-    let (isa, spin) = (Isa::best(), || rayon::broadcast(|_| pulp::Arch::new().dispatch(Spin)).iter().sum::<usize>());
+    let isa =
+        if std::env::args().any(|word| word == "bf16") { Isa::bf16().expect("the CPU has bf16") } else { Isa::best() };
+    let (isa, spin) = (isa, || rayon::broadcast(|_| pulp::Arch::new().dispatch(Spin)).iter().sum::<usize>());
     let peak = spin() as f64 / seconds(spin);
     println!("{}, {} threads, peak {:.0} GFLOP/s\n", isa.name(), rayon::current_num_threads(), peak / 1e9);
     println!(

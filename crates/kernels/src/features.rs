@@ -1,8 +1,8 @@
 //! How a feature map lies in memory, and how it is read.
 
-use crate::simd::{Vector, vectorized};
+use crate::simd::{Vector, dispatch, vectorized};
+use crate::unit::Unit;
 use crate::{Buffer, Isa};
-use pulp::Simd;
 use rayon::prelude::*;
 
 /// `[batch, height, width, stride]`. The channels past `channels` hold zero.
@@ -25,12 +25,14 @@ impl Layout {
         self.batch * self.height * self.width
     }
 
+    /// In words.
     pub fn stored_len(&self) -> usize {
-        self.pixels() * self.stride()
+        self.batch * self.height * self.row_len()
     }
 
+    /// In words.
     pub(crate) fn row_len(&self) -> usize {
-        self.width * self.stride()
+        self.width * self.stride() / self.isa.packing()
     }
 
     /// Lays out `[batch, height, width, channels]` values. What they don't cover, right and below, is zero.
@@ -39,19 +41,65 @@ impl Layout {
         assert_eq!(values.len(), self.batch * height * width * self.channels);
         let stride = self.stride();
         let mut stored = Buffer::dirty(self.stored_len());
-        stored.par_chunks_mut(self.row_len()).enumerate().for_each(|(row, stored)| {
-            stored.fill(0.0);
+        // Only the images' own values are ever written to it, so its padding stays zero.
+        let padded = || Buffer::zeroed(self.width * stride);
+        stored.par_chunks_mut(self.row_len()).enumerate().for_each_init(padded, |padded, (row, stored)| {
             let (image, y) = (row / self.height, row % self.height);
-            if y < height {
-                let row = &values[(image * height + y) * width * self.channels..][..width * self.channels];
-                for channel in 0..self.channels {
-                    for (to, from) in stored.chunks_exact_mut(stride).zip(row.chunks_exact(self.channels)) {
-                        to[channel] = from[channel];
-                    }
+            if y >= height {
+                return stored.fill(0.0);
+            }
+            let row = &values[(image * height + y) * width * self.channels..][..width * self.channels];
+            for channel in 0..self.channels {
+                for (to, from) in padded.chunks_exact_mut(stride).zip(row.chunks_exact(self.channels)) {
+                    to[channel] = from[channel];
                 }
             }
+            dispatch!(self.isa, simd => narrow(simd, padded, stored));
         });
         stored
+    }
+}
+
+fn narrow<S: Unit>(simd: S, values: &[f32], words: &mut [f32]) {
+    assert_eq!(values.len(), S::PACKING * words.len());
+    vectorized!(simd, {
+        for (nth, values) in values.chunks_exact(S::LANES).enumerate() {
+            // SAFETY: the words hold as many numbers as there are values.
+            unsafe { Vector::load(simd, values, 0).narrow(words, nth * S::LANES) };
+        }
+    });
+}
+
+/// Room for some stored numbers as `f32`s. If they are that already, it goes unused.
+pub(crate) struct Wide(Buffer);
+
+impl Wide {
+    pub fn new<S: Unit>(words: usize) -> Self {
+        Self(Buffer::dirty(if S::PACKING == 1 { 0 } else { S::PACKING * words }))
+    }
+
+    pub fn read<'a, S: Unit>(&'a mut self, simd: S, words: &'a [f32]) -> &'a [f32] {
+        if S::PACKING == 1 {
+            return words;
+        }
+        let values = &mut self.0[..S::PACKING * words.len()];
+        vectorized!(simd, {
+            for (nth, values) in values.chunks_exact_mut(S::LANES).enumerate() {
+                // SAFETY: the words hold as many numbers as there are values.
+                unsafe { Vector::widen(simd, words, nth * S::LANES) }.store(values, 0);
+            }
+            values
+        })
+    }
+
+    /// Stores what `fill` writes.
+    pub fn write<S: Unit>(&mut self, simd: S, words: &mut [f32], fill: impl FnOnce(&mut [f32])) {
+        if S::PACKING == 1 {
+            return fill(words);
+        }
+        let values = &mut self.0[..S::PACKING * words.len()];
+        fill(values);
+        narrow(simd, values, words);
     }
 }
 
@@ -77,7 +125,7 @@ pub(crate) trait Source: Copy + Sync {
     ///
     /// # Safety
     /// The pixel must be in the layout, `channel` a multiple of the lanes below the stride, and `S` the layout's.
-    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S>;
+    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S>;
 }
 
 /// A feature map: stored values, with the activation that readers apply.
@@ -98,18 +146,18 @@ impl<'a> Features<'a> {
 
     /// The activated values, `[batch, height, width, channels]`.
     pub fn export(&self) -> Vec<f32> {
-        let mut all = vec![0.0; self.layout.stored_len()];
-        crate::simd::dispatch!(self.layout.isa, simd => self.copy_to(simd, 0, &mut all));
+        let mut all = vec![0.0; self.layout.pixels() * self.layout.stride()];
+        dispatch!(self.layout.isa, simd => self.copy_to(simd, 0, &mut all));
         all.chunks_exact(self.layout.stride()).flat_map(|pixel| &pixel[..self.layout.channels]).copied().collect()
     }
 
     /// Fills `to` with the activated pixels from `first_pixel` on.
-    pub(crate) fn copy_to<S: Simd>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
+    pub(crate) fn copy_to<S: Unit>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
         let stride = self.scale.len();
-        assert!(first_pixel * stride + to.len() <= self.values.len() && stride.is_multiple_of(S::F32_LANES));
+        assert!(first_pixel * stride + to.len() <= S::PACKING * self.values.len() && stride.is_multiple_of(S::LANES));
         vectorized!(simd, {
             for (pixel, to) in (first_pixel..).zip(to.chunks_exact_mut(stride)) {
-                for channel in (0..stride).step_by(S::F32_LANES) {
+                for channel in (0..stride).step_by(S::LANES) {
                     // SAFETY: the assertion covers the pixels read, and `to` is one pixel long.
                     unsafe { self.read(simd, pixel * stride, channel).store_unchecked(to, channel) };
                 }
@@ -122,10 +170,10 @@ impl<'a> Features<'a> {
     /// # Safety
     /// As for [`Source::read`].
     #[inline(always)]
-    pub(crate) unsafe fn raw_and_normed<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
+    pub(crate) unsafe fn raw_and_normed<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
         // SAFETY: the caller's promise, and `new` checked the lengths against the layout.
         unsafe {
-            let raw = Vector::load_unchecked(simd, self.values, pixel + channel);
+            let raw = Vector::widen(simd, self.values, pixel + channel);
             let scale = Vector::load_unchecked(simd, self.scale, channel);
             [raw, raw.mul_add(scale, Vector::load_unchecked(simd, self.shift, channel))]
         }
@@ -142,7 +190,7 @@ impl Source for Features<'_> {
     }
 
     #[inline(always)]
-    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
+    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
         // SAFETY: the caller's promise.
         let [_, normed] = unsafe { self.raw_and_normed(simd, pixel, channel) };
         let floor = Vector::splat(simd, self.floor);

@@ -1,7 +1,7 @@
 //! The one matrix product behind every layer, for operands that are already in a cache.
 
 use crate::simd::{Vector, vectorized};
-use pulp::Simd;
+use crate::unit::Unit;
 
 /// The left operand. It is read one number at a time, so any strides will do.
 #[derive(Clone, Copy)]
@@ -30,12 +30,12 @@ pub struct Panels {
 }
 
 impl Panels {
-    pub fn row_major<S: Simd>(stride: usize) -> Self {
+    pub fn row_major<S: Unit>(stride: usize) -> Self {
         Self { row_stride: stride, panel_stride: panel_width::<S>(), width: panel_width::<S>() }
     }
 
     /// Each panel in one piece, which is the order in which the product reads it.
-    pub fn packed<S: Simd>(rows: usize, columns: usize) -> Self {
+    pub fn packed<S: Unit>(rows: usize, columns: usize) -> Self {
         let row_stride = panel_width::<S>().min(columns);
         Self { row_stride, panel_stride: rows * row_stride, width: panel_width::<S>() }
     }
@@ -58,7 +58,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn new<S: Simd>(rows: usize, columns: usize, value: impl Fn(usize, usize) -> f32) -> Self {
+    pub fn new<S: Unit>(rows: usize, columns: usize, value: impl Fn(usize, usize) -> f32) -> Self {
         let layout = Panels::packed::<S>(rows, columns);
         let mut values = vec![0.0; layout.packed_len(columns)];
         for row in 0..rows {
@@ -74,16 +74,16 @@ impl Packed {
     }
 }
 
-const fn has_32_registers<S: Simd>() -> bool {
-    S::F32_LANES == 16 || S::REGISTER_COUNT >= 32
+const fn has_32_registers<S: Unit>() -> bool {
+    S::LANES == 16 || <S::Simd as pulp::Simd>::REGISTER_COUNT >= 32
 }
 
 /// The columns that one pass over the left operand computes.
-pub const fn panel_width<S: Simd>() -> usize {
-    S::F32_LANES * if has_32_registers::<S>() { 4 } else { 2 }
+pub const fn panel_width<S: Unit>() -> usize {
+    S::LANES * if has_32_registers::<S>() { 4 } else { 2 }
 }
 
-/// `[rows, inner] × [inner, columns]`, where `columns` is a multiple of the lanes.
+/// `[rows, inner] × [inner, columns]`, where `columns` is a multiple of the lanes. `inner` counts words.
 #[derive(Clone, Copy)]
 pub struct Product {
     pub rows: usize,
@@ -94,9 +94,9 @@ pub struct Product {
 }
 
 impl Product {
-    pub fn run<S: Simd>(self, simd: S, left: Left, right: (&[f32], Panels), result: (&mut [f32], Panels)) {
+    pub fn run<S: Unit>(self, simd: S, left: Left, right: (&[f32], Panels), result: (&mut [f32], Panels)) {
         let Self { rows, inner, columns, .. } = self;
-        assert!(rows > 0 && inner > 0 && columns > 0 && columns.is_multiple_of(S::F32_LANES));
+        assert!(rows > 0 && inner > 0 && columns > 0 && columns.is_multiple_of(S::LANES));
         assert!((rows - 1) * left.row_stride + (inner - 1) * left.inner_stride < left.values.len());
         let width = panel_width::<S>();
         vectorized!(simd, {
@@ -117,7 +117,7 @@ impl Product {
                     };
                     // SAFETY: `left` was checked above, and the slicing shows that `end - column` columns fit.
                     column += unsafe {
-                        match (end - column) / S::F32_LANES {
+                        match (end - column) / S::LANES {
                             4 if has_32_registers::<S>() => strip.run::<S, 6, 4>(simd),
                             2.. if has_32_registers::<S>() => strip.run::<S, 8, 2>(simd),
                             2.. => strip.run::<S, 6, 2>(simd),
@@ -146,7 +146,7 @@ impl Strip<'_> {
     /// # Safety
     /// The operands must hold all of the product's rows, `VECTORS` wide.
     #[inline(always)]
-    unsafe fn run<S: Simd, const ROWS: usize, const VECTORS: usize>(mut self, simd: S) -> usize {
+    unsafe fn run<S: Unit, const ROWS: usize, const VECTORS: usize>(mut self, simd: S) -> usize {
         let mut row = 0;
         while row < self.product.rows {
             // SAFETY: each arm takes no more rows than are left.
@@ -160,7 +160,7 @@ impl Strip<'_> {
                 }
             };
         }
-        VECTORS * S::F32_LANES
+        VECTORS * S::LANES
     }
 
     /// Computes one block in registers, and returns its number of rows.
@@ -169,7 +169,7 @@ impl Strip<'_> {
     /// As for `run`, and `ROWS` rows must be left from `first`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-    unsafe fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, first: usize) -> usize {
+    unsafe fn block<S: Unit, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, first: usize) -> usize {
         let Left { values: left, row_stride, inner_stride } = self.left;
         let mut sums = [[Vector::zero(simd); VECTORS]; ROWS];
         // SAFETY: every index is within the rows, inner length and columns that the caller vouches for.
@@ -178,19 +178,19 @@ impl Strip<'_> {
             for inner in 0..self.product.inner {
                 let mut right = [Vector::zero(simd); VECTORS];
                 for v in 0..VECTORS {
-                    right[v] = Vector::load_unchecked(simd, self.right, inner * self.right_stride + v * S::F32_LANES);
+                    right[v] = Vector::load_unchecked(simd, self.right, inner * self.right_stride + v * S::LANES);
                 }
                 for r in 0..ROWS {
                     let factor = Vector::splat(simd, *left.add(r * row_stride));
                     for v in 0..VECTORS {
-                        sums[r][v] = factor.mul_add(right[v], sums[r][v]);
+                        sums[r][v] = factor.dot(right[v], sums[r][v]);
                     }
                 }
                 left = left.wrapping_add(inner_stride);
             }
             for r in 0..ROWS {
                 for v in 0..VECTORS {
-                    let at = (first + r) * self.result_stride + v * S::F32_LANES;
+                    let at = (first + r) * self.result_stride + v * S::LANES;
                     if self.product.accumulate {
                         sums[r][v] = sums[r][v] + Vector::load_unchecked(simd, self.result, at);
                     }

@@ -2,13 +2,13 @@
 //!
 //! Logits are `[batch, height, width, outputs]` without padding, cut to the size of the images before they were padded.
 
-use crate::features::Source;
+use crate::features::{Source, Wide};
 use crate::gemm::{Left, Packed, Panels, Product};
 use crate::parallel::{part_size, sum_parts};
 use crate::simd::dispatch;
+use crate::unit::Unit;
 use crate::upconv::Gradients;
 use crate::{Buffer, Features};
-use pulp::Simd;
 use rayon::prelude::*;
 
 pub fn forward(input: Features, weights: &[f32], bias: &[f32], size: [usize; 2]) -> Buffer {
@@ -19,7 +19,7 @@ pub fn backward(input: Features, weights: &[f32], gradient: &[f32], size: [usize
     dispatch!(input.layout().isa, simd => backward_with(simd, input, weights, gradient, size))
 }
 
-fn forward_with<S: Simd>(
+fn forward_with<S: Unit>(
     simd: S,
     input: Features,
     weights: &[f32],
@@ -28,7 +28,7 @@ fn forward_with<S: Simd>(
 ) -> Buffer {
     let layout = input.layout();
     let (outputs, stride) = (bias.len(), layout.stride());
-    let columns = outputs.next_multiple_of(S::F32_LANES);
+    let columns = outputs.next_multiple_of(S::LANES);
     let weights = Packed::new::<S>(layout.channels, columns, |channel, output| {
         weights.get(output * layout.channels + channel).copied().unwrap_or(0.0)
     });
@@ -39,7 +39,7 @@ fn forward_with<S: Simd>(
         |(activated, padded), (row, logits)| {
             input.copy_to(simd, (row / height * layout.height + row % height) * layout.width, activated);
             let result = (&mut **padded, Panels::row_major::<S>(columns));
-            product.run(simd, Left::rows(activated, stride), weights.operand(), result);
+            product.run(simd.plain(), Left::rows(activated, stride), weights.operand(), result);
             for (output, bias) in bias.iter().enumerate() {
                 for (logits, padded) in logits.chunks_exact_mut(outputs).zip(padded.chunks_exact(columns)) {
                     logits[output] = padded[output] + bias;
@@ -50,7 +50,7 @@ fn forward_with<S: Simd>(
     logits
 }
 
-fn backward_with<S: Simd>(
+fn backward_with<S: Unit>(
     simd: S,
     input: Features,
     weights: &[f32],
@@ -68,7 +68,7 @@ fn backward_with<S: Simd>(
     let part = part_size(layout.batch * layout.height, 1);
     let mut of_input = Buffer::dirty(layout.stored_len());
     let parts = of_input.par_chunks_mut(part * layout.row_len()).enumerate().map(|(index, of_input)| {
-        let mut activated = Buffer::dirty(width * stride);
+        let (mut activated, mut wide) = (Buffer::dirty(width * stride), Wide::new::<S>(layout.row_len()));
         let mut sums = vec![0.0; outputs * stride + outputs];
         let (of_weights, of_bias) = sums.split_at_mut(outputs * stride);
         for (row, of_input) in (index * part..).zip(of_input.chunks_exact_mut(layout.row_len())) {
@@ -77,13 +77,21 @@ fn backward_with<S: Simd>(
                 of_input.fill(0.0);
                 continue;
             }
-            of_input[width * stride..].fill(0.0);
+
             let gradient = &gradient[(image * height + y) * width * outputs..][..width * outputs];
             input.copy_to(simd, row * layout.width, &mut activated);
             let back = Product { rows: width, inner: outputs, columns: stride, accumulate: false };
-            back.run(simd, Left::rows(gradient, outputs), weights.operand(), (of_input, by_pixel));
+            wide.write(simd, of_input, |of_input| {
+                of_input[width * stride..].fill(0.0);
+                back.run(simd.plain(), Left::rows(gradient, outputs), weights.operand(), (of_input, by_pixel));
+            });
             let across = Product { rows: outputs, inner: width, columns: stride, accumulate: true };
-            across.run(simd, Left::transposed(gradient, outputs), (&activated, by_pixel), (of_weights, by_pixel));
+            across.run(
+                simd.plain(),
+                Left::transposed(gradient, outputs),
+                (&activated, by_pixel),
+                (of_weights, by_pixel),
+            );
             for (output, total) in of_bias.iter_mut().enumerate() {
                 *total += gradient[output..].iter().step_by(outputs).sum::<f32>();
             }

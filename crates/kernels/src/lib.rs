@@ -4,6 +4,8 @@
 //! raw output, and whoever reads it applies the norm and ReLU ([`Activation`]). A gradient is always with respect to
 //! the activated values.
 //!
+//! In bf16, maps, their gradients and the operands of the 3×3 convolutions are rounded to it. All else stays `f32`.
+//!
 //! Sums are taken in an order that depends on shapes alone, so results don't depend on the number of threads.
 
 pub mod adamw;
@@ -21,6 +23,7 @@ mod parallel;
 mod simd;
 #[cfg(test)]
 mod tests;
+mod unit;
 
 pub use buffer::Buffer;
 pub use features::{Activation, Features, Layout};

@@ -3,8 +3,8 @@
 use crate::features::Source;
 use crate::parallel::sum_rows;
 use crate::simd::{Vector, dispatch, vectorized};
+use crate::unit::Unit;
 use crate::{Activation, Features, Layout};
-use pulp::Simd;
 use rayon::prelude::*;
 
 /// Added to the variance.
@@ -98,17 +98,17 @@ impl Rectified<'_> {
     /// # Safety
     /// As for [`Source::read`].
     #[inline(always)]
-    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
+    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
         let zero = Vector::zero(simd);
         // SAFETY: the caller's promise, and the gradient is as long as the output.
         unsafe {
             let [raw, normed] = self.output.raw_and_normed(simd, pixel, channel);
-            [raw, zero.if_below(normed, Vector::load_unchecked(simd, self.gradient, pixel + channel), zero)]
+            [raw, zero.if_below(normed, Vector::widen(simd, self.gradient, pixel + channel), zero)]
         }
     }
 
     /// `[2, stride]`: the sums of the gradient, and of the gradient times the centred value.
-    fn sums<S: Simd>(self, simd: S, mean: &[f32]) -> Vec<f64> {
+    fn sums<S: Unit>(self, simd: S, mean: &[f32]) -> Vec<f64> {
         const PIXELS_A_TASK: usize = 512;
         /// Summed in registers, yet few enough that memory is still read nearly in order.
         const PIXELS_A_PASS: usize = 8;
@@ -118,7 +118,7 @@ impl Rectified<'_> {
             vectorized!(simd, {
                 let end = pixels.min((task + 1) * PIXELS_A_TASK);
                 for first in (task * PIXELS_A_TASK..end).step_by(PIXELS_A_PASS) {
-                    for channel in (0..stride).step_by(S::F32_LANES) {
+                    for channel in (0..stride).step_by(S::LANES) {
                         let mean = Vector::load(simd, mean, channel);
                         let (mut plain, mut centred) = (Vector::zero(simd), Vector::zero(simd));
                         for pixel in first..end.min(first + PIXELS_A_PASS) {
@@ -151,7 +151,7 @@ impl Source for RawGradient<'_> {
     }
 
     #[inline(always)]
-    unsafe fn read<S: Simd>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
+    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
         // SAFETY: the caller's promise, and each table has an entry for every stored channel.
         unsafe {
             let [raw, gradient] = self.rectified.read(simd, pixel, channel);

@@ -1,7 +1,5 @@
 //! Dividing work, and joining its results in a fixed order.
 
-use crate::simd::{CHECKED, Vector};
-use pulp::Simd;
 use rayon::prelude::*;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
@@ -58,13 +56,9 @@ impl<'a> SharedOutput<'a> {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
-    /// # Safety
-    /// A whole vector must fit at `at`, and no other task may touch it.
     #[inline(always)]
-    pub unsafe fn store<S: Simd>(self, at: usize, vector: Vector<S>) {
-        assert!(!CHECKED || at + S::F32_LANES <= self.len);
-        // SAFETY: the caller's promise.
-        unsafe { vector.write(self.start.add(at)) }
+    pub fn words(self) -> *mut [f32] {
+        std::ptr::slice_from_raw_parts_mut(self.start, self.len)
     }
 
     /// # Safety

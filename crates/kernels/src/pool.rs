@@ -2,8 +2,8 @@
 
 use crate::features::Source;
 use crate::simd::{Vector, dispatch, vectorized};
+use crate::unit::Unit;
 use crate::{Buffer, Features, Layout};
-use pulp::Simd;
 use rayon::prelude::*;
 
 pub fn output_layout(input: Layout) -> Layout {
@@ -40,7 +40,7 @@ fn corners(x: usize, stride: usize, row_len: usize) -> [usize; 4] {
 /// # Safety
 /// As for [`Source::read`], for each corner.
 #[inline(always)]
-unsafe fn window<S: Simd>(
+unsafe fn window<S: Unit>(
     simd: S,
     input: &Features,
     top: usize,
@@ -55,39 +55,48 @@ unsafe fn window<S: Simd>(
     window
 }
 
-fn forward_row<S: Simd>(simd: S, input: Features, row: usize, output: &mut [f32]) {
-    let (stride, row_len) = (input.layout().stride(), input.layout().row_len());
+fn forward_row<S: Unit>(simd: S, input: Features, row: usize, output: &mut [f32]) {
+    let (stride, row_len) = (input.layout().stride(), input.layout().width * input.layout().stride());
     vectorized!(simd, {
-        for (x, output) in output.chunks_exact_mut(stride).enumerate() {
-            for channel in (0..stride).step_by(S::F32_LANES) {
+        for x in 0..S::PACKING * output.len() / stride {
+            for channel in (0..stride).step_by(S::LANES) {
                 // SAFETY: each output pixel has a whole window, because the sides are even.
                 let [a, b, c, d] =
                     unsafe { window(simd, &input, 2 * row * row_len, corners(x, stride, row_len), channel) };
                 let (upper, lower) = (a.if_below(b, b, a), c.if_below(d, d, c));
                 // Adds zero, unless the window holds a NaN, which the comparisons would drop.
-                (a + b + c + d).times_plus(0.0, upper.if_below(lower, lower, upper)).store(output, channel);
+                let top = (a + b + c + d).times_plus(0.0, upper.if_below(lower, lower, upper));
+                // SAFETY: the pixel is in the row.
+                unsafe { top.narrow(output, x * stride + channel) };
             }
         }
     });
 }
 
-fn backward_row<S: Simd>(simd: S, input: Features, row: usize, gradient: &[f32], total: &mut [f32]) {
-    let (stride, row_len) = (input.layout().stride(), input.layout().row_len());
+fn backward_row<S: Unit>(simd: S, input: Features, row: usize, gradient: &[f32], total: &mut [f32]) {
+    let (stride, row_len) = (input.layout().stride(), input.layout().width * input.layout().stride());
     vectorized!(simd, {
         let zero = Vector::zero(simd);
-        for (x, gradient) in gradient.chunks_exact(stride).enumerate() {
+        for x in 0..S::PACKING * gradient.len() / stride {
             let corners = corners(x, stride, row_len);
-            for channel in (0..stride).step_by(S::F32_LANES) {
+            for channel in (0..stride).step_by(S::LANES) {
                 // SAFETY: each output pixel has a whole window, because the sides are even.
                 let [a, b, c, d] = unsafe { window(simd, &input, 2 * row * row_len, corners, channel) };
                 let (upper, lower) = (a.if_below(b, b, a), c.if_below(d, d, c));
+                // SAFETY: the pixel is in the row.
+                let all = unsafe { Vector::widen(simd, gradient, x * stride + channel) };
                 // Of equal values the first wins, as in PyTorch.
-                let all = Vector::load(simd, gradient, channel);
                 let (above, below) = (upper.if_below(lower, zero, all), upper.if_below(lower, all, zero));
-                a.if_below(b, zero, above).add_to(total, corners[0] + channel);
-                a.if_below(b, above, zero).add_to(total, corners[1] + channel);
-                c.if_below(d, zero, below).add_to(total, corners[2] + channel);
-                c.if_below(d, below, zero).add_to(total, corners[3] + channel);
+                let shares = [
+                    a.if_below(b, zero, above),
+                    a.if_below(b, above, zero),
+                    c.if_below(d, zero, below),
+                    c.if_below(d, below, zero),
+                ];
+                for (share, corner) in shares.into_iter().zip(corners) {
+                    // SAFETY: `total` holds the window's two rows.
+                    unsafe { (share + Vector::widen(simd, total, corner + channel)).narrow(total, corner + channel) };
+                }
             }
         }
     });

@@ -117,29 +117,67 @@ proptest! {
     }
 }
 
+fn in_bf16() -> impl Iterator<Item = Isa> {
+    Isa::bf16().into_iter().chain([Isa(crate::simd::Token::EmulatedBf16)])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn bf16_differs_only_by_its_rounding(
+        batch in 1..3_usize,
+        size in [6..14_usize, 6..43_usize],
+        channels in [1..20_usize, 1..70_usize, 8..85_usize],
+    ) {
+        let case = Case { batch, size, channels };
+        let expected = case.results(Isa::best());
+        for isa in in_bf16() {
+            for (index, (found, expected)) in case.results(isa).iter().zip(&expected).enumerate() {
+                let apart: f32 = found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2)).sum();
+                let error = (apart / expected.iter().map(|value| value * value).sum::<f32>()).sqrt();
+                // Rounding also moves a few values across a ReLU's kink or past a pool's maximum, and with each its
+                // whole gradient.
+                prop_assert!(error < if index < 3 { 0.025 } else { 0.25 }, "{}, result {index}: {error}", isa.name());
+            }
+        }
+    }
+}
+
 #[test]
 fn results_do_not_depend_on_the_number_of_threads() {
     for case in [
         Case { batch: 3, size: [50, 70], channels: [3, 20, 40] },
         Case { batch: 1, size: [8, 8], channels: [64, 9, 130] },
     ] {
-        let with = |threads| {
-            rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| case.results(Isa::best()))
+        let with = |threads, isa| {
+            rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| case.results(isa))
         };
-        let alone = with(1);
-        assert_close(&alone[0], &case.direct_convolution(), 5e-6, "convolution");
-        assert!([2, 7, 64].into_iter().all(|threads| with(threads) == alone));
+        assert_close(&with(1, Isa::best())[0], &case.direct_convolution(), 5e-6, "convolution");
+        for isa in Isa::bf16().into_iter().chain([Isa::best()]) {
+            let alone = with(1, isa);
+            assert!([2, 7, 64].into_iter().all(|threads| with(threads, isa) == alone));
+        }
     }
 }
 
 #[test]
 fn pooling_keeps_a_nan_from_any_corner() {
-    for (isa, corner) in Isa::available().into_iter().flat_map(|isa| (0..4).map(move |corner| (isa, corner))) {
+    for (isa, corner) in
+        Isa::available().into_iter().chain(in_bf16()).flat_map(|isa| (0..4).map(move |corner| (isa, corner)))
+    {
         let layout = Layout { batch: 1, height: 2, width: 2, channels: 1, isa };
         let mut values = [1.0, 2.0, 3.0, 4.0];
         values[corner] = f32::NAN;
         let pooled =
             pool::forward(Features::new(&layout.import(&values, [2, 2]), layout, &Activation::identity(layout)));
-        assert!(pooled[0].is_nan(), "{}, corner {corner}", isa.name());
+        let layout = pool::output_layout(layout);
+        assert!(
+            Features::new(&pooled, layout, &Activation::identity(layout)).export()[0].is_nan(),
+            "{}, corner {corner}",
+            isa.name()
+        );
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! An input row gives two output rows. Each, seen as `[width, 2 × stride]`, is one matrix product.
 
-use crate::features::Source;
+use crate::features::{Source, Wide};
 use crate::gemm::{Left, Packed, Panels, Product};
 use crate::parallel::{part_size, sum_parts};
 use crate::simd::{dispatch, vectorized};
+use crate::unit::Unit;
 use crate::{Buffer, Features, Layout};
-use pulp::Simd;
 use rayon::prelude::*;
 
 /// The gradients of a layer with weights and a bias.
@@ -57,7 +57,7 @@ impl<'a> Layer<'a> {
         self.weight_index(dy, channel, column).map_or(0.0, |index| self.weights[index])
     }
 
-    fn forward<S: Simd>(&self, simd: S, bias: &[f32]) -> Buffer {
+    fn forward<S: Unit>(&self, simd: S, bias: &[f32]) -> Buffer {
         let Self { input, from, to, pair, .. } = *self;
         let weights: Vec<_> = (0..2)
             .into_par_iter()
@@ -71,20 +71,22 @@ impl<'a> Layer<'a> {
         let mut output = Buffer::dirty(to.stored_len());
         let rows = output.par_chunks_mut(2 * to.row_len()).enumerate();
         rows.for_each_init(
-            || Buffer::dirty(from.row_len()),
-            |activated, (row, output)| {
+            || (Buffer::dirty(from.width * from.stride()), Wide::new::<S>(to.row_len())),
+            |(activated, wide), (row, output)| {
                 input.copy_to(simd, row * from.width, activated);
                 for (output, weights) in output.chunks_exact_mut(to.row_len()).zip(&weights) {
-                    output.copy_from_slice(&biases);
-                    let left = Left::rows(activated, from.stride());
-                    product.run(simd, left, weights.operand(), (output, Panels::row_major::<S>(pair)));
+                    wide.write(simd, output, |output| {
+                        output.copy_from_slice(&biases);
+                        let left = Left::rows(activated, from.stride());
+                        product.run(simd.plain(), left, weights.operand(), (output, Panels::row_major::<S>(pair)));
+                    });
                 }
             },
         );
         output
     }
 
-    fn backward<S: Simd>(&self, simd: S, gradient: &[f32]) -> Gradients {
+    fn backward<S: Unit>(&self, simd: S, gradient: &[f32]) -> Gradients {
         let Self { input, from, to, pair, .. } = *self;
         assert_eq!(gradient.len(), to.stored_len());
         let stride = from.stride();
@@ -98,27 +100,31 @@ impl<'a> Layer<'a> {
         let part = part_size(from.batch * from.height, 128_usize.div_ceil(from.width));
         let mut of_input = Buffer::dirty(from.stored_len());
         let parts = of_input.par_chunks_mut(part * from.row_len()).enumerate().map(|(index, of_input)| {
-            let mut activated = Buffer::dirty(from.row_len());
+            let mut activated = Buffer::dirty(from.width * stride);
+            let [mut wide_input, mut wide_output] = [from, to].map(|layout| Wide::new::<S>(layout.row_len()));
             let mut sums = Buffer::zeroed(2 * sums_len + pair);
             let (of_weights, of_bias) = sums.split_at_mut(2 * sums_len);
             for (row, of_input) in (index * part..).zip(of_input.chunks_exact_mut(from.row_len())) {
                 input.copy_to(simd, row * from.width, &mut activated);
-                for (dy, of_weights) in of_weights.chunks_exact_mut(sums_len).enumerate() {
-                    let gradient = &gradient[(2 * row + dy) * to.row_len()..][..to.row_len()];
-                    add_rows(simd, gradient, of_bias);
-                    Product { rows: from.width, inner: pair, columns: stride, accumulate: dy == 1 }.run(
-                        simd,
-                        Left::rows(gradient, pair),
-                        weights[dy].operand(),
-                        (of_input, Panels::row_major::<S>(stride)),
-                    );
-                    Product { rows: from.channels, inner: from.width, columns: pair, accumulate: true }.run(
-                        simd,
-                        Left::transposed(&activated, stride),
-                        (gradient, Panels::row_major::<S>(pair)),
-                        (of_weights, sums_layout),
-                    );
-                }
+                wide_input.write(simd, of_input, |of_input| {
+                    for (dy, of_weights) in of_weights.chunks_exact_mut(sums_len).enumerate() {
+                        let gradient =
+                            wide_output.read(simd, &gradient[(2 * row + dy) * to.row_len()..][..to.row_len()]);
+                        add_rows(simd, gradient, of_bias);
+                        Product { rows: from.width, inner: pair, columns: stride, accumulate: dy == 1 }.run(
+                            simd.plain(),
+                            Left::rows(gradient, pair),
+                            weights[dy].operand(),
+                            (of_input, Panels::row_major::<S>(stride)),
+                        );
+                        Product { rows: from.channels, inner: from.width, columns: pair, accumulate: true }.run(
+                            simd.plain(),
+                            Left::transposed(&activated, stride),
+                            (gradient, Panels::row_major::<S>(pair)),
+                            (of_weights, sums_layout),
+                        );
+                    }
+                });
             }
             sums
         });
@@ -140,10 +146,10 @@ impl<'a> Layer<'a> {
     }
 }
 
-fn add_rows<S: Simd>(simd: S, rows: &[f32], total: &mut [f32]) {
+fn add_rows<S: Unit>(simd: S, rows: &[f32], total: &mut [f32]) {
     vectorized!(simd, {
         for row in rows.chunks_exact(total.len()) {
-            for column in (0..total.len()).step_by(S::F32_LANES) {
+            for column in (0..total.len()).step_by(S::LANES) {
                 crate::simd::Vector::load(simd, row, column).add_to(total, column);
             }
         }

@@ -7,7 +7,7 @@ use crate::data::MaskStyle;
 use crate::device::ReadyDevice;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::Norm;
-use crate::ops::{ConvNorm, Layers, NORM_EPSILON, Parameter, Statistics, download};
+use crate::ops::{ConvNorm, Layers, NORM_EPSILON, Parameter, Skip, Statistics, download};
 use crate::run::{Model, ModelCard};
 use prost::Message;
 use proto::{Attribute, Entry, FLOAT, Graph, INT64, Node, OperatorSet, Tensor, ValueInfo};
@@ -113,9 +113,9 @@ impl Layers for Wire<'_> {
     type Logits = Self;
 
     /// The norm is folded into the convolution.
-    fn conv_norm_relu(self, skip: Option<Self>, layer: ConvNorm) -> (Self, Statistics) {
-        let joined =
-            skip.map_or_else(|| self.clone(), |skip| self.then("Concat", &[&skip], vec![Attribute::int("axis", 1)]));
+    fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics) {
+        let joined = skip
+            .map_or_else(|| self.clone(), |Skip(skip)| self.then("Concat", &[&skip], vec![Attribute::int("axis", 1)]));
         let (shape, mut weights) = (layer.weight.val().dims(), values(layer.weight));
         let [gamma, mut bias, mean, variance] = [layer.gamma, layer.beta, layer.mean, layer.variance].map(values);
         for (channel, filters) in weights.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
@@ -129,8 +129,11 @@ impl Layers for Wire<'_> {
         (output, Statistics { mean: layer.mean.val(), variance: layer.variance.val() })
     }
 
-    fn max_pool(self) -> Self {
-        self.then("MaxPool", &[], ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[2, 2])).into())
+    fn max_pool(self) -> (Self, Skip<Self>) {
+        (
+            self.then("MaxPool", &[], ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[2, 2])).into()),
+            Skip(self),
+        )
     }
 
     fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {

@@ -8,15 +8,16 @@ use crate::config::Size;
 use bridge::Values;
 use burn::tensor::Tensor;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use surefoot_kernels::loss::Scored;
 use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, upconv};
 
 /// The tensor stores values before their activation, but stands in the graph for the values after it.
-#[derive(Clone)]
 pub struct Map {
     tensor: Tensor<4>,
     stored: Stored,
+    /// Set for a skip connection. Its gradient goes here instead of to Burn, and the pooling adds its own to it.
+    handover: Option<Arc<Mutex<Option<Buffer>>>>,
 }
 
 /// A map without its place in the graph, which is what a backward pass keeps.
@@ -28,7 +29,7 @@ struct Stored {
 }
 
 fn laid_out(buffer: Buffer, layout: Layout) -> Values {
-    Values::from_buffer(buffer, [layout.batch, layout.height, layout.width, layout.stride()])
+    Values::from_buffer(buffer, [layout.batch, layout.height, layout.width, layout.stride() / layout.isa.packing()])
 }
 
 impl Stored {
@@ -43,6 +44,7 @@ impl Stored {
 
 pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let (weight, gamma, beta, fixed) = (layer.weight.val(), layer.gamma.val(), layer.beta.val(), layer.fixed());
+    let handover = inputs.get(1).and_then(|skip| skip.handover.clone());
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
     let (weights, channels) = (Values::of(&weight), weight.dims()[0]);
     let layout = Layout { channels, ..inputs[0].layout };
@@ -54,7 +56,7 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let activation = statistics.activation(&Values::of(&gamma), &Values::of(&beta), layout).into();
     let stored = Stored { values: laid_out(raw, layout), layout, activation };
     if let Some(fixed) = fixed {
-        return (Map { tensor: stored.values.clone().into_tensor(), stored }, fixed);
+        return (Map { tensor: stored.values.clone().into_tensor(), stored, handover: None }, fixed);
     }
 
     let vector = move |values| Values::from_vec(values, [channels]);
@@ -73,12 +75,13 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
         let of_weights = conv::weight_gradient(&features, normed.raw_gradient());
         let of_inputs =
             (needs_input || needs_skip).then(|| conv::input_gradients(&features, &weights, normed.raw_gradient()));
-        let mut of_inputs =
-            of_inputs.into_iter().flatten().zip(&inputs).map(|(buffer, input)| laid_out(buffer, input.layout));
+        let mut of_inputs = of_inputs.into_iter().flatten();
+        let of_input = of_inputs.next().map(|buffer| laid_out(buffer, inputs[0].layout));
+        handover.iter().for_each(|place| *place.lock().unwrap_or_else(PoisonError::into_inner) = of_inputs.next());
         let of_weights = Values::from_vec(of_weights, weights.shape());
-        [of_inputs.next(), of_inputs.next(), Some(of_weights), Some(vector(normed.gamma)), Some(vector(normed.beta))]
+        [of_input, None, Some(of_weights), Some(vector(normed.gamma)), Some(vector(normed.beta))]
     });
-    (Map { tensor, stored }, used)
+    (Map { tensor, stored, handover: None }, used)
 }
 
 impl Map {
@@ -86,24 +89,31 @@ impl Map {
         let ([batch, height, width, channels], values) = (images.shape(), images.into_floats());
         let layout = Layout { batch, height: padded.height, width: padded.width, channels, isa };
         let stored = Stored::plain(layout.import(&values, [height, width]), layout);
-        Self { tensor: stored.values.clone().into_tensor(), stored }
+        Self { tensor: stored.values.clone().into_tensor(), stored, handover: None }
     }
 
-    pub fn max_pool(self) -> Self {
-        let Self { tensor, stored: input } = self;
+    /// The pooled map, and this one as a skip connection.
+    pub fn max_pool(self) -> [Self; 2] {
+        let (Self { tensor, stored: input, .. }, handover) = (self, Arc::<Mutex<Option<Buffer>>>::default());
         let stored = Stored::plain(pool::forward(input.features()), pool::output_layout(input.layout));
+        let (skip, of_skip) = (input.clone(), handover.clone());
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
-            let mut total = Buffer::zeroed(input.layout.stored_len());
+            let of_skip = of_skip.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let mut total = of_skip.unwrap_or_else(|| Buffer::zeroed(input.layout.stored_len()));
             pool::backward(input.features(), &gradient, &mut total);
             [Some(laid_out(total, input.layout))]
         });
-        Self { tensor, stored }
+        // In the graph the skip hangs on the pooling, so that its reader's backward pass comes first.
+        [
+            Self { tensor: tensor.clone(), stored, handover: None },
+            Self { tensor, stored: skip, handover: Some(handover) },
+        ]
     }
 
     pub fn enlarge(self, weight: Tensor<4>, bias: Tensor<1>) -> Self {
         let output = upconv::forward(self.stored.features(), &Values::of(&weight), &Values::of(&bias));
         let stored = Stored::plain(output, upconv::output_layout(self.stored.layout, bias.dims()[0]));
-        Self { tensor: self.affine_node(weight, bias, stored.values.clone(), upconv::backward), stored }
+        Self { tensor: self.affine_node(weight, bias, stored.values.clone(), upconv::backward), stored, handover: None }
     }
 
     pub fn project(self, weight: Tensor<4>, bias: Tensor<1>, Size { height, width }: Size) -> Tensor<4> {
@@ -121,7 +131,7 @@ impl Map {
         output: Values,
         backward: impl Fn(Features, &[f32], &[f32]) -> upconv::Gradients + Send + Sync + 'static,
     ) -> Tensor<4> {
-        let (Self { tensor, stored: input }, weights, outputs) = (self, Values::of(&weight), bias.dims());
+        let (Self { tensor, stored: input, .. }, weights, outputs) = (self, Values::of(&weight), bias.dims());
         node([Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)], output, move |gradient, _| {
             let of = backward(input.features(), &weights, &gradient);
             [

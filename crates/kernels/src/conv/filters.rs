@@ -5,7 +5,7 @@ use crate::Buffer;
 use crate::gemm::{Panels, panel_width};
 use crate::parallel::{SharedOutput, pieces};
 use crate::simd::{Vector, vectorized};
-use pulp::Simd;
+use crate::unit::Unit;
 use rayon::prelude::*;
 
 pub const TAPS: usize = 9;
@@ -17,12 +17,13 @@ pub struct Filters {
     values: Buffer,
     layout: Panels,
     point_stride: usize,
+    /// Of words.
     pub rows: usize,
     pub columns: usize,
 }
 
 impl Filters {
-    pub fn dirty<S: Simd>(rows: usize, columns: usize) -> Self {
+    pub fn dirty<S: Unit>(rows: usize, columns: usize) -> Self {
         let layout = Panels::packed::<S>(rows, columns);
         // An odd number of cache lines, so that the points don't compete for a cache set.
         let point_stride = (layout.packed_len(columns).div_ceil(16) | 1) * 16;
@@ -32,23 +33,23 @@ impl Filters {
     /// Row `r` and column `c` get the filter at `rows[r] + columns[c]` in `weights`, or zero if either is `None`.
     /// `turned` turns each filter half round.
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-    pub fn new<S: Simd>(
+    pub fn new<S: Unit>(
         simd: S,
         weights: &[f32],
         rows: &[Option<usize>],
         columns: &[Option<usize>],
         turned: bool,
     ) -> Self {
-        let mut filters = Self::dirty::<S>(rows.len(), columns.len());
+        let mut filters = Self::dirty::<S>(rows.len().div_ceil(S::PACKING), columns.len());
         let (layout, point_stride) = (filters.layout, filters.point_stride);
         let output = SharedOutput::new(&mut filters.values);
         let panels: Vec<_> = pieces(columns.len(), panel_width::<S>()).collect();
         panels.into_par_iter().for_each(|panel| {
             vectorized!(simd, {
                 for (r, row) in rows.iter().enumerate() {
-                    for first in panel.clone().step_by(S::F32_LANES) {
+                    for first in panel.clone().step_by(S::LANES) {
                         let mut taps = [[0.0; MOST_LANES]; TAPS];
-                        for (lane, column) in columns[first..][..S::F32_LANES].iter().enumerate() {
+                        for (lane, column) in columns[first..][..S::LANES].iter().enumerate() {
                             if let (Some(row), Some(column)) = (row, column) {
                                 let filter = &weights[row + column..][..TAPS];
                                 for tap in 0..TAPS {
@@ -64,12 +65,12 @@ impl Filters {
                         for j in 0..3 {
                             halfway[j] = winograd::filter([filter[j], filter[3 + j], filter[6 + j]]);
                         }
-                        let at = layout.at(r, first);
+                        let at = layout.at(r / S::PACKING, first);
                         for i in 0..PATCH {
                             let line = winograd::filter([halfway[0][i], halfway[1][i], halfway[2][i]]);
                             for j in 0..PATCH {
                                 // SAFETY: the row and column are in the matrix, and each task has its own panel.
-                                unsafe { output.store((i * PATCH + j) * point_stride + at, line[j]) };
+                                unsafe { line[j].pack(output.words(), (i * PATCH + j) * point_stride + at, r) };
                             }
                         }
                     }
@@ -90,12 +91,12 @@ impl Filters {
 
     /// Takes these as gradients, and writes the gradients of the taps as `[rows, 9, columns]`.
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-    pub fn store_gradients<S: Simd>(&self, simd: S, taps: &mut [f32]) {
+    pub fn store_gradients<S: Unit>(&self, simd: S, taps: &mut [f32]) {
         let values = &*self.values;
         vectorized!(simd, {
             for panel in pieces(self.columns, panel_width::<S>()) {
                 for row in 0..self.rows {
-                    for column in panel.clone().step_by(S::F32_LANES) {
+                    for column in panel.clone().step_by(S::LANES) {
                         let at = self.layout.at(row, column);
                         let mut halfway = [[Vector::zero(simd); PATCH]; 3];
                         for j in 0..PATCH {

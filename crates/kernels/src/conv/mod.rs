@@ -13,12 +13,12 @@ use crate::gemm::{Left, Panels, Product, panel_width};
 use crate::norm::{RawGradient, Statistics};
 use crate::parallel::{SharedOutput, part_size, pieces, sum_parts, sum_rows};
 use crate::simd::dispatch;
+use crate::unit::Unit;
 use crate::{Buffer, Features, Layout};
 use filters::{Filters, TAPS};
-use pulp::Simd;
 use rayon::prelude::*;
 use std::ops::Range;
-use tiles::Transformed;
+use tiles::{Inner, Transformed};
 use winograd::POINTS;
 
 /// The raw output, and its statistics over the batch.
@@ -78,7 +78,7 @@ struct Share {
 
 impl Joined {
     fn of(sources: &[impl Source]) -> Self {
-        let size = |layout: Layout| (layout.batch, layout.height, layout.width, layout.isa.lanes());
+        let size = |layout: Layout| (layout.batch, layout.height, layout.width, layout.isa.name());
         assert!(sources.iter().all(|source| size(source.layout()) == size(sources[0].layout())));
         Self(sources.iter().map(Source::layout).collect())
     }
@@ -135,7 +135,7 @@ fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<Task>, 
 }
 
 /// Returns the outputs and, if asked, each block's sums and sums of squares: `[blocks, 2, columns]`.
-fn convolve<S: Simd>(
+fn convolve<S: Unit>(
     simd: S,
     sources: &[impl Source],
     filters: &Filters,
@@ -151,7 +151,12 @@ fn convolve<S: Simd>(
     let mut moments = vec![0.0; if with_moments { tiles.div_ceil(block) * 2 * width } else { 0 }];
     let shared_moments = SharedOutput::new(&mut moments);
 
-    let scratch = || (Transformed::new(block, inputs.columns()), Transformed::new(block, group));
+    let scratch = || {
+        (
+            Transformed::new::<S>(block, inputs.columns(), Inner::Channels),
+            Transformed::new::<S::Simd>(block, group, Inner::Channels),
+        )
+    };
     tasks.into_par_iter().for_each_init(scratch, |(patches, products), (tiles, columns)| {
         for Share { map, channels, column } in inputs.shares(0..inputs.columns()) {
             patches.load_inputs(simd, sources[map], tiles.clone(), channels, column);
@@ -176,19 +181,19 @@ fn convolve<S: Simd>(
 }
 
 /// The gradient of the taps, as `[input columns, 9, output columns]`.
-fn correlate<S: Simd>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Vec<f32> {
+fn correlate<S: Unit>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Vec<f32> {
     let layout = gradient.layout();
     let (tiles, width) = (tiles::count(layout), layout.stride());
     // The tiles are the inner dimension here, and a short one leaves the product bound by its stores.
     let block = 2 * block_size(tiles.div_ceil(2), inputs.columns() + width);
     let part = part_size(tiles, 256).next_multiple_of(block);
-    let (tasks, group) = tasks(tiles, part, inputs.columns(), S::F32_LANES);
+    let (tasks, group) = tasks(tiles, part, inputs.columns(), S::LANES);
     let (used, row_len) = (inputs.used_columns(), TAPS * width);
     let mut parts: Vec<_> = pieces(tiles, part).map(|_| Buffer::dirty(used * row_len)).collect();
     let shared: Vec<_> = parts.iter_mut().map(|part| SharedOutput::new(part)).collect();
 
-    let scratch = || (Transformed::new(block, group), Transformed::new(block, width));
-    tasks.into_par_iter().for_each_init(scratch, |(patches, gradients), (tiles, columns)| {
+    let scratch = || [group, width].map(|channels| Transformed::new::<S>(block, channels, Inner::Tiles));
+    tasks.into_par_iter().for_each_init(scratch, |[patches, gradients], (tiles, columns)| {
         let rows = columns.start..columns.end.min(used);
         let mut sums = Filters::dirty::<S>(rows.len(), width);
         for first in tiles.clone().step_by(block) {
@@ -197,8 +202,12 @@ fn correlate<S: Simd>(simd: S, sources: &[Features], inputs: &Joined, gradient: 
                 patches.load_inputs(simd, sources[map], block.clone(), channels, column);
             }
             gradients.load_gradients(simd, gradient, block.clone());
-            let product =
-                Product { rows: rows.len(), inner: block.len(), columns: width, accumulate: first > tiles.start };
+            let product = Product {
+                rows: rows.len(),
+                inner: block.len().div_ceil(S::PACKING),
+                columns: width,
+                accumulate: first > tiles.start,
+            };
             let layout = Panels::row_major::<S>(gradients.row_stride);
             for point in 0..POINTS {
                 let left = Left::transposed(patches.point(point), patches.row_stride);

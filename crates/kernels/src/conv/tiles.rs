@@ -4,8 +4,8 @@ use super::winograd::{self, PATCH, POINTS, TILE};
 use crate::features::Source;
 use crate::parallel::SharedOutput;
 use crate::simd::{Vector, vectorized};
+use crate::unit::Unit;
 use crate::{Buffer, Layout};
-use pulp::Simd;
 use std::ops::Range;
 
 /// `f32`s in a cache line.
@@ -45,10 +45,19 @@ fn runs(layout: Layout, tiles: Range<usize>, longest: usize) -> impl Iterator<It
     })
 }
 
-/// A `[tiles, channels]` matrix for each of the 36 points.
+/// The product's inner dimension, along which neighbouring numbers share a word.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inner {
+    Channels,
+    Tiles,
+}
+
+/// A `[tiles, channels]` matrix for each of the 36 points. Its strides count words.
 pub struct Transformed {
     values: Buffer,
     tiles: usize,
+    channels: usize,
+    inner: Inner,
     pub row_stride: usize,
     point_stride: usize,
     /// A run after the vertical transform: `[columns, channels / lanes, 6, lanes]`.
@@ -59,12 +68,14 @@ impl Transformed {
     /// Sized for the first-level cache.
     const HALFWAY: usize = 4096;
 
-    pub fn new(tiles: usize, channels: usize) -> Self {
+    pub fn new<S: Unit>(tiles: usize, channels: usize, inner: Inner) -> Self {
+        let (rows, words) =
+            if inner == Inner::Tiles { (tiles.div_ceil(S::PACKING), channels) } else { (tiles, channels / S::PACKING) };
         // Odd numbers of cache lines, so that neither rows nor points compete for a cache set.
-        let row_stride = if channels.is_multiple_of(4 * LINE) { channels + LINE } else { channels };
-        let point_stride = ((tiles * row_stride).div_ceil(LINE) | 1) * LINE;
+        let row_stride = if words.is_multiple_of(4 * LINE) { words + LINE } else { words };
+        let point_stride = ((rows * row_stride).div_ceil(LINE) | 1) * LINE;
         let halfway = Buffer::dirty(Self::HALFWAY.max((4 * TILE + 2) * PATCH * channels));
-        Self { values: Buffer::dirty(POINTS * point_stride), tiles, row_stride, point_stride, halfway }
+        Self { values: Buffer::dirty(POINTS * point_stride), tiles, channels, inner, row_stride, point_stride, halfway }
     }
 
     pub fn point(&self, point: usize) -> &[f32] {
@@ -76,7 +87,7 @@ impl Transformed {
     }
 
     /// Transforms the 6×6 input patches of `tiles`. `channels` of the source go to the columns from `column` on.
-    pub fn load_inputs<S: Simd>(
+    pub fn load_inputs<S: Unit>(
         &mut self,
         simd: S,
         source: impl Source,
@@ -88,13 +99,13 @@ impl Transformed {
     }
 
     /// Transforms the 4×4 output gradients of `tiles`.
-    pub fn load_gradients<S: Simd>(&mut self, simd: S, source: impl Source, tiles: Range<usize>) {
+    pub fn load_gradients<S: Unit>(&mut self, simd: S, source: impl Source, tiles: Range<usize>) {
         self.load::<S, TILE, Gradients>(simd, source, tiles, 0..source.layout().stride(), 0);
     }
 
     /// Columns are transformed first, once for a whole run, because neighbouring patches share two of them.
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-    fn load<S: Simd, const SIDE: usize, T: Transform<SIDE>>(
+    fn load<S: Unit, const SIDE: usize, T: Transform<SIDE>>(
         &mut self,
         simd: S,
         source: impl Source,
@@ -103,13 +114,13 @@ impl Transformed {
         column: usize,
     ) {
         let layout = source.layout();
-        let (lanes, stride, halo) = (S::F32_LANES, layout.stride(), (SIDE - TILE) / 2);
+        let (lanes, stride, halo) = (S::LANES, layout.stride(), (SIDE - TILE) / 2);
         assert!(lanes == layout.isa.lanes() && channels.start.is_multiple_of(lanes) && channels.end <= stride);
-        assert!(channels.len().is_multiple_of(lanes) && column + channels.len() <= self.row_stride);
+        assert!(channels.len().is_multiple_of(lanes) && column + channels.len() <= self.channels);
         assert!(tiles.len() <= self.tiles);
         let (first_channel, vectors) = (channels.start, channels.len() / lanes);
         let column_len = PATCH * channels.len();
-        let (row_stride, point_stride) = (self.row_stride, self.point_stride);
+        let (inner, row_stride, point_stride) = (self.inner, self.row_stride, self.point_stride);
         let (values, halfway) = (&mut *self.values, &mut *self.halfway);
 
         for run in runs(layout, tiles, (halfway.len() / column_len - 2) / TILE) {
@@ -148,7 +159,7 @@ impl Transformed {
                     for tile in 0..run.tiles {
                         for v in 0..vectors {
                             let from = tile * TILE * column_len + (v * PATCH + i) * lanes;
-                            let to = i * PATCH * point_stride + (run.row + tile) * row_stride + column + v * lanes;
+                            let (to, row, column) = (i * PATCH * point_stride, run.row + tile, column + v * lanes);
                             let mut line = [Vector::zero(simd); SIDE];
                             for j in 0..SIDE {
                                 // SAFETY: the tile's `SIDE` columns are among those just written.
@@ -157,7 +168,20 @@ impl Transformed {
                             let line = T::apply(line);
                             for j in 0..PATCH {
                                 // SAFETY: the tiles and columns were checked against this matrix's size.
-                                unsafe { line[j].store_unchecked(values, to + j * point_stride) };
+                                unsafe {
+                                    if S::PACKING == 1 || inner == Inner::Channels {
+                                        line[j].narrow(
+                                            values,
+                                            S::PACKING * (to + j * point_stride + row * row_stride) + column,
+                                        );
+                                    } else {
+                                        line[j].pack(
+                                            values,
+                                            to + j * point_stride + row / S::PACKING * row_stride + column,
+                                            row,
+                                        );
+                                    }
+                                }
                             }
                         }
                     }
@@ -166,13 +190,13 @@ impl Transformed {
         }
     }
 
-    /// Transforms the columns from `column` on back into `channels` of `output`.
+    /// Of a matrix of `f32`s, transforms the columns from `column` on back into `channels` of `output`.
     /// Adds the values' sums and sums of squares to `moments`, which has one entry for each of `channels`.
     ///
     /// # Safety
     /// `output` must be laid out by `layout`, and no other task may touch these tiles' `channels`.
     #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll into registers")]
-    pub unsafe fn store_outputs<S: Simd>(
+    pub unsafe fn store_outputs<S: Unit>(
         &self,
         simd: S,
         (output, layout): (SharedOutput, Layout),
@@ -181,9 +205,9 @@ impl Transformed {
         column: usize,
         mut moments: Option<[&mut [f32]; 2]>,
     ) {
-        let (lanes, stride) = (S::F32_LANES, layout.stride());
+        let (lanes, stride) = (S::LANES, layout.stride());
         assert!(channels.len().is_multiple_of(lanes) && channels.end <= stride);
-        assert!(tiles.len() <= self.tiles && column + channels.len() <= self.row_stride);
+        assert!(tiles.len() <= self.tiles && column + channels.len() <= self.channels);
         let (values, row_stride, point_stride) = (&*self.values, self.row_stride, self.point_stride);
         vectorized!(simd, {
             for run in runs(layout, tiles, usize::MAX) {
@@ -215,7 +239,8 @@ impl Transformed {
                                 if j < width {
                                     // SAFETY: the pixel is inside the layout, and ours by the caller's promise.
                                     unsafe {
-                                        output.store(corner + (i * layout.width + j) * stride + channel, line[j])
+                                        line[j]
+                                            .narrow(output.words(), corner + (i * layout.width + j) * stride + channel)
                                     };
                                     sum = sum + line[j];
                                     squares = line[j].mul_add(line[j], squares);
@@ -235,7 +260,7 @@ impl Transformed {
 
 /// A trait instead of a closure, which would not be compiled for the instruction set.
 trait Transform<const SIDE: usize> {
-    fn apply<S: Simd>(line: [Vector<S>; SIDE]) -> [Vector<S>; PATCH];
+    fn apply<S: Unit>(line: [Vector<S>; SIDE]) -> [Vector<S>; PATCH];
 }
 
 struct Inputs;
@@ -243,14 +268,14 @@ struct Gradients;
 
 impl Transform<PATCH> for Inputs {
     #[inline(always)]
-    fn apply<S: Simd>(line: [Vector<S>; PATCH]) -> [Vector<S>; PATCH] {
+    fn apply<S: Unit>(line: [Vector<S>; PATCH]) -> [Vector<S>; PATCH] {
         winograd::input(line)
     }
 }
 
 impl Transform<TILE> for Gradients {
     #[inline(always)]
-    fn apply<S: Simd>(line: [Vector<S>; TILE]) -> [Vector<S>; PATCH] {
+    fn apply<S: Unit>(line: [Vector<S>; TILE]) -> [Vector<S>; PATCH] {
         winograd::output_gradient(line)
     }
 }

@@ -22,6 +22,7 @@ def step_seconds(runs: list[Run]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", default="8")
     parser.add_argument(
@@ -39,7 +40,7 @@ def main() -> None:
         runs: dict[str, list[Run]] = {name: [] for name in contenders}
         for _ in range(args.rounds):
             for name, command in contenders.items():
-                runs[name].append(run([*command, *CASES[case], "--steps", args.steps]))
+                runs[name].append(run([*command, *CASES[case], "--steps", args.steps, "--precision", args.precision]))
         # The least of the rounds, so that PyTorch's first compilation doesn't count against it.
         results = {name: (step_seconds(own), min(one.peak_bytes for one in own)) for name, own in runs.items()}
         our_seconds, our_peak = results["Surefoot"]

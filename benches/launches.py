@@ -1,5 +1,6 @@
-"""Counts what one training step asks of the CUDA driver, beside the same UNet in stock Burn, and simulates the memory of
-a 24 GiB card. It needs no GPU: the driver is the stand-in of tests/stand-ins, which runs nothing, so there are no times.
+"""Counts what a training step asks of the CUDA driver, beside stock Burn, and simulates a 24 GiB card's memory.
+
+It needs no GPU: the driver is the stand-in of tests/stand-ins, which runs nothing, so there are no times.
 """
 
 import argparse
@@ -56,7 +57,9 @@ def main() -> None:
         # The stand-in computes nothing, and so can't pass the self-test itself.
         Path(report["self_test"]["record"]).write_text('{"kernels": "bf16", "error": 0}')
 
-        print("| Trainer | Launches | Blocking reads | Bytes uploaded | Allocations | Compilations | Kernels | Peak MiB |")
+        print(
+            "| Trainer | Launches | Blocking reads | Bytes uploaded | Allocations | Compilations | Kernels | Peak MiB |"
+        )
         print("|---" * 8 + "|")
         print(row("Stock Burn, f32", reads_of([stock], environment, folder / "stock"), 4))
         workload = ["--config=demo", "--device=cuda", "--set=data.size=256", "--set=model.widths=[16,32,64,128,256]"]

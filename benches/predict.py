@@ -1,4 +1,4 @@
-"""Times `surefoot predict` on a folder beside ONNX Runtime with Pillow on the same model, in turns, start-up included."""
+"""Times `surefoot predict` on a folder beside ONNX Runtime with Pillow on its export, in turns, start-up included."""
 
 import argparse
 import json
@@ -47,7 +47,17 @@ def main() -> None:
         run([surefoot, "export", "--run", args.run, "--out", f"{out}/model.onnx"])
         script = [sys.executable, __file__, f"{out}/model.onnx", args.images, "--peer", out]
         contenders = {
-            "Surefoot": [surefoot, "predict", "--run", args.run, args.images, "--out", out, "--overwrite", "--device=cpu"],
+            "Surefoot": [
+                surefoot,
+                "predict",
+                "--run",
+                args.run,
+                args.images,
+                "--out",
+                out,
+                "--overwrite",
+                "--device=cpu",
+            ],
             "ONNX Runtime": [*script, "1"],
             "ONNX Runtime, an image for each core": [*script, str(cores)],
         }

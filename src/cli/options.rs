@@ -130,7 +130,8 @@ impl DeviceOptions {
 
     pub fn choose(&self, supervisor: &Supervisor, terminal: &Terminal) -> Result<Chosen> {
         let device = supervisor.choose(self.request)?;
-        terminal.fact("device", &device.description);
+        let reason = device.reason.as_ref().map(|reason| format!(", chosen because {reason}"));
+        terminal.fact("device", device.description.clone() + &reason.unwrap_or_default());
         terminal.report(&device.warnings);
         Ok(device)
     }

@@ -6,7 +6,15 @@ use std::process::ExitStatus;
 /// A phrase of a raw error, with what it means and what helps.
 const KNOWN: [(&[&str], Code, &str, &str); 5] = [
     (
-        &["out of device memory", "can't allocate buffer", "out of memory", "out_of_memory", "memory allocation of"],
+        &[
+            "out of device memory",
+            "can't allocate buffer",
+            "out of memory",
+            "out_of_memory",
+            "memory allocation of",
+            // All that is left of a failed allocation, once enough kernels have been skipped for it.
+            "memory location was never initialized",
+        ],
         Code::Memory,
         "the device ran out of memory",
         "lower `train.batch_size` or `data.size`",

@@ -71,6 +71,8 @@ fn is_about_kernels(failure: &Diagnostics) -> bool {
 /// A device that can be trained on.
 pub struct Chosen {
     device: Candidate,
+    /// Why a machine without an NVIDIA card has this one.
+    pub reason: Option<String>,
     /// Why a better one wasn't taken.
     pub warnings: Diagnostics,
 }
@@ -194,11 +196,15 @@ impl Supervisor<'_> {
     fn tested(&self, target: Target) -> Result<Chosen> {
         let device = self.candidate(target)?;
         if target == Target::Cpu {
-            return Ok(Chosen { device, warnings: Diagnostics::default() });
+            return Ok(Chosen { device, reason: None, warnings: Diagnostics::default() });
         }
         let recorded = std::fs::read(&device.record).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let verdict = recorded.map_or_else(|| self.self_test(&device), Ok)?;
-        Ok(Chosen { warnings: verdict.warnings(), device: Candidate { kernels: verdict.kernels, ..device } })
+        Ok(Chosen {
+            reason: None,
+            warnings: verdict.warnings(),
+            device: Candidate { kernels: verdict.kernels, ..device },
+        })
     }
 
     pub fn choose(&self, request: Request) -> Result<Chosen> {
@@ -225,7 +231,7 @@ impl Supervisor<'_> {
         let mut chosen = gpu.map_or_else(|| self.tested(Target::Cpu), Ok)?;
         for failure in failures {
             if failure.code == Code::NoDriver && !cuda::has_card() {
-                chosen.device.description += &format!(", chosen because {}", failure.message);
+                chosen.reason = Some(failure.message);
             } else {
                 let message = format!("using {}, because {}", chosen.target, failure.message);
                 chosen.warnings.push(Diagnostic { severity: Severity::Warning, message, ..failure });

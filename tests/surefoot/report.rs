@@ -30,8 +30,10 @@ fn the_report_finds_the_wrong_mask_and_names_stay_text() {
     let (page, escaped) = (place.text("runs/small/report.html"), "=&lt;img src=x onerror=alert(1)&gt;&amp;&quot;");
     let suspects = page.split_once("Likely label mistakes").unwrap().1;
     assert!(
-        suspects.split_once("<figcaption>").unwrap().1.starts_with(&format!("images/{escaped}")) && !page.contains("<img src=x"));
-let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs/small --csv scores.csv")["dice"]));
+        suspects.split_once("<figcaption>").unwrap().1.starts_with(&format!("images/{escaped}"))
+            && !page.contains("<img src=x")
+    );
+    let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs/small --csv scores.csv")["dice"]));
     let parts = [
         &dice,
         "Curves",
@@ -48,7 +50,10 @@ let dice = format!("<strong>{:.4}</strong>", number(&place.json("eval --run runs
     assert!(parts.map(|part| page.find(part).expect(part)).is_sorted());
     place.json("eval --run runs/small --split train --csv scores.csv");
     place.json("predict --run runs/small data/images");
-assert!(place.text("scores.csv").contains("\n\"images/=<img") && place.text("predictions/areas.csv").contains(",\"'=<img"));
+    assert!(
+        place.text("scores.csv").contains("\n\"images/=<img")
+            && place.text("predictions/areas.csv").contains(",\"'=<img")
+    );
 }
 
 #[test]

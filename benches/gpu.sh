@@ -6,6 +6,7 @@
 # SIZE (256), WIDTHS (the default UNet's) and EPOCHS (16) make it lighter for a slow device.
 # PYTHON (python3) is asked for PyTorch.
 set -uo pipefail
+export LC_ALL=C
 surefoot=${1:-surefoot} device=${2:-cuda} out=${3:-gpu-results}
 size=${SIZE:-256} python=${PYTHON:-python3} peer="$(dirname "$0")/torch_peer.py"
 mkdir "$out" || exit 2
@@ -29,7 +30,11 @@ logged() {
 }
 
 doctor() {
-    "$surefoot" doctor --device "$device" --json >"$out/doctor.json" && sed -n 's/^self-test *//p' "$out/doctor.log"
+    "$surefoot" doctor --device "$device" --json >"$out/doctor.json" && sed -nE 's/^(self-test|kernels) +/\1: /p' "$out/doctor.log"
+}
+
+fastest_kernels() {
+    ! grep 'failed the self-test' "$out/doctor.log"
 }
 
 agreement() {
@@ -52,7 +57,7 @@ sweep() {
 out_of_memory() {
     local batch
     batch=$(awk -F, '$5 == "out_of_memory" { batch = $4 } END { print batch }' "$out/bench.csv")
-    train memory "${workload[@]}" --set "data.patch=$size" --set data.synthetic=20 --set "data.patches=$batch" \
+    train memory "${workload[@]}" --set "data.patch=$size" --set data.synthetic=20 --set "data.patches=$((batch / 8 + 1))" \
         --set "train.batch_size=$batch" --set train.max_steps=1 && grep -m1 -o "a batch doesn't fit.*" "$out/out_of_memory.log"
 }
 
@@ -83,7 +88,7 @@ pytorch() {
         [ $SECONDS -lt $deadline ] && "${time_step[@]}" --batch-size "$batch" >>"$out/pytorch.jsonl" || break
     done
     # Compiling takes a minute for each size, so only the goal's size gets it.
-    "${time_step[@]}" --batch-size 8 --compile >>"$out/pytorch.jsonl"
+    "${time_step[@]}" --batch-size 8 --compile >>"$out/pytorch.jsonl" || return
     grep '"batch_size": 8,' "$out/pytorch.jsonl" | grep -o '"step_seconds": [0-9.e-]*' | sort -g -k2 | head -1 |
         awk -v ours="$(awk -F, '$4 == 8 { print $6 }' "$out/bench.csv")" '
             ours { printf "At batch 8, %.2f times the speed of PyTorch at its best.\n", $2 / ours } END { exit !(NR && ours) }'
@@ -92,7 +97,7 @@ pytorch() {
 printf '%s on %s\n\n| Check | Result | Seconds | Finding |\n|---|---|---|---|\n' "$("$surefoot" --version)" "$device" | tee "$out/summary.md"
 check doctor
 [ $failed = 0 ] || exit 1
-for name in agreement sweep out_of_memory kill_and_resume training pytorch; do
+for name in fastest_kernels agreement sweep out_of_memory kill_and_resume training pytorch; do
     check $name
 done
 exit $failed

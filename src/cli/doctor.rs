@@ -83,7 +83,7 @@ pub fn run(Args { device }: Args, terminal: &Terminal) -> Result<()> {
     let verdict = candidate.as_ref().map_err(Clone::clone).and_then(|candidate| supervisor.self_test(candidate));
     match (&candidate, &verdict) {
         (Ok(candidate), Ok(passed)) => {
-            fact("self-test", format!("{} passed, within {:.0e}", candidate.description, passed.error));
+            fact("self-test", format!("{} passed, within {:.1e}", candidate.description, passed.error));
             fact("kernels", passed.kernels.to_string());
             diagnostics.extend(passed.warnings().0.into_iter().filter(|_| device.request != Request::Auto));
         }

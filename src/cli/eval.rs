@@ -3,11 +3,11 @@ use super::terminal::Terminal;
 use serde_json::json;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use surefoot::config::{Draft, Plan};
+use surefoot::config::Draft;
 use surefoot::data::{CheckedDataset, Predictions, Sample, Split};
 use surefoot::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use surefoot::infer::{TOLERANCE, measure_predictions};
-use surefoot::metrics::{Evaluation, Measured, compare};
+use surefoot::metrics::{Evaluation, Measured, Metric, compare};
 use surefoot::report::scores;
 use surefoot::run::{Model, ModelCard, RunFolder};
 use surefoot_core::words::count;
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    args.csv.iter().try_for_each(|path| check_ending(path, "csv"))?;
+    args.csv.iter().try_for_each(|path| check_ending(path, "csv").and_then(|()| scores::check_replaceable(path)))?;
     let card =
         args.run.first().map(|_| args.masks.ensemble(&args.run).cards()).transpose()?.map(|mut cards| cards.remove(0));
     let run = args.run.first().and_then(|run| RunFolder::open(run).ok());
@@ -57,20 +57,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         split = Some(Split::Val);
         warnings.extend(data.diagnostics.with_code(Code::TestIsValidation).cloned());
     }
+    let about_reading =
+        |finding: &&Diagnostic| [Code::Orientation, Code::SoftMasks, Code::LeftOut].contains(&finding.code);
+    warnings.extend(data.diagnostics.0.iter().filter(about_reading).filter(|_| !is_own).cloned());
     if samples.is_empty() {
         return Err(Diagnostic::error(Code::EmptySplit, "the data has no such split")
             .help("leave out `--split` to score all of it")
             .into());
     }
 
-    let names = Vec::from_iter(
-        card.as_ref()
-            .map_or(&data.reading().labels, |card| &card.labels)
-            .classes
-            .iter()
-            .map(|class| class.name.clone()),
-    );
-    let scorer = Scorer { args: &args, data: &data, classes: names.len(), terminal };
+    let names = card.as_ref().map_or(&data.reading().labels, |card| &card.labels).names();
+    let scorer = Scorer { args: &args, data: &data, terminal };
     let measured = match &args.pred {
         Some(folder) => scorer.of_masks(folder, &samples, &mut warnings)?,
         None => scorer.of_models(&args.run, &samples, split, &mut warnings)?,
@@ -89,6 +86,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             false => scorer.of_masks(other, &samples, &mut warnings)?,
         };
         let differences = compare(&measured, &theirs);
+        // Every image with a pixel to score has an accuracy.
+        let compared = differences
+            .iter()
+            .find(|difference| difference.metric == Metric::Accuracy)
+            .map_or(0, |all| all.signs.iter().sum());
+        if compared < theirs.iter().filter(|image| image.overall(Metric::Accuracy).is_some()).count() {
+            let error = Diagnostic::error(
+                Code::Usage,
+                "this model reads the masks as other classes, so its scores don't compare",
+            );
+            return Err(error
+                .file(other.display())
+                .help("compare models with the same `data.labels` and `data.ignore`")
+                .into());
+        }
         lines.extend([String::new(), format!("These minus those of {}, image by image", other.display())]);
         lines.extend(scores::differences(&differences));
         document["against"] =
@@ -129,19 +141,16 @@ fn truth(
             .into());
     }
     // New data has a layout of its own, but its files and labels are read as the model's were.
-    let own = run.map(|run| Draft::load(&run.config_path())).transpose()?.unwrap_or_default();
-    let reading = ["data.palette", "data.orientation", "data.pages", "data.image_axes", "data.mask_axes"];
-    let plan: Plan = options.applied_to(own.filtered(|key| reading.contains(&key)), terminal)?;
-    let plan = plan.with(
-        card.labels.settings().into_iter().chain([format!("model.num_classes = {}", card.labels.classes.len())]),
-    )?;
+    let plan = options.plan(terminal)?;
+    let intake = card.intake.settings().filter(|(key, _)| plan.origin(key).is_none()).map(|(_, line)| line);
+    let plan = plan.with(intake.chain(card.labels.settings()).chain(plan.head_lines(card.architecture.head)))?;
     Ok((inspect_data(plan, terminal).into_scorable()?, false))
 }
 
 struct Scorer<'a> {
     args: &'a Args,
     data: &'a CheckedDataset,
-    classes: usize,
+
     terminal: &'a Terminal,
 }
 
@@ -154,13 +163,6 @@ impl Scorer<'_> {
         warnings: &mut Diagnostics,
     ) -> Result<Vec<Measured>> {
         let (ensemble, supervisor) = (self.args.masks.ensemble(runs), self.args.device.supervisor(self.terminal)?);
-        if ensemble.cards()?[0].labels.classes.len() != self.classes {
-            let error = Diagnostic::error(Code::Usage, "this model has other classes, so its scores don't compare");
-            return Err(error
-                .file(runs[0].display())
-                .help("compare models that were trained on the same labels")
-                .into());
-        }
         for run in runs.iter().filter_map(|run| RunFolder::open(run).ok()).filter(|_| split != Some(Split::Train)) {
             let seen = run.had_in(Split::Train, samples)?;
             if !seen.is_empty() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use surefoot::config::HeadKind;
 use surefoot::diagnostic::Result;
 use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
-use surefoot::run::Model;
+use surefoot::run::{Model, ModelCard};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,14 +20,20 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let model = Model::file(&args.run);
     let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
     check_ending(&out, "onnx")?;
-    let architecture = onnx::export(&model, &out)?.architecture;
+    let ModelCard { architecture, framing, .. } = onnx::export(&model, &out)?;
     let (channels, outputs) = (architecture.channels, architecture.head.outputs());
-    let lines = [
+    let mut lines = vec![
         format!("Wrote {}, in opset {OPSET}.", out.display()),
         format!(
             "It takes `{INPUT}`, float32 N×{channels}×H×W pixel values as stored, and gives `{OUTPUT}`, N×{outputs}×H×W."
         ),
     ];
+    if framing.tiled {
+        lines.push(format!(
+            "It takes an image whole, so past {} pixels it differs a little from `predict`, which takes tiles.",
+            framing.size
+        ));
+    }
     terminal.result(
         &lines,
         &serde_json::json!({ "ok": true, "out": out.to_string_lossy(), "channels": channels, "outputs": outputs }),

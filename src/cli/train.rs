@@ -116,6 +116,11 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         terminal.report(&concern.clone().into());
         lines.push(format!("Training went badly: {}.", concern.message));
     }
+    let (exported, written) =
+        (run.model_path().with_extension("onnx"), |path: &Path| path.metadata().and_then(|file| file.modified()).ok());
+    if written(&exported).is_some_and(|time| Some(time) < written(&run.model_path())) {
+        lines.push(format!("{} is of an earlier model: export it again.", exported.display()));
+    }
     lines.push(format!("The report is {}.", run.report_path().display()));
     if data.split(Split::Test).next().is_some() {
         lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));

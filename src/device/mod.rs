@@ -67,7 +67,7 @@ pub enum Kernels {
 
 impl Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["f32, unfused", "f32", "bf16"][*self as usize])
+        f.write_str(["unfused f32", "f32", "bf16"][*self as usize])
     }
 }
 

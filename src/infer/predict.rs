@@ -3,7 +3,7 @@
 use super::{Prediction, Predictor};
 use crate::config::{HeadKind, Size};
 use crate::data::picture::Picture;
-use crate::data::{Input, Inputs, MaskStyle, OVERLAYS, PROBABILITIES, Progress};
+use crate::data::{AREAS, Input, Inputs, MaskStyle, OVERLAYS, PROBABILITIES, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::model::activate;
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use surefoot_core::files;
 use surefoot_core::words::{cell, count};
-
-const AREAS: &str = "areas.csv";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outputs {

@@ -126,7 +126,7 @@ impl Evaluation {
                 images(self.one_sided_images)
             ),
             format!(
-                "Ignored pixels count nowhere. Brackets are 95% intervals, from {RESAMPLES} resamples of the images."
+                "Ignored pixels count nowhere, but their rim is an outline of both masks. Brackets are 95% intervals, from {RESAMPLES} resamples of the images."
             ),
         ]
     }
@@ -181,15 +181,20 @@ impl Difference {
     }
 }
 
-/// Over the images that have a score in both.
+/// Over the images that both have, with the same truth. Finding nothing where there is nothing has no score, but against
+/// a false finding it counts as perfect.
 pub fn compare(first: &[Measured], second: &[Measured]) -> Vec<Difference> {
-    let overall = |image: &Measured| image.values()[image.counts.len()];
-    let by_name = HashMap::<_, _>::from_iter(second.iter().map(|image| (&image.name, overall(image))));
-    let pairs = Vec::from_iter(first.iter().filter_map(|image| Some((overall(image), by_name.get(&image.name)?))));
+    let by_name = HashMap::<_, _>::from_iter(second.iter().map(|image| (&image.name, image)));
+    let pairs = first.iter().filter_map(|image| Some([image, *by_name.get(&image.name)?]));
+    let pairs = pairs.filter(|[first, second]| {
+        first.counts.iter().map(|class| class.truth).eq(second.counts.iter().map(|class| class.truth))
+    });
+    let pairs = Vec::from_iter(pairs.map(|pair| pair.map(|image| image.values()[image.counts.len()])));
     let of_metric = |metric: Metric| {
-        let apart = Vec::from_iter(
-            pairs.iter().filter_map(|(first, second)| Some(first[metric as usize]? - second[metric as usize]?)),
-        );
+        let perfect = if metric == Metric::Hd95 { 0.0 } else { 1.0 };
+        let scored =
+            pairs.iter().map(|pair| pair.map(|values| values[metric as usize])).filter(|pair| *pair != [None; 2]);
+        let apart = Vec::from_iter(scored.map(|[first, second]| first.unwrap_or(perfect) - second.unwrap_or(perfect)));
         let rows = Vec::from_iter(apart.iter().map(|&value| sum_and_count(Some(value)).to_vec()));
         let mean = rows.first().and_then(|_| bootstrap(&rows, |total| means(total).collect())[0])?;
         let signs = [f64::gt, f64::eq, f64::lt].map(|is| apart.iter().filter(|value| is(value, &0.0)).count());

@@ -22,8 +22,8 @@ pub(super) fn outcomes(stories: &[Story]) -> Markup {
                     }
                 }
             }
-            @if stories.iter().any(|story| story.fingerprint != stories[0].fingerprint) {
-                p.concern { "These runs differ in their data or their splits, so their scores aren't on equal terms." }
+            @if stories.iter().any(|story| story.fingerprint != stories[0].fingerprint || story.config.differences(&stories[0].config).any(|(key, _)| ["data.labels", "data.ignore"].contains(&key))) {
+                p.concern { "These runs differ in their data, splits or labels, so their scores aren't on equal terms." }
             }
         }
     }
@@ -32,8 +32,7 @@ pub(super) fn outcomes(stories: &[Story]) -> Markup {
 pub(super) fn differences(stories: &[Story]) -> Markup {
     let [first, others @ ..] = stories else { return html! {} };
     let against = |other: &Story| {
-        let reviews =
-            other.review.as_ref().zip(first.review.as_ref()).filter(|_| other.classes.len() == first.classes.len());
+        let reviews = other.review.as_ref().zip(first.review.as_ref());
         reviews.map(|(own, first)| compare(&own.measured, &first.measured)).unwrap_or_default()
     };
     html! {
@@ -42,7 +41,7 @@ pub(super) fn differences(stories: &[Story]) -> Markup {
         @for other in others {
             h3 { (other.name) " minus " (first.name) }
             @let differences = against(other);
-            @if differences.is_empty() { p { "They have no scored image in common." } }
+            @if differences.is_empty() { p { "They have no scored image with the same truth in common." } }
             div.scroll { table {
                 @for difference in differences {
                     @let [higher, equal, lower] = difference.signs;

@@ -27,7 +27,7 @@ pub(super) struct Story {
 impl Story {
     fn of(run: &RunFolder) -> Result<Self> {
         let card = ModelCard::read(&run.model_path()).ok();
-        let classes = Vec::from_iter(card.iter().flat_map(|card| &card.labels.classes).map(|class| class.name.clone()));
+        let classes = card.map(|card| card.labels.names()).unwrap_or_default();
         let review =
             Review::of(run).filter(|review| review.measured.iter().all(|image| image.counts.len() == classes.len()));
         Ok(Self {

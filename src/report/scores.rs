@@ -1,6 +1,6 @@
 //! An evaluation as lines for a terminal, and as CSV.
 
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::metrics::{Difference, Estimate, Evaluation, Measured, Metric};
 use std::path::Path;
 use surefoot_core::files;
@@ -55,6 +55,18 @@ pub fn differences(differences: &[Difference]) -> Vec<String> {
         ]
     };
     aligned(differences.iter().map(row).collect())
+}
+
+/// Fails if `path` holds anything but earlier scores, as a data set's manifest would.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    let is_ours = |text: String| text.starts_with("image,dice,iou,");
+    if !path.exists() || files::read_text(path, surefoot_core::limits::TEXT_BYTES).is_ok_and(is_ours) {
+        return Ok(());
+    }
+    Err(Diagnostic::error(Code::OutputExists, "this file exists, and holds no scores")
+        .file(path.display())
+        .help("name another")
+        .into())
 }
 
 /// A row for each image: its overall scores and, of more than two classes, each one's. A missing score is an empty cell.

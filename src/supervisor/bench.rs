@@ -11,7 +11,7 @@ use crate::train::memory::Footprint;
 use crate::train::trial::{Timing, Workload};
 use std::time::Instant;
 
-const LARGEST: usize = 65_536;
+const LARGEST: usize = 32_768;
 /// Below this, batch norm's statistics are noisy.
 const FEWEST_FOR_NORM: usize = 4;
 /// Of the best throughput: near enough, and a smaller batch takes more steps.

@@ -3,7 +3,7 @@
 use super::child::Assignment;
 use super::worker::{Ensemble, Job, Task};
 use super::{Chosen, Supervisor};
-use crate::data::{CheckedDataset, Sample};
+use crate::data::{CheckedDataset, Inputs, Sample};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Result};
 use crate::infer::{Outputs, Predicted};
@@ -65,6 +65,9 @@ impl Supervisor<'_> {
         places: Vec<PathBuf>,
         outputs: Outputs,
     ) -> Result<Predicted> {
+        let card = ensemble.cards()?.remove(0);
+        // Here, because a worker that ran out of memory leaves results for the next to replace.
+        outputs.check(&Inputs::list(&places, &outputs.folder, &card.intake, card.framing)?)?;
         self.infer(device, ensemble, Task::Predict { places, outputs })
     }
 

@@ -42,7 +42,7 @@ impl Candidate {
 pub struct Verdict {
     /// The fastest that passed.
     pub kernels: Kernels,
-    /// The largest relative error, in f32.
+    /// Their largest relative error.
     pub error: f32,
     /// How the faster ones failed.
     failure: Option<Diagnostics>,
@@ -174,7 +174,7 @@ impl Supervisor<'_> {
         self.progress.start(&format!("testing {}", device.target), 1);
         let verdict = match test(Kernels::F32) {
             Ok(error) if device.kernels == Kernels::Bf16 => match test(Kernels::Bf16) {
-                Ok(_) => Ok(passed(Kernels::Bf16, error, None)),
+                Ok(error) => Ok(passed(Kernels::Bf16, error, None)),
                 Err(failure) if is_about_kernels(&failure) => Ok(passed(Kernels::F32, error, Some(failure))),
                 Err(failure) => Err(failure),
             },
@@ -195,10 +195,13 @@ impl Supervisor<'_> {
 
     fn tested(&self, target: Target) -> Result<Chosen> {
         let device = self.candidate(target)?;
-        if target == Target::Cpu {
-            return Ok(Chosen { device, reason: None, warnings: Diagnostics::default() });
-        }
         let recorded = std::fs::read(&device.record).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        // The CPU is tested only by `doctor`.
+        let recorded = recorded.or((target == Target::Cpu).then_some(Verdict {
+            kernels: device.kernels,
+            error: 0.0,
+            failure: None,
+        }));
         let verdict = recorded.map_or_else(|| self.self_test(&device), Ok)?;
         Ok(Chosen {
             reason: None,

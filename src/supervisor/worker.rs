@@ -181,7 +181,7 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
                 Task::Predict { places, outputs } => {
                     let inputs =
                         Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
-                    outputs.check(&inputs)?;
+
                     json!(infer::predict(&predictor, inputs, &outputs, &cache, &shown)?)
                 }
                 Task::Review { run, root } => {

@@ -19,7 +19,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX = 222, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
+enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX = 222, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
 
 static const uint64_t TOTAL = 24ull << 30;
 static uint64_t used, peak, launches, steps, handles, allocations, modules, uploaded, waits;
@@ -148,7 +148,10 @@ int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
     return fault;
 }
 
-int cuLaunchKernel(void) { return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches); }
+int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z) {
+    if (!x || !y || !z || y > 65535 || z > 65535) return INVALID_VALUE;
+    return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches);
+}
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) { uploaded += bytes; return fault; }
 

@@ -9,7 +9,7 @@ const TRAIN: &str = "train --config small.toml";
 #[test]
 fn train_fills_a_run_folder_that_eval_scores() {
     let place = Workplace::with_discs(30, 51, 37);
-    let summary = place.json(&format!("{TRAIN} --set data.test_fraction=0.1"));
+    let summary = place.json(&format!("{TRAIN} --set data.test_fraction=0.1 --set train.precision=f32"));
     let metrics = place.metrics("runs/small");
     assert_eq!(
         Vec::from_iter(metrics.iter().map(|row| (number(&row["epoch"]), number(&row["step"])))),

@@ -66,3 +66,40 @@ fn new_data_is_read_with_the_models_labels_and_training_images_among_it_are_name
     );
     assert_eq!(place.json("eval --run runs/small/model.safetensors --data new")["dice"], scores["dice"]);
 }
+
+#[test]
+fn data_with_nothing_to_find_is_scored_and_false_findings_lose_the_comparison() {
+    let place = Workplace::with_discs(20, 16, 16);
+    place.json("train --config small.toml");
+    for number in 30..36 {
+        disc_pair(number, 16, 16).0.save(place.path(&format!("healthy/images/{number}.png"))).unwrap();
+        GrayImage::new(16, 16).save(place.path(&format!("healthy/masks/{number}.png"))).unwrap();
+    }
+    let scores = place.json("eval --run runs/small --data healthy --against healthy/masks");
+    assert!(
+        scores["dice"] == 0.0
+            && scores["against"]["dice"]["difference"] == -1.0
+            && number(&scores["specificity"]) < 1.0,
+        "{scores}"
+    );
+    place.json("train --config small.toml --set data.labels=[255,0] --out reversed");
+    place.run("eval --run runs/small --against reversed").exits(2, &["other classes"]);
+    std::fs::write(place.path("manifest.csv"), "image,mask\n").unwrap();
+    place.run("eval --run runs/small --csv manifest.csv").exits(2, &["C007"]);
+}
+
+#[test]
+fn a_prediction_belongs_to_its_own_split_and_indices_are_not_shifted() {
+    let place = Workplace::empty();
+    let mask = |name: &str, first: u8| {
+        GrayImage::from_fn(18, 18, |x, _| Luma([first + x as u8 / 6])).save(place.path(name)).unwrap()
+    };
+    for (nth, name) in ["train/images/0", "train/images/1", "test/images/0", "test/images/1"].into_iter().enumerate() {
+        disc_pair(nth as u32, 18, 18).0.save(place.path(&format!("data/{name}.png"))).unwrap();
+        mask(&format!("data/{}.png", name.replace("images", "masks")), 1);
+    }
+    ["train/0", "train/1", "test/0"].iter().for_each(|name| mask(&format!("theirs/{name}.png"), 0));
+    let words = "eval --pred theirs --data data --set data.labels=[1,2,3] --set data.ignore=0 --split test --json";
+    let scores = place.run(words).exits(0, &["warning[D036]", "warning[D040]", "test/images/1.png"]).json();
+    assert!(scores["images"] == 1 && scores["dice"] == 1.0, "{scores}");
+}

@@ -142,6 +142,8 @@ fn a_killed_worker_is_restarted_and_the_summary_says_so() {
 
 #[test]
 fn a_signal_saves_and_exits_130() {
+    // If the tests run under `nohup`, their children inherit that, unless the signal has a handler here.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, std::sync::Arc::default()).unwrap();
     for (name, to_whole_group) in [("INT", true), ("TERM", false), ("HUP", true)] {
         let place = Workplace::with_discs(20, 32, 32);
         let parent = start_training(&place, ENDLESS);
@@ -293,8 +295,9 @@ fn a_run_that_learns_nothing_says_so() {
 #[test]
 fn the_cpu_splits_a_batch_that_would_not_fit_and_resume_keeps_the_split() {
     let place = Workplace::with_discs(10, 32, 32);
-    let words =
-        format!("{TRAIN} --threads 2 --resume --set data.size=512 --set train.batch_size=8 --set model.widths=[16,16]");
+    let words = format!(
+        "{TRAIN} --threads 2 --resume --set train.precision=f32 --set data.size=512 --set train.batch_size=8 --set model.widths=[16,16]"
+    );
     finish(&mut after(&place, "ulimit -d 700000", &format!("{words} --set train.max_steps=1")))
         .exits(0, &["ulimit -d", "it now goes through 2 at a time", "batch norm"]);
     place.json(&format!("{words} --set train.max_steps=2"));

@@ -170,3 +170,16 @@ fn a_model_of_patches_keeps_a_line_one_pixel_wide_in_a_large_image() {
     place.json(&format!("{PREDICT} large.png"));
     assert!(wrong_share(&mask(&place, "predictions/large.png"), &truth) < 0.002);
 }
+
+#[test]
+fn a_mask_beside_its_image_is_left_out_but_a_left_eye_is_not() {
+    let place = trained(Workplace::with_discs(10, 16, 16), "");
+    for name in ["eye_01L.jpg", "eye_01R.jpg", "eye_01R_mask.png", "b/eye_01L.png"] {
+        disc_pair(0, 16, 16).0.save(place.path(&format!("new/{name}"))).unwrap();
+    }
+    assert_eq!(
+        place.run(&format!("{PREDICT} new --json")).exits(0, &["left out 1 file", "eye_01R_mask.png"]).json()["masks"],
+        3
+    );
+    place.run(&format!("{PREDICT} new --out new/b --overwrite")).exits(2, &["would replace input files"]);
+}

@@ -40,6 +40,8 @@ pub struct Buffer {
 impl Buffer {
     /// Of `len` values, each `size` bytes long.
     pub fn new(handle: Handle, len: usize, size: usize) -> Self {
+        // Kernels count in 32 bits. The words are those of a failed allocation, so that a smaller batch is tried.
+        assert!(len < u32::MAX as usize, "can't allocate buffer of {len} values");
         let spare = handle.size_in_used().checked_sub((len * size) as u64).expect("the handle holds the values");
         Self { handle: handle.offset_end(spare), len }
     }

@@ -186,6 +186,7 @@ fn backward(
 impl Scored {
     /// `shape` is `[batch, pixels, outputs]`.
     pub fn new(gpu: &Gpu, logits: Buffer, labels: Buffer, class_weights: Buffer, shape: [usize; 3]) -> Self {
+        assert!(shape[0] <= u16::MAX.into(), "can't allocate buffer for more images than a grid is deep");
         let (all, scales) = (shape[0] * shape[1], gpu.floats(2 * shape[0] * shape[1]));
         let scored = Self { gpu: gpu.clone(), logits, labels, class_weights, scales, shape };
         scale::launch(

@@ -138,12 +138,6 @@ impl Draft {
         self.entries.insert(key, entry);
     }
 
-    /// Only the settings whose keys pass.
-    pub fn filtered(mut self, keep: impl Fn(&str) -> bool) -> Self {
-        self.entries.retain(|key, _| keep(key));
-        self
-    }
-
     /// The file or preset that this came from.
     pub fn source(&self) -> Option<&str> {
         self.source.as_deref()

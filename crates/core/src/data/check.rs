@@ -94,7 +94,9 @@ impl Inspection {
         let census = Census::new(samples);
         let Some((labels, head)) = labels::decide(plan, &convention, &census, diagnostics) else { return Ok(()) };
         let classes = Classes::new(&census, &labels);
-        classes.check(plan, size, diagnostics);
+        if diagnostics.with_code(Code::NoForeground).is_none() {
+            classes.check(plan, size, diagnostics);
+        }
         diagnostics.extend(plan.wrong_weights(labels.classes.len()));
         diagnostics.extend(small_batches(samples, plan, size));
         diagnostics.push(describe(&census, &labels, &classes.pixels, convention.layout));
@@ -114,9 +116,11 @@ impl Inspection {
         leaks::test_is_validation(&self.samples)
     }
 
-    /// As [`Self::into_checked`], for data that will only be scored, and so needs no training split.
+    /// As [`Self::into_checked`], for data that will only be scored, and so needs nothing to learn from.
     pub fn into_scorable(mut self) -> Result<CheckedDataset> {
-        self.diagnostics.0.retain(|finding| ![Code::EmptySplit, Code::TooSmall].contains(&finding.code));
+        self.diagnostics
+            .0
+            .retain(|finding| ![Code::EmptySplit, Code::TooSmall, Code::NoForeground].contains(&finding.code));
         self.into_checked()
     }
 

@@ -24,7 +24,7 @@ pub use self::image::Image;
 pub use batches::{Batch, Epoch};
 pub use check::{CheckedDataset, Inspection, Reading, inspect};
 pub use decode::Values;
-pub use discover::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES, Predictions};
+pub use discover::{AREAS, Input, Inputs, Intake, OVERLAYS, PROBABILITIES, Predictions};
 pub use labels::{Class, IGNORE, LabelMap};
 pub use mask::MaskStyle;
 pub use pair::Split;

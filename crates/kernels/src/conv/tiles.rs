@@ -115,7 +115,8 @@ impl Transformed {
     ) {
         let layout = source.layout();
         let (lanes, stride, halo) = (S::LANES, layout.stride(), (SIDE - TILE) / 2);
-        assert!(lanes == layout.isa.lanes() && channels.start.is_multiple_of(lanes) && channels.end <= stride);
+        assert!([lanes, S::PACKING] == [layout.isa.lanes(), layout.isa.packing()]);
+        assert!(channels.start.is_multiple_of(lanes) && channels.end <= stride);
         assert!(channels.len().is_multiple_of(lanes) && column + channels.len() <= self.channels);
         assert!(tiles.len() <= self.tiles);
         let (first_channel, vectors) = (channels.start, channels.len() / lanes);

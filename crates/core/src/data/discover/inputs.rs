@@ -4,9 +4,10 @@ use super::super::decode::{Decoder, Fault, FileFault, Values, guarded};
 use super::super::image::Image;
 use super::super::pair::{MaskSource, Pair, Part};
 use super::super::{CheckedDataset, Framing, Split};
+use super::roles::{self, Role};
 use super::walk::{self, Entry, Kind, without_extension};
-use super::{sides, stacks};
-use crate::config::{Decoding, Pages};
+use super::{pairing, sides, stacks};
+use crate::config::{Decoding, Pages, setting};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::count;
 use rayon::prelude::*;
@@ -18,6 +19,9 @@ use std::path::{Path, PathBuf};
 pub const OVERLAYS: &str = "overlays";
 pub const PROBABILITIES: &str = "probabilities";
 
+/// Its table, by which a folder is known to hold its results.
+pub const AREAS: &str = "areas.csv";
+
 /// How a model's training files became images.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,6 +31,19 @@ pub struct Intake {
     pub axes: Option<String>,
     /// Each channel had a file of its own, as in `case_0000.png` and `case_0001.png`.
     pub channel_files: bool,
+}
+
+impl Intake {
+    /// The config lines that state it, each with its key.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let values = [
+            ("data.palette", self.decoding.palette_colours.then_some("colours")),
+            ("data.orientation", self.decoding.ignore_orientation.then_some("stored")),
+            ("data.pages", self.pages.map(|pages| if pages == Pages::Channels { "channels" } else { "first" })),
+            ("data.image_axes", self.axes.as_deref()),
+        ];
+        values.into_iter().filter_map(|(key, value)| Some((key, setting(key, value?))))
+    }
 }
 
 impl CheckedDataset {
@@ -83,7 +100,7 @@ impl Input {
 }
 
 impl Inputs {
-    /// The images in `places`, which are files or folders. What lies in `out` is no input, unless a place is in there too.
+    /// The images in `places`, which are files or folders. Earlier results in `out` are no input, unless a place is in there too.
     pub fn list(places: &[PathBuf], out: &Path, intake: &Intake, framing: Framing) -> Result<Self> {
         let mut diagnostics = Diagnostics::default();
         let (entries, files) = find(places, out, &mut diagnostics)?;
@@ -137,7 +154,8 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
     }
     let shares = |root: &&Path| found.iter().all(|(_, folder)| folder.starts_with(root));
     let root = found.first().and_then(|(_, folder)| folder.ancestors().find(shares)).unwrap_or(Path::new(""));
-    let (mut entries, mut files, out) = (BTreeMap::new(), HashSet::new(), out.canonicalize().ok());
+    let (mut entries, mut files, out) =
+        (BTreeMap::new(), HashSet::new(), out.canonicalize().ok().filter(|out| out.join(AREAS).exists()));
     for (place, folder) in &found {
         let above = if place.is_dir() { place } else { place.parent().unwrap_or(place) };
         let mut own = match place.is_dir() {
@@ -155,7 +173,10 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
         files.extend(own.iter().filter_map(|entry| entry.path().canonicalize().ok()));
         for entry in without_masks(&own, diagnostics) {
             let name = walk::name_under(root, &folder.join(&entry.name));
-            entries.insert(name.clone(), Entry { name, ..entry.clone() });
+            entries.insert(
+                (name.clone(), entry.path().file_name().map(ToOwned::to_owned)),
+                Entry { name, ..entry.clone() },
+            );
         }
     }
     Ok((entries.into_values().collect(), files))
@@ -164,14 +185,22 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
 fn without_masks<'a>(pictures: &'a [Entry], diagnostics: &mut Diagnostics) -> Vec<&'a Entry> {
     let all = Vec::from_iter(pictures);
     let images = sides::tell_apart(&all).map_or_else(|_| sides::likely_images(all.clone()), |sides| sides.images);
-    let kept = HashSet::<_>::from_iter(images.iter().map(|entry| &entry.name));
-    let others = Vec::from_iter(all.iter().filter(|entry| !kept.contains(&entry.name)).map(|entry| &entry.part));
+    let (named, partners): (HashSet<_>, HashSet<_>) =
+        images.iter().map(|entry| (&entry.name, pairing::bare_name(entry.stem()))).unzip();
+    // A name alone proves nothing: 01L.jpg may be a left eye.
+    let is_mask = |entry: &&Entry| {
+        let stem = entry.stem().strip_suffix("_L").unwrap_or(entry.stem());
+        !named.contains(&entry.name)
+            && (entry.folders().rev().find_map(roles::role) == Some(Role::Mask)
+                || partners.contains(&pairing::bare_name(stem)))
+    };
+    let (others, images): (Vec<_>, _) = all.into_iter().partition(is_mask);
     if !others.is_empty() {
         let message = format!("left out {}, which by name or folder are masks", count(others.len(), "file"));
         diagnostics.push(
             Diagnostic::remark(Code::LeftOut, message)
-                .files(others)
-                .help("to predict them too, name them or their folder"),
+                .files(others.iter().map(|entry| &entry.part))
+                .help("to predict them too, name the files themselves"),
         );
     }
     images

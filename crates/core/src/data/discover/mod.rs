@@ -15,7 +15,7 @@ mod walk;
 
 pub use conventions::Convention;
 pub use found::Found;
-pub use inputs::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
+pub use inputs::{AREAS, Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
 pub use predictions::Predictions;
 pub use sides::settings as side_settings;
 pub use walk::name_under;

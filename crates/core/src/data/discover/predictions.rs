@@ -6,13 +6,13 @@ use super::super::pair::{MaskSource, Part};
 use super::super::{CheckedDataset, IGNORE, LabelMap, MaskStyle, Sample};
 use super::inputs::{OVERLAYS, PROBABILITIES, faulty, stem};
 use super::walk::{self, Entry, extension, file_name, without_extension};
-use super::{pairing, stacks};
+use super::{pairing, roles, stacks};
 use crate::config::{MaskValue, Unlisted};
-use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::words::{count, list};
 use rayon::prelude::*;
 use regex::Regex;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -44,51 +44,54 @@ fn names(sample: &Sample) -> [String; 4] {
     [own.clone(), stem(file_name(name), image), stem(&mask, image), bare(&own)]
 }
 
-/// How many folders, from the innermost, two paths have in common.
-fn shared_folders(a: &str, b: &str) -> usize {
-    a.rsplit('/').zip(b.rsplit('/')).skip(1).take_while(|(a, b)| a == b).count()
+/// Those that tell samples apart, from the innermost.
+fn folders(path: &str) -> Vec<&str> {
+    path.rsplit('/').skip(1).filter(|folder| roles::role(folder).is_none()).collect()
 }
 
-/// For each sample, its prediction.
-fn pair(files: &[(String, Part)], samples: &[&Sample]) -> Result<Vec<Option<usize>>> {
-    let [mut by_name, mut by_bare_name] = [(); 2].map(|()| HashMap::<String, Vec<usize>>::new());
-    for (index, (name, _)) in files.iter().enumerate() {
-        by_name.entry(file_name(name).into()).or_default().push(index);
-        by_bare_name.entry(bare(file_name(name))).or_default().push(index);
-    }
-    // Each file goes to the sample that it fits best: by the plainest name, and then by the most folders.
-    let mut claims = Vec::new();
-    for (nth, sample) in samples.iter().enumerate() {
-        let tables = [&by_name, &by_name, &by_name, &by_bare_name].into_iter().zip(names(sample)).enumerate();
-        for (rule, file) in tables
-            .flat_map(|(rule, (table, name))| table.get(&name).into_iter().flatten().map(move |&file| (rule, file)))
+/// The prediction of each sample that has one, by the sample's name. Each file goes to the sample that it fits best: by the
+/// plainest name, and then by the most folders. Unwanted samples take part, so that theirs don't pass for another's.
+fn pair<'a>(files: &[(String, Part)], samples: &'a [Sample], wanted: &[&Sample]) -> Result<HashMap<&'a String, usize>> {
+    let wanted = HashSet::<_>::from_iter(wanted.iter().map(|sample| &sample.pair.name));
+    let of_files =
+        Vec::from_iter(files.iter().map(|(name, _)| ([file_name(name).into(), bare(file_name(name))], folders(name))));
+    let of_samples = Vec::from_iter(samples.iter().map(|sample| (names(sample), folders(&sample.pair.name))));
+    let deepest = of_files.iter().map(|(_, folders)| folders.len()).max().unwrap_or(0);
+    let (mut paired, mut taken) = (HashMap::new(), vec![false; files.len()]);
+    for (rule, depth) in (0..4).flat_map(|rule| (0..=deepest).rev().map(move |depth| (rule, depth))) {
+        let mut rivals = BTreeMap::<_, (Vec<usize>, Vec<&Sample>)>::new();
+        for (file, (names, folders)) in of_files.iter().enumerate().filter(|(file, _)| !taken[*file]) {
+            folders
+                .get(..depth)
+                .into_iter()
+                .for_each(|folders| rivals.entry((&names[rule / 3], folders)).or_default().0.push(file));
+        }
+        for (sample, (names, folders)) in
+            samples.iter().zip(&of_samples).filter(|(sample, _)| !paired.contains_key(&sample.pair.name))
         {
-            claims.push(((rule, usize::MAX - shared_folders(&files[file].0, &sample.pair.name)), nth, file));
+            folders
+                .get(..depth)
+                .into_iter()
+                .for_each(|folders| rivals.entry((&names[rule], folders)).or_default().1.push(sample));
+        }
+        for (own, mut owners) in rivals.into_values().filter(|(own, owners)| !own.is_empty() && !owners.is_empty()) {
+            let matters = owners.iter().any(|sample| wanted.contains(&sample.pair.name));
+            owners.retain(|sample| !matters || wanted.contains(&sample.pair.name));
+            if matters && own.len() + owners.len() > 2 {
+                let error =
+                    Diagnostic::error(Code::DoublePartner, "names don't tell which prediction belongs to which image");
+                let error = error
+                    .files(own.iter().map(|&file| &files[file].1))
+                    .files(owners.iter().map(|sample| &sample.pair.image));
+                return Err(error
+                    .help("keep the images' subfolders among the predictions, or score one `--split`")
+                    .into());
+            }
+            own.iter().for_each(|&file| taken[file] = true);
+            paired.extend(owners.iter().map(|sample| (&sample.pair.name, own[0])));
         }
     }
-    claims.sort_unstable();
-    let (mut of_sample, mut of_file) = (vec![None; samples.len()], vec![None; files.len()]);
-    for (fit, sample, file) in claims {
-        let rivals = match (of_sample[sample], of_file[file]) {
-            (None, None) => {
-                (of_sample[sample], of_file[file]) = (Some((fit, file)), Some((fit, sample)));
-                continue;
-            }
-            (Some((best, other)), None) if best == fit => {
-                [&files[other].1, &files[file].1, &samples[sample].pair.image]
-            }
-            (None, Some((best, other))) if best == fit => {
-                [&files[file].1, &samples[other].pair.image, &samples[sample].pair.image]
-            }
-            _ => continue,
-        };
-        let error = Diagnostic::error(Code::DoublePartner, "names don't tell which prediction belongs to which image");
-        return Err(error
-            .files(rivals)
-            .help("keep the images' subfolders among the predictions, or score one `--split`")
-            .into());
-    }
-    Ok(of_sample.into_iter().map(|found| Some(found?.1)).collect())
+    Ok(paired)
 }
 
 impl<'a> Predictions<'a> {
@@ -104,9 +107,11 @@ impl<'a> Predictions<'a> {
             let parts = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1)).map_err(faulty)?;
             files.extend(parts.into_iter().map(|part| (stem(without_extension(&entry.name), &part), part)));
         }
-        let found = samples.iter().zip(pair(&files, samples)?);
-        let (paired, parts): (Vec<_>, _) =
-            found.filter_map(|(&sample, file)| Some((sample, files[file?].1.clone()))).unzip();
+        let found = pair(&files, &data.samples, samples)?;
+        let (paired, parts): (Vec<_>, _) = samples
+            .iter()
+            .filter_map(|&sample| Some((sample, files[*found.get(&sample.pair.name)?].1.clone())))
+            .unzip();
         if paired.is_empty() {
             let examples = samples.first().map(|sample| format!("{}.png, for {}", names(sample)[0], sample.pair.name));
             let error = Diagnostic::error(
@@ -152,19 +157,24 @@ impl<'a> Predictions<'a> {
         let is_probability = |value: &&MaskValue| value.number().is_some_and(|number| number > 0.0 && number < 1.0);
         let from_table = |table: &[i64], value: &MaskValue| table.iter().position(|&own| Some(own) == value.as_whole());
         let indices = Vec::from_iter(0..classes);
-        let readings: [(&str, &dyn Fn(&MaskValue) -> Option<usize>); 5] = [
+        let readings: [(&str, &dyn Fn(&MaskValue) -> Option<usize>); 4] = [
             ("", &|value| style.values.iter().position(|own| own == value)),
-            ("class indices", &|value| from_table(&indices, value).filter(|_| classes == 2)),
-            ("", &|value| strict.label(value).map(Into::into)),
             ("class indices", &|value| from_table(&indices, value)),
+            ("", &|value| strict.label(value).map(Into::into)),
             ("0 and 255", &|value| from_table(&[0, 255], value).filter(|_| classes == 2)),
         ];
         let last: (&str, &dyn Fn(&MaskValue) -> Option<usize>) = ("", &|value| map.label(value).map(Into::into));
         for (name, read) in readings.into_iter().chain([last]).filter(|_| !all.iter().any(is_probability)) {
             if let Some(labels) = all.iter().map(|&value| Some((value.clone(), read(value)? as u8))).collect() {
                 self.labels = labels;
-                self.remark = (!name.is_empty())
-                    .then(|| Diagnostic::remark(Code::Labels, format!("the predictions are read as {name}")));
+                let is_ambiguous = classes > 2 && all.iter().all(|value| strict.label(value).is_some());
+                let severity = if is_ambiguous { Severity::Warning } else { Severity::Note };
+                let remark = Diagnostic::new(
+                    severity,
+                    Code::Labels,
+                    format!("the predictions are read as {name}, not as the truth's values"),
+                );
+                self.remark = (!name.is_empty()).then_some(remark);
                 return Ok(());
             }
         }

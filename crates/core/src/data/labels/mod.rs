@@ -109,7 +109,11 @@ impl Reader<'_> {
         let classes = map.classes.len();
         let head = self.plan.head.for_classes(classes).filter(|_| self.wanted().is_none_or(|wanted| wanted == classes));
         let head = head.ok_or_else(|| self.wrong_class_count(&map))?;
-        self.verify(&map)?;
+        match (self.verify(&map), &self.plan.data.labels) {
+            // Such data can't be trained on, but it can be scored.
+            (Err(error), Some(StatedLabels::Map(_))) if error.code == Code::NoForeground => diagnostics.push(*error),
+            (verdict, _) => verdict?,
+        }
         Ok((map, head))
     }
 

@@ -53,10 +53,14 @@ impl Terminal {
 
     /// The command's result, on stdout: as lines or, with `--json`, as one document with the lines on stderr.
     pub fn result(&self, lines: &[String], document: &impl Serialize) {
+        self.lines(lines);
+        self.document(document);
+    }
+
+    pub fn lines(&self, lines: &[String]) {
         self.finish();
         if self.json {
             lines.iter().for_each(|line| self.say(line));
-            self.document(document);
         } else {
             lines.iter().for_each(|line| _ = writeln!(stdout(), "{}", printable(line)));
         }

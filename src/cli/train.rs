@@ -4,7 +4,7 @@ use super::terminal::{Terminal, score, shell_word};
 use indicatif::HumanDuration;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use surefoot::config::HeadKind;
+use surefoot::config::{HeadKind, Plan};
 use surefoot::data::{CheckedDataset, Split, inspect};
 use surefoot::device::Kernels;
 use surefoot::diagnostic::Result;
@@ -12,7 +12,7 @@ use surefoot::metrics::Scores;
 use surefoot::report::{self, TensorBoard};
 use surefoot::run::{Claim, EpochRecord, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
-use surefoot::train::Event;
+use surefoot::train::{Event, Summary};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -28,42 +28,100 @@ pub struct Args {
     /// Do what is left of the run; with `--out` and no `--config`, under the run's own settings
     #[arg(long, conflicts_with = "overwrite")]
     resume: bool,
+    /// Cross-validate: a fold from 1 to `data.folds`, or `all` in turn. Each goes to fold-K in the run folder
+    #[arg(long, value_name = "K", value_parser = |word: &str| if word == "all" { Ok(Fold::All) } else { word.parse().map(Fold::One) })]
+    fold: Option<Fold>,
     #[command(flatten)]
     device: DeviceOptions,
 }
 
+#[derive(Clone, Copy)]
+enum Fold {
+    One(usize),
+    All,
+}
+
 pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let name = args.options.config.as_deref().or(args.options.data.as_deref()).and_then(Path::file_stem);
-    let out = args.out.unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
+    let out = args.out.take().unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
+    let of_fold = |fold: usize| out.join(format!("fold-{fold}"));
     if args.resume && args.options.config.is_none() {
-        args.options.config = RunFolder::open(&out).ok().map(|run| run.config_path());
+        let folders = [out.clone(), of_fold(if let Some(Fold::One(fold)) = args.fold { fold } else { 1 })];
+        args.options.config =
+            RunFolder::open(&folders[usize::from(args.fold.is_some())]).ok().map(|run| run.config_path());
     }
     let start = match (args.resume, args.overwrite) {
         (true, _) => Start::Resume,
         (_, true) => Start::Overwrite,
         _ => Start::New,
     };
-    let plan = args.options.plan(terminal)?;
-    Claim::check_free(&out, start)?;
-    let supervisor = args.device.supervisor(terminal)?;
+    let (plan, supervisor) = (args.options.plan(terminal)?, args.device.supervisor(terminal)?);
+    let folds = match args.fold {
+        Some(Fold::One(fold)) => fold..=fold,
+        Some(Fold::All) => 1..=plan.data.folds,
+        None => {
+            return train(plan, &out, start, &args.device, &supervisor, terminal)
+                .map(|(_, document)| terminal.document(&document));
+        }
+    };
+    folds.clone().try_for_each(|fold| Claim::check_free(&of_fold(fold), start))?;
+    let of_one = |fold| {
+        terminal.fact("fold", format!("{fold} of {}", plan.data.folds));
+        train(plan.with([format!("data.fold = {fold}")])?, &of_fold(fold), start, &args.device, &supervisor, terminal)
+    };
+    let (summaries, documents): (Vec<_>, Vec<_>) = folds.clone().map(of_one).collect::<Result<_>>()?;
+    let scores = Vec::from_iter(summaries.iter().filter_map(|summary| summary.val.as_ref()?.headline().1));
+    let Some(first) = summaries[0].val.as_ref().filter(|_| scores.len() > 1) else {
+        terminal.document(&documents[0]);
+        return Ok(());
+    };
+    let mean = scores.iter().sum::<f64>() / scores.len() as f64;
+    let deviation = (scores.iter().map(|score| (score - mean).powi(2)).sum::<f64>() / (scores.len() - 1) as f64).sqrt();
+    let lines = [
+        String::new(),
+        format!(
+            "Over {} folds, the validation {} is {mean:.4}, with a standard deviation of {deviation:.4}.",
+            scores.len(),
+            first.headline().0
+        ),
+        format!(
+            "As an ensemble: surefoot predict{} INPUT",
+            String::from_iter(folds.map(|fold| format!(" --run {}", shell_word(&of_fold(fold)))))
+        ),
+    ];
+    terminal
+        .result(&lines, &serde_json::json!({ "ok": true, "mean": mean, "deviation": deviation, "folds": documents }));
+    Ok(())
+}
+
+/// One run. It prints its summary, and returns that with its JSON.
+fn train(
+    plan: Plan,
+    out: &Path,
+    start: Start,
+    options: &DeviceOptions,
+    supervisor: &Supervisor,
+    terminal: &Terminal,
+) -> Result<(Summary, serde_json::Value)> {
+    Claim::check_free(out, start)?;
     let mut data = inspect_data(plan, terminal).into_checked()?;
     terminal.report(&data.diagnostics);
-    let device = args.device.choose(&supervisor, terminal)?;
+    let device = options.choose(supervisor, terminal)?;
     let kernels = device.training_kernels(&data.plan)?;
     if data.plan.train.batch_size_is_auto {
-        let begun = RunFolder::open(&out).ok().filter(|run| args.resume && run.has_results());
+        let begun = RunFolder::open(out).ok().filter(|run| start == Start::Resume && run.has_results());
         let batch_size = match begun {
             Some(run) => run.plan(None)?.train.batch_size,
-            None => choose_batch_size(&supervisor, &device, &data, terminal)?,
+            None => choose_batch_size(supervisor, &device, &data, terminal)?,
         };
         data = inspect(data.plan.with([format!("train.batch_size = {batch_size}")])?, &supervisor.cache, &())
             .into_checked()?;
     }
     device.micro_batch(&data)?;
-    check_disk(&data, &out)?;
+    check_disk(&data, out)?;
 
     stop_on_signals(&supervisor.stop);
-    let claim = Claim::new(&out, start, &data)?;
+    let claim = Claim::new(out, start, &data)?;
     let (run, mut is_first_start) = (&claim.run, true);
     let mut display = Display { run, board: TensorBoard::new(run), due: Instant::now(), has_failed: false, terminal };
     let summary = supervisor.train(&data, &device, run, &mut |event| match event {
@@ -89,7 +147,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         Event::Scoring | Event::Alive | Event::Saved { .. } => {}
     });
     if summary.is_ok() && needs_review(run) {
-        terminal.report(&review(&supervisor, &device, run, None));
+        terminal.report(&review(supervisor, &device, run, None));
     }
     display.refresh();
     let summary = summary?;
@@ -104,6 +162,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
             summary.best_epoch
         ),
     ];
+    lines.extend(summary.stopped_early.then(|| "It stopped early, because validation had stopped improving.".into()));
     lines.extend(summary.val.iter().flat_map(table));
     lines.extend(
         summary
@@ -123,13 +182,13 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     }
     lines.push(format!("The report is {}.", run.report_path().display()));
     if data.split(Split::Test).next().is_some() {
-        lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&out)));
+        lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(out)));
     }
     let mut document = serde_json::json!(summary);
     (document["ok"], document["run"]) = (true.into(), out.to_string_lossy().into());
     document["diagnostics"] = serde_json::json!(data.diagnostics);
-    terminal.result(&lines, &document);
-    Ok(())
+    terminal.lines(&lines);
+    Ok((summary, document))
 }
 
 fn choose_batch_size(

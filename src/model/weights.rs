@@ -1,10 +1,10 @@
 //! A model's numbers on a device, as two flat tensors, so that saving, restoring and updating them are copies.
 
 use super::inventory::{Fill, Source};
-use super::{Architecture, Arrays, Inventory, UNet};
+use super::{Architecture, Arrays, Inventory, Norm, UNet};
 use crate::config::HeadKind;
 use crate::diagnostic::Result;
-use crate::ops::{Engine, Findings, Parameter, Statistics, download};
+use crate::ops::{Engine, Findings, Images, Parameter, Statistics, download};
 use burn::tensor::Tensor;
 use std::ops::Range;
 
@@ -33,12 +33,15 @@ impl Pass<'_> {
     pub fn finish(self, loss: &Tensor<1>, statistics: Vec<(String, Statistics)>) -> [Tensor<1>; 2] {
         let mut all = loss.backward();
         let gradients = self.leaves.into_iter().filter_map(|(range, leaf)| Some((range, leaf(&mut all)?)));
-        let statistics = statistics.into_iter().flat_map(|(layer, Statistics { mean, variance })| {
-            [("mean", mean), ("variance", variance)]
-                .map(|(name, values)| (self.inventory.statistics.range(&format!("{layer}.{name}")), values))
-        });
-        [self.gradient.join(gradients), self.statistics.join(statistics)]
+        [self.gradient.join(gradients), joined(self.statistics, self.inventory, statistics)]
     }
+}
+
+fn joined(findings: Findings, inventory: &Inventory, statistics: Vec<(String, Statistics)>) -> Tensor<1> {
+    findings.join(statistics.into_iter().flat_map(|(layer, Statistics { mean, variance })| {
+        [("mean", mean), ("variance", variance)]
+            .map(|(name, values)| (inventory.statistics.range(&format!("{layer}.{name}")), values))
+    }))
 }
 
 struct Binder<'a, H> {
@@ -96,6 +99,22 @@ impl<H: HeadKind> Weights<H> {
 
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
+    }
+
+    /// This network with other trained values.
+    pub(crate) fn with_trained(&self, trained: Tensor<1>) -> Self {
+        let (architecture, engine) = (self.architecture.clone(), self.engine.clone());
+        Self { inventory: architecture.inventory(), architecture, engine, trained, statistics: self.statistics.clone() }
+    }
+
+    /// Makes batch norm's statistics the mean of those of `batches`, as these weights see them.
+    pub(crate) fn calibrate(&mut self, batches: impl Iterator<Item = Images>) {
+        for (seen, images) in batches.enumerate() {
+            let ((model, pass), mut statistics) = (self.for_training(), Vec::new());
+            model.forward(&self.engine, self.architecture.head, images, Norm::Batch(&mut statistics));
+            let of_batch = joined(pass.statistics, &self.inventory, statistics);
+            self.statistics = self.engine.blend(self.statistics.clone(), of_batch, 1.0 / (seen + 1) as f32);
+        }
     }
 
     pub fn for_inference(&self) -> UNet {

@@ -116,6 +116,14 @@ impl Engine {
         }
     }
 
+    /// `share` of the way from `average` to `values`.
+    pub fn blend(&self, average: Tensor<1>, values: Tensor<1>, share: f32) -> Tensor<1> {
+        match &self.kind {
+            Kind::Cpu(_) => cpu::blend(average, values, share),
+            _ => average * (1.0 - share) + values * share,
+        }
+    }
+
     /// One AdamW step on `[weights, first moment, second moment]`.
     pub fn adamw(&self, update: Update, gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
         match &self.kind {

@@ -1,6 +1,9 @@
 //! Taking a run folder for training: as a new run, in place of an old one, or to go on with it.
 
-use super::{CONFIG, DIGESTS, LOG, METRICS, MODEL, RECOVERIES, REPORT, REVIEW, RunFolder, SPLITS, checkpoint};
+use super::{
+    CONFIG, DIGESTS, LOG, METRICS, MODEL, Model, RECOVERIES, REPORT, REVIEW, RunFolder, SPLITS, checkpoint,
+    first_arrays,
+};
 use crate::config::Draft;
 use crate::data::{CheckedDataset, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -15,8 +18,8 @@ use surefoot_core::words::{count, printable};
 const LOCK: &str = ".surefoot-lock";
 const WRITER_LOCK: &str = ".surefoot-writer-lock";
 /// The settings that a run may change when it goes on.
-const MAY_CHANGE: [&str; 5] =
-    ["data.root", "train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.precision"];
+const MAY_CHANGE: [&str; 6] =
+    ["data.root", "train.early_stop", "train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.precision"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
@@ -56,6 +59,18 @@ impl Claim {
     /// Records the config and the splits. Overwriting removes only what a run writes.
     pub fn new(path: &Path, start: Start, data: &CheckedDataset) -> Result<Self> {
         Self::check_free(path, start)?;
+        if start != Start::Resume || !RunFolder(path.into()).has_results() {
+            first_arrays(data)?;
+            let own = path.join(MODEL).canonicalize().ok();
+            if data.plan.init.as_deref().is_some_and(|init| Model::file(init).canonicalize().ok() == own) {
+                let error =
+                    Diagnostic::error(Code::OutputExists, "the run would replace the model that it starts from");
+                return Err(error
+                    .mark(data.plan.origin("model.init"), "this one")
+                    .help("choose another folder with `--out DIR`")
+                    .into());
+            }
+        }
         let cannot_write = |cause| Diagnostic::cannot_write(path, cause);
         let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join(LOCK))).map_err(cannot_write)?;
         // A file system without locks can't tell, which is no reason not to train.

@@ -7,7 +7,7 @@ mod tensor_file;
 
 pub use checkpoint::{Checkpoint, EpochSoFar, State};
 pub use claim::{Claim, Start};
-pub use model_file::{Model, ModelCard, Selection};
+pub use model_file::{Model, ModelCard, Selection, first_arrays};
 
 use crate::config::{Draft, Plan};
 use crate::data::{CheckedDataset, Sample, Split};

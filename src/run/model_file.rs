@@ -2,9 +2,9 @@
 
 use super::tensor_file::Format;
 use crate::config::{Flip, Head, HeadKind};
-use crate::data::{Familiar, Framing, Intake, LabelMap, Normalisation};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::model::{Architecture, Weights};
+use crate::data::{CheckedDataset, Familiar, Framing, Intake, LabelMap, Normalisation};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::model::{Architecture, Arrays, Weights};
 use crate::ops::Engine;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -57,8 +57,16 @@ impl Selection {
 
 impl ModelCard {
     pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::with_arrays(path)?.0)
+    }
+
+    fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
         let (Description { card, .. }, arrays) = FORMAT.read(path)?;
-        if card.is_consistent() && card.architecture.fits(&arrays) { Ok(card) } else { Err(misfit(path).into()) }
+        if card.is_consistent() && card.architecture.fits(&arrays) {
+            Ok((card, arrays))
+        } else {
+            Err(misfit(path).into())
+        }
     }
 
     pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
@@ -71,6 +79,26 @@ impl ModelCard {
             && self.labels.classes.len() == self.architecture.head.classes()
             && self.framing.size.pixels() > 0
     }
+}
+
+/// What training starts from: the seed's weights, or those of `model.init`. Of these, the layers at either end are drawn
+/// anew if the channels or the number of outputs differ.
+pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
+    let mut arrays = Architecture::of(data).initial(data.plan.seed);
+    let Some(init) = &data.plan.init else { return Ok(arrays) };
+    let (ModelCard { architecture: Architecture { widths, .. }, .. }, earlier) =
+        ModelCard::with_arrays(&Model::file(init))?;
+    if widths != data.plan.widths {
+        let error = Diagnostic::error(Code::Conflict, "the model to start from has other widths");
+        let error = error
+            .mark(data.plan.origin("model.init"), format!("has {widths:?}"))
+            .mark(data.plan.origin("model.widths"), "differs");
+        return Err(error.fix("set", [format!("model.widths = {widths:?}")]).into());
+    }
+    for (name, array) in earlier {
+        arrays.get_mut(&name).filter(|own| own.shape == array.shape).into_iter().for_each(|own| own.clone_from(&array));
+    }
+    Ok(arrays)
 }
 
 fn misfit(path: &Path) -> Diagnostic {

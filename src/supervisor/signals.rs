@@ -2,8 +2,8 @@
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 
 /// However often it comes: a terminal signals the worker as well as the parent, and only the parent counts.
 pub(super) fn set_on_termination(stop: &Arc<AtomicBool>) {
@@ -30,6 +30,10 @@ fn is_ignored(signal: i32) -> bool {
 
 /// For the parent: the first signal sets `stop`, and a Ctrl-C after that exits at once with 130.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) {
-    let _ = flag::register_conditional_shutdown(SIGINT, 130, stop.clone());
-    set_on_termination(stop);
+    // Handlers run in turn, so a second pair would take the first Ctrl-C for the second.
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let _ = flag::register_conditional_shutdown(SIGINT, 130, stop.clone());
+        set_on_termination(stop);
+    });
 }

@@ -11,7 +11,10 @@ use crate::loss::Loss;
 use crate::metrics::Scores;
 use crate::model::{Architecture, Labels, Weights};
 use crate::ops::Images;
-use crate::run::{Checkpoint, ModelCard, State};
+use crate::run::{Checkpoint, ModelCard, State, first_arrays};
+
+/// For the norm statistics of averaged weights.
+const CALIBRATING_BATCHES: usize = 16;
 
 pub struct Course<'a> {
     pub data: &'a CheckedDataset,
@@ -56,7 +59,11 @@ impl<'a> Course<'a> {
         let loss = Loss::planned(architecture.head, &plan.loss)
             .expect("the data check compared the class weights with the head");
         let (learner, state) = match checkpoint {
-            None => (Learner::new(Weights::initial(architecture, plan.seed, engine), loss), State::default()),
+            None => {
+                let weights = Weights::upload(architecture, first_arrays(self.data)?, engine)
+                    .expect("they were made for this architecture");
+                (Learner::new(weights, loss), State::default())
+            }
             Some(Checkpoint { state, arrays }) => {
                 let misfit = || {
                     Diagnostic::error(Code::CannotResume, "the checkpoint is another model's")
@@ -111,9 +118,18 @@ impl<'a> Course<'a> {
         batch.split(samples).into_iter().map(part).collect()
     }
 
+    /// What is scored and kept after `step`. `alive` is called for each batch that this takes.
+    pub fn model(&self, learner: &Learner<Head>, step: usize, alive: &mut dyn FnMut()) -> Weights<Head> {
+        let batches = self.data.plan.train.average.map_or(0, |_| CALIBRATING_BATCHES);
+        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step)).only(0..batches).run(|batches| {
+            let parts = batches.flat_map(|batch| self.parts(batch, self.micro_batch)).flatten();
+            learner.model(parts.map(|(images, _)| images).inspect(|_| alive()))
+        })
+    }
+
     /// Of the first `samples`. `alive` is called after each batch.
-    pub fn validate(&self, learner: &Learner<Head>, samples: usize, alive: &mut dyn FnMut()) -> Result<Option<Scores>> {
-        let network = Network::new(&self.card, learner.weights(), self.micro_batch);
+    pub fn validate(&self, weights: &Weights<Head>, samples: usize, alive: &mut dyn FnMut()) -> Result<Option<Scores>> {
+        let network = Network::new(&self.card, weights, self.micro_batch);
         self.val.as_ref().map(|val| network.validate(val, samples, alive)).transpose()
     }
 
@@ -125,7 +141,7 @@ impl<'a> Course<'a> {
         {
             learner.study(self.parts(batch, self.micro_batch)?).map(|lesson| learner.guard(&lesson)).transpose()?;
         }
-        match self.validate(learner, self.micro_batch, &mut || ()) {
+        match self.validate(learner.weights(), self.micro_batch, &mut || ()) {
             // The loop deals with that.
             Err(failure) if failure.with_code(Code::Diverged).is_none() => Err(failure),
             _ => Ok(()),

@@ -14,6 +14,7 @@ const EPSILON: f64 = 1e-8;
 const MOMENTUM: f32 = 0.1;
 /// What stands before a weight's name in the names of its moments.
 const MOMENTS: [&str; 2] = ["adamw.mean.", "adamw.square."];
+const AVERAGE: &str = "average.";
 
 #[derive(Clone, Copy, Debug)]
 pub struct StepSettings {
@@ -48,6 +49,8 @@ pub struct Learner<H> {
     loss: Loss<H>,
     weights: Weights<H>,
     moments: [Tensor<1>; 2],
+    /// The trained values' moving average, once [`Self::update_average`] has been called.
+    average: Option<Tensor<1>>,
     updates: usize,
 }
 
@@ -61,7 +64,7 @@ pub struct Lesson {
 
 impl<H: HeadKind> Learner<H> {
     pub fn new(weights: Weights<H>, loss: Loss<H>) -> Self {
-        Self { loss, moments: [(); 2].map(|()| weights.trained.zeros_like()), weights, updates: 0 }
+        Self { loss, moments: [(); 2].map(|()| weights.trained.zeros_like()), weights, average: None, updates: 0 }
     }
 
     /// From [`Self::download`] and [`Self::updates`]. `None` if the arrays are another network's.
@@ -72,19 +75,20 @@ impl<H: HeadKind> Learner<H> {
         arrays: Arrays,
         updates: usize,
     ) -> Option<Self> {
-        let (mut moments, own): (Arrays, _) =
-            arrays.into_iter().partition(|(name, _)| MOMENTS.iter().any(|prefix| name.starts_with(prefix)));
+        let (mut moments, own): (Arrays, _) = arrays
+            .into_iter()
+            .partition(|(name, _)| MOMENTS.iter().chain([&AVERAGE]).any(|prefix| name.starts_with(prefix)));
         let weights = Weights::upload(architecture, own, engine)?;
         let shelf = &weights.inventory().trained;
-        let [mean, square] =
-            MOMENTS.map(|prefix| Some(engine.upload(shelf.flatten(&mut moments, prefix)?, [shelf.length()])));
-        Some(Self { loss, moments: [mean?, square?], weights, updates })
+        let [mean, square, average] = [MOMENTS[0], MOMENTS[1], AVERAGE]
+            .map(|prefix| Some(engine.upload(shelf.flatten(&mut moments, prefix)?, [shelf.length()])));
+        Some(Self { loss, moments: [mean?, square?], average, weights, updates })
     }
 
-    /// The weights and the moments.
+    /// The weights, the moments and the average.
     pub fn download(&self) -> Result<Arrays> {
         let mut arrays = self.weights.download()?;
-        for (prefix, moment) in MOMENTS.iter().zip(&self.moments) {
+        for (prefix, moment) in MOMENTS.iter().zip(&self.moments).chain([&AVERAGE].into_iter().zip(&self.average)) {
             arrays.extend(self.weights.inventory().trained.cut(&download(moment.clone())?, prefix));
         }
         Ok(arrays)
@@ -92,6 +96,20 @@ impl<H: HeadKind> Learner<H> {
 
     pub fn weights(&self) -> &Weights<H> {
         &self.weights
+    }
+
+    /// After a step. The decay starts lower, so that the first weights are soon forgotten.
+    pub fn update_average(&mut self, decay: f64) {
+        let (share, latest) = ((1.0 - decay).max(9.0 / (10 + self.updates) as f64), self.weights.trained.clone());
+        let average = self.average.take().unwrap_or_else(|| latest.clone());
+        self.average = Some(self.weights.engine().blend(average, latest, share as f32));
+    }
+
+    /// The moving average if there is one, with norm statistics from `batches`; otherwise the latest weights.
+    pub fn model(&self, batches: impl Iterator<Item = Images>) -> Weights<H> {
+        let mut weights = self.weights.with_trained(self.average.as_ref().unwrap_or(&self.weights.trained).clone());
+        weights.calibrate(batches.take_while(|_| self.average.is_some()));
+        weights
     }
 
     pub fn updates(&self) -> usize {
@@ -155,7 +173,7 @@ impl<H: HeadKind> Learner<H> {
         let [trained, mean, square] = self.weights.engine().adamw(update, lesson.gradient, state);
         (self.weights.trained, self.moments) = (trained, [mean, square]);
         for of_batch in lesson.statistics {
-            self.weights.statistics = self.weights.statistics.clone() * (1.0 - MOMENTUM) + of_batch * MOMENTUM;
+            self.weights.statistics = self.weights.engine().blend(self.weights.statistics.clone(), of_batch, MOMENTUM);
         }
     }
 

@@ -67,6 +67,8 @@ pub struct Summary {
     pub steps: usize,
     /// Spent on the epochs that count, over all starts.
     pub seconds: f64,
+    /// Whether `train.early_stop` ended it.
+    pub stopped_early: bool,
     /// The epoch whose model was kept.
     pub best_epoch: usize,
     /// That model's scores at the masks' stored size.
@@ -123,7 +125,7 @@ pub fn train(
     };
     damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
     training.replace_lost_model()?;
-    while training.state.step < course.last_step || training.is_unscored() {
+    while (training.state.step < course.last_step && !training.has_stalled()) || training.is_unscored() {
         match training.steps().and_then(|()| training.end_epoch()) {
             Err(failure) if failure.with_code(Code::Diverged).is_some() => training.roll_back(failure)?,
             result => result?,
@@ -139,11 +141,22 @@ impl Training<'_> {
         self.state.history.last().is_none_or(|record| record.step < self.state.step)
     }
 
+    /// Whether `train.early_stop` whole epochs have passed without a better model.
+    fn has_stalled(&self) -> bool {
+        let since = self.state.history.iter().rev().take_while(|record| !record.best && record.val.is_some());
+        let since = since.filter(|record| record.step.is_multiple_of(self.course.steps_an_epoch)).count();
+        self.course.data.plan.train.early_stop.is_some_and(|most| since >= most)
+    }
+
     fn replace_lost_model(&mut self) -> Result<()> {
         let path = self.run.model_path();
         let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
         let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(|scores| scores.headline().1);
-        self.course.card.save(self.learner.weights(), Selection { epoch: last.epoch, score }, &path)?;
+        self.course.card.save(
+            &self.course.model(&self.learner, self.state.step, &mut || ()),
+            Selection { epoch: last.epoch, score },
+            &path,
+        )?;
         let message =
             format!("the best model was missing or damaged; the weights of step {} take its place", self.state.step);
         self.recovered(Diagnostic::warning(Code::DamagedCheckpoint, message).file(path.display()))
@@ -175,6 +188,7 @@ impl Training<'_> {
         *step += 1;
         match outcome {
             Outcome::Learnt { loss } => {
+                self.course.data.plan.train.average.into_iter().for_each(|decay| self.learner.update_average(decay));
                 first_loss.get_or_insert(loss.into());
                 so_far.loss_sum += f64::from(loss);
                 so_far.learnt += 1;
@@ -195,7 +209,8 @@ impl Training<'_> {
     fn end_epoch(&mut self) -> Result<()> {
         let (course, started, step) = (self.course, Instant::now(), self.state.step);
         (self.emit)(Event::Scoring);
-        let val = course.validate(&self.learner, usize::MAX, &mut || (self.emit)(Event::Alive))?;
+        let model = course.model(&self.learner, step, &mut || (self.emit)(Event::Alive));
+        let val = course.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?;
         let selection = Selection {
             epoch: course.epoch_after(step - 1),
             score: val.as_ref().and_then(|scores| scores.headline().1),
@@ -219,7 +234,7 @@ impl Training<'_> {
         let is_better = |kept: Selection| selection.score >= kept.score && (selection.score.is_some() || is_healthy);
         record.best = Selection::of(&self.run.model_path()).is_none_or(is_better);
         if record.best {
-            course.card.save(self.learner.weights(), selection, &self.run.model_path())?;
+            course.card.save(&model, selection, &self.run.model_path())?;
         }
         self.state.history.push(record.clone());
         if step.is_multiple_of(course.steps_an_epoch) {
@@ -297,6 +312,7 @@ impl Training<'_> {
             epochs: state.history.len(),
             steps: state.step,
             seconds: state.history.iter().map(|record| record.seconds).sum(),
+            stopped_early: state.step < self.course.last_step,
             best_epoch: model.selection.epoch,
             val: samples
                 .first()

@@ -14,6 +14,7 @@ mod metrics;
 mod predict;
 mod public_data;
 mod readers;
+mod recipes;
 mod report;
 mod stored;
 mod support;

@@ -62,3 +62,10 @@ pub fn sum_of_squares(values: &[f32]) -> f32 {
     };
     values.par_chunks(CHUNK).map(of_chunk).collect::<Vec<_>>().iter().sum()
 }
+
+/// Moves `average` by `share` of the way to `values`.
+pub fn blend(average: &mut [f32], values: &[f32], share: f32) {
+    average.par_chunks_mut(CHUNK).zip(values.par_chunks(CHUNK)).for_each(|(average, values)| {
+        average.iter_mut().zip(values).for_each(|(average, value)| *average += share * (value - *average));
+    });
+}

@@ -169,3 +169,9 @@ pub fn adamw(update: Update, gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Ten
     update.apply(&Values::take(gradient), weights, mean, square);
     state.map(Values::into_tensor)
 }
+
+pub fn blend(average: Tensor<1>, values: Tensor<1>, share: f32) -> Tensor<1> {
+    let mut average = Values::take(average);
+    adamw::blend(average.make_mut(), &Values::take(values), share);
+    average.into_tensor()
+}

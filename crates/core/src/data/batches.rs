@@ -1,5 +1,6 @@
 //! Shuffled and augmented batches, prepared while the model works.
 
+use super::augment::{Look, Warp};
 use super::store::Store;
 use super::{IGNORE, Values};
 use crate::config::{Augment, Flip, Plan, Size};
@@ -74,6 +75,8 @@ struct View {
     /// Of the patch. A resized sample is its own patch.
     corner: [usize; 2],
     pose: Pose,
+    /// Its place in the epoch, from which its warp and its look are drawn.
+    place: usize,
 }
 
 impl View {
@@ -89,7 +92,7 @@ impl View {
                 spot.map_or((0, last), |spot| ((spot[axis] + 1).saturating_sub(patch), spot[axis].min(last)));
             random.random_range(low..=high)
         });
-        Self { sample, corner, pose }
+        Self { sample, corner, pose, place: 0 }
     }
 }
 
@@ -97,6 +100,11 @@ impl View {
 pub struct Epoch<'a> {
     store: &'a Store,
     batches: Vec<Vec<View>>,
+    augment: Augment,
+    seed: u64,
+    number: usize,
+    /// That prepare a batch.
+    threads: usize,
 }
 
 impl<'a> Epoch<'a> {
@@ -111,6 +119,7 @@ impl<'a> Epoch<'a> {
         };
         let mut views: Vec<_> = (0..store.names().len()).flat_map(of_sample).collect();
         views.shuffle(&mut random::stream(plan.seed, "order", [epoch as u64, 0]));
+        views.iter_mut().enumerate().for_each(|(place, view)| view.place = place);
         let mut batches: Vec<_> = views.chunks(plan.train.batch_size).map(<[_]>::to_vec).collect();
         if plan.needs_two_a_batch(size)
             && let [.., before, last] = &mut batches[..]
@@ -119,7 +128,14 @@ impl<'a> Epoch<'a> {
             before.append(last);
             batches.pop();
         }
-        Self { store, batches }
+        Self {
+            store,
+            batches,
+            augment: plan.augment,
+            seed: plan.seed,
+            number: epoch,
+            threads: rayon::current_num_threads().div_ceil(4),
+        }
     }
 
     pub fn steps(&self) -> usize {
@@ -147,20 +163,90 @@ impl<'a> Epoch<'a> {
     }
 
     fn batch(&self, views: &[View]) -> Batch {
-        let patch = self.store.framing().size;
-        let (mut images, mut labels) = (Vec::new(), Vec::with_capacity(views.len() * patch.pixels()));
-        let mut sources = Vec::with_capacity(patch.pixels());
-        for &View { sample, corner: [top, left], pose } in views {
-            let (Size { height, width }, stored) = (self.store.size(sample), self.store.labels(sample));
-            sources.clear();
-            // Past the edge of an image smaller than a patch, the last pixel repeats, and counts in no loss.
-            pose.each(patch, |y, x| {
-                let source = (top + y).min(height - 1) * width + (left + x).min(width - 1);
-                sources.push(source as u32);
-                labels.push(if top + y < height && left + x < width { stored[source] } else { IGNORE });
-            });
-            images.push(self.store.gather(sample, &sources));
+        // Not on rayon's threads: one of those is waiting for this batch.
+        let each = views.len().div_ceil(self.threads);
+        let show = |views: &[View]| Vec::from_iter(views.iter().map(|view| self.show(view)));
+        let (images, labels): (Vec<_>, Vec<_>) = std::thread::scope(|scope| {
+            let others = Vec::from_iter(views[each..].chunks(each).map(|views| scope.spawn(move || show(views))));
+            let others = others
+                .into_iter()
+                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            show(&views[..each]).into_iter().chain(others).unzip()
+        });
+        Batch {
+            images: Values::concat(images),
+            labels: labels.concat(),
+            samples: views.iter().map(|view| view.sample).collect(),
         }
-        Batch { images: Values::concat(images), labels, samples: views.iter().map(|view| view.sample).collect() }
+    }
+
+    fn show(&self, view: &View) -> (Values, Vec<u8>) {
+        let (framing, random) =
+            (self.store.framing(), &mut random::stream(self.seed, "augment", [self.number as u64, view.place as u64]));
+        let (warp, look) =
+            (Warp::random(&self.augment, framing.size, random), Look::random(&self.augment, framing.channels, random));
+        let (values, labels) = warp.as_ref().map_or_else(|| self.cut(view), |warp| self.warped(view, warp));
+        if warp.is_none() && look.is_none() {
+            return (values, labels);
+        }
+        let (mut values, has_bytes) = (values.into_floats(), self.store.has_bytes());
+        if let Some(look) = look {
+            let range = if has_bytes {
+                [0.0, 255.0]
+            } else {
+                [f32::min, f32::max].map(|pick| values.iter().copied().fold(values[0], pick))
+            };
+            look.apply(&mut values, framing.size, range, random);
+        }
+        (
+            if has_bytes {
+                Values::U8(values.iter().map(|value| (value + 0.5) as u8).collect())
+            } else {
+                Values::F32(values)
+            },
+            labels,
+        )
+    }
+
+    /// Past the image's edge, the last pixel repeats, and counts in no loss.
+    fn cut(&self, &View { sample, corner: [top, left], pose, .. }: &View) -> (Values, Vec<u8>) {
+        let (patch, Size { height, width }, stored) =
+            (self.store.framing().size, self.store.size(sample), self.store.labels(sample));
+        let (mut sources, mut labels) = (Vec::with_capacity(patch.pixels()), Vec::with_capacity(patch.pixels()));
+        pose.each(patch, |y, x| {
+            let source = (top + y).min(height - 1) * width + (left + x).min(width - 1);
+            sources.push(source as u32);
+            labels.push(if top + y < height && left + x < width { stored[source] } else { IGNORE });
+        });
+        (self.store.gather(sample, &sources), labels)
+    }
+
+    /// As [`Self::cut`], but each value is blended from four pixels. Its label is the nearest one's.
+    fn warped(&self, &View { sample, corner, pose, .. }: &View, warp: &Warp) -> (Values, Vec<u8>) {
+        let (framing, Size { height, width }, stored) =
+            (self.store.framing(), self.store.size(sample), self.store.labels(sample));
+        let (mut sources, mut shares, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+        pose.each(framing.size, |y, x| {
+            let place = warp.source(y, x);
+            let [(y, down, has_row), (x, right, has_column)] = [(0, height), (1, width)].map(|(axis, len)| {
+                let at = corner[axis] as f32 + place[axis];
+                let inside = at.clamp(0.0, (len - 1) as f32);
+                let before = inside as usize;
+                ([before, (before + 1).min(len - 1)], inside - before as f32, (at - inside).abs() <= 0.5)
+            });
+            sources.extend([(0, 0), (0, 1), (1, 0), (1, 1)].map(|(row, column)| (y[row] * width + x[column]) as u32));
+            shares.push([(1.0 - down) * (1.0 - right), (1.0 - down) * right, down * (1.0 - right), down * right]);
+            let nearest = y[usize::from(down > 0.5)] * width + x[usize::from(right > 0.5)];
+            labels.push(if has_row && has_column { stored[nearest] } else { IGNORE });
+        });
+        let (corners, channels) = (self.store.gather(sample, &sources).into_floats(), framing.channels);
+        let mut values = Vec::with_capacity(corners.len() / 4);
+        for (pixels, shares) in corners.chunks_exact(4 * channels).zip(shares) {
+            values.extend(
+                (0..channels)
+                    .map(|channel| (0..4).map(|nth| shares[nth] * pixels[nth * channels + channel]).sum::<f32>()),
+            );
+        }
+        (Values::F32(values), labels)
     }
 }

@@ -4,6 +4,7 @@ pub mod picture;
 pub mod tools;
 
 mod audit;
+mod augment;
 mod batches;
 mod check;
 mod decode;

@@ -30,8 +30,13 @@ impl Clusters {
 
 /// Gives every sample a split. Returns whether the validation split was drawn here.
 pub fn complete(samples: &mut [Sample], twins: &[Twins], plan: &Plan) -> bool {
+    if plan.data.fold.is_some() {
+        // A given validation split joins what the folds are made of.
+        samples.iter_mut().for_each(|sample| _ = sample.pair.split.take_if(|split| *split == Split::Val));
+    }
     let has = |split| samples.iter().any(|sample| sample.pair.split == Some(split));
-    let wanted = [(Split::Val, plan.data.val_fraction), (Split::Test, plan.data.test_fraction)];
+    let wanted =
+        [(Split::Val, plan.data.fold.map_or(plan.data.val_fraction, |_| 0.0)), (Split::Test, plan.data.test_fraction)];
     let wanted: Vec<_> = wanted.into_iter().filter(|&(split, fraction)| !has(split) && fraction > 0.0).collect();
     samples.iter_mut().for_each(|sample| _ = sample.pair.split.get_or_insert(Split::Train));
 
@@ -65,12 +70,27 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], plan: &Plan) -> bool {
             cluster.into_iter().for_each(|index| samples[index].pair.split = Some(split));
         }
     }
-    wanted.iter().any(|(split, _)| *split == Split::Val)
+    if let Some(fold) = plan.data.fold {
+        // The largest first, each to the smallest fold so far.
+        pool.sort_by_key(|cluster| std::cmp::Reverse(cluster.len()));
+        let mut folds = vec![Vec::new(); plan.data.folds];
+        pool.into_iter().for_each(|cluster| {
+            folds.iter_mut().min_by_key(|fold| fold.len()).expect("there are folds").extend(cluster)
+        });
+        folds[fold - 1].iter().for_each(|&index| samples[index].pair.split = Some(Split::Val));
+    }
+    plan.data.fold.is_some() || wanted.iter().any(|(split, _)| *split == Split::Val)
 }
 
 pub fn check(samples: &[Sample], root: &Path, plan: &Plan, diagnostics: &mut Diagnostics) {
     let of = |split| samples.iter().filter(|sample| sample.pair.split == Some(split)).count();
-    if of(Split::Train) == 0 {
+    if plan.data.fold.is_some() && of(Split::Train).min(of(Split::Val)) == 0 {
+        let error = Diagnostic::error(
+            Code::EmptySplit,
+            format!("there are too few images or groups for {} folds", plan.data.folds),
+        );
+        diagnostics.push(error.mark(plan.origin("data.folds"), "too many").help("lower `data.folds`, or add data"));
+    } else if of(Split::Train) == 0 {
         let error = Diagnostic::error(Code::EmptySplit, "the train split is empty")
             .file(std::path::absolute(root).unwrap_or_else(|_| root.into()).display())
             .note(format!("{} are in val, and {} in test", of(Split::Val), of(Split::Test)))

@@ -132,6 +132,10 @@ impl Store {
         self.record.framing
     }
 
+    pub(super) fn has_bytes(&self) -> bool {
+        !self.record.floats
+    }
+
     pub fn normalisation(&self) -> Normalisation {
         Normalisation::from_sums(bytemuck::cast_slice(&self.bytes[self.starts[self.names.len()]..]))
     }

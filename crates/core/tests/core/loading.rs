@@ -141,3 +141,83 @@ fn patches_are_cut_at_full_resolution_and_find_a_rare_object() {
     let beyond = batches(&checked(&project, "data.patch = 256\ndata.patches = 1\ntrain.batch_size = 10"), 1);
     assert_eq!(beyond[0].labels.iter().filter(|&&label| label == IGNORE).count(), 10 * 56 * 256);
 }
+
+#[test]
+fn a_warp_moves_masks_with_their_images_and_ignores_what_is_outside_the_frame() {
+    let project = Project::with_values(&[0, 5, 9]);
+    (0..10).for_each(|n| _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220])));
+    let of = |setting: &str| {
+        batches(
+            &checked(
+                &project,
+                &format!("data.labels = [0, 5, 9]\ntrain.batch_size = 10\naugment.chance = 1\n{setting}"),
+            ),
+            1,
+        )
+        .remove(0)
+    };
+    for setting in [
+        "augment.rotate = 45",
+        "augment.scale = 0.5",
+        "augment.shift = 0.2",
+        "augment.elastic = 0.1",
+        "augment.rotate = 90\ndata.patch = 48",
+    ] {
+        let Batch { images, labels, .. } = of(setting);
+        assert!(labels == of(setting).labels && labels != of("").labels, "{setting}");
+        assert_eq!(BTreeSet::from_iter(&labels), BTreeSet::from([&0, &1, &2, &IGNORE]), "{setting}");
+        let counted = images.into_floats().into_iter().zip(&labels).filter(|(_, label)| **label != IGNORE);
+        let apart = counted.filter(|&(value, &label)| (value - 20.0 - 100.0 * f32::from(label)).abs() > 50.0).count();
+        assert!(40 * apart < labels.len(), "{setting}: {apart}");
+    }
+}
+
+#[test]
+fn each_change_of_looks_leaves_the_labels_and_is_the_same_on_any_number_of_threads() {
+    let project = Project::clean();
+    for n in 0..10 {
+        let grey = mask(n, &[60, 160]);
+        project.save(
+            &format!("images/{n}.png"),
+            image::RgbImage::from_fn(SIDE, SIDE, |x, y| [grey[(x, y)][0], 100, 40].into()),
+        );
+    }
+    let of = |setting: &str, threads| {
+        let data = checked(&project, &format!("train.batch_size = 10\naugment.chance = 1\n{setting}"));
+        let batch = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap()
+            .install(|| batches(&data, 1).remove(0));
+        (batch.images.into_floats(), batch.labels)
+    };
+    let plain = of("", 1);
+    for (name, amount) in
+        [("brightness", 0.3), ("contrast", 0.3), ("gamma", 0.3), ("colour", 0.3), ("blur", 2.0), ("noise", 0.1)]
+    {
+        let [changed, again] = [1, 12].map(|threads| of(&format!("augment.{name} = {amount}"), threads));
+        let apart = changed.0.iter().zip(&plain.0).map(|(a, b)| (a - b).abs()).sum::<f32>() / plain.0.len() as f32;
+        assert!(changed == again && changed.1 == plain.1 && (0.2..20.0).contains(&apart), "{name}: {apart}");
+    }
+}
+
+#[test]
+fn folds_share_out_all_but_the_test_split_and_keep_groups_whole() {
+    let project = Project::clean();
+    let config = "data.test_fraction = 0.2\ndata.folds = 3";
+    let names = |config: &str, fold: usize, split| {
+        BTreeSet::from_iter(
+            checked(&project, &format!("{config}\ndata.fold = {fold}"))
+                .split(split)
+                .map(|sample| sample.pair.name.clone()),
+        )
+    };
+    let folds = [1, 2, 3].map(|fold| names(config, fold, Split::Val));
+    assert_eq!(folds.each_ref().map(BTreeSet::len), [3, 3, 2]);
+    assert!(
+        names(config, 1, Split::Train) == &folds[1] | &folds[2]
+            && names(config, 1, Split::Test) == names(config, 3, Split::Test)
+    );
+    assert_eq!(names("data.folds = 3\ndata.group = '^[0-5]()'", 1, Split::Val).len(), 6);
+    assert!(project.check("data.folds = 11\ndata.fold = 11").into_checked().is_err());
+}

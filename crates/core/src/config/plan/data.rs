@@ -107,6 +107,9 @@ pub struct DataPlan {
     pub splits: [Option<PathBuf>; 3],
     pub val_fraction: f64,
     pub test_fraction: f64,
+    /// How many parts a cross-validation has, and the one to validate on, from 1.
+    pub folds: usize,
+    pub fold: Option<usize>,
     pub group: Option<Regex>,
     pub size: Option<Size>,
     /// Train on pieces of this size, cut from the images as they are.
@@ -137,8 +140,11 @@ impl DataPlan {
         let unlisted = [("stop", Unlisted::Stop), ("nearest", Unlisted::Nearest), ("ignore", Unlisted::Ignore)];
         let values =
             "a value or a list of values: numbers, colours such as \"#ff0000\", ranges such as \"1..9\", or names";
+        let folds = reader.whole("data.folds", 2..=100).unwrap_or(5);
         let plan = Self {
             root,
+            folds,
+            fold: reader.whole("data.fold", 1..=folds),
             images: SidePlan::read(reader, &folder, ["data.images", "data.image_pattern", "data.image_axes"]),
             masks: SidePlan::read(reader, &folder, ["data.masks", "data.mask_pattern", "data.mask_axes"]),
             manifest: reader.path_under(&folder, "data.manifest"),

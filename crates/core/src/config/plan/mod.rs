@@ -1,15 +1,18 @@
 //! What a config means.
 
+mod augment;
 mod data;
 mod head;
 
+pub use augment::{Augment, Flip};
 pub use data::*;
 
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, VERSION, setting};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result};
-use serde::{Deserialize, Serialize};
+
 use std::ops::Bound::{Excluded, Unbounded};
+use std::path::PathBuf;
 
 /// A valid config. Only [`Plan::new`] builds one.
 #[derive(Clone, Debug)]
@@ -27,6 +30,8 @@ pub struct Settings {
     pub head: HeadChoice,
     /// The channels of each level of the UNet, from the finest.
     pub widths: Vec<usize>,
+    /// A run or a model whose weights training starts from.
+    pub init: Option<PathBuf>,
     pub loss: LossPlan,
     pub train: TrainPlan,
 }
@@ -37,24 +42,6 @@ impl std::ops::Deref for Plan {
     fn deref(&self) -> &Settings {
         &self.settings
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Flip {
-    None,
-    Horizontal,
-    #[default]
-    Both,
-}
-
-const FLIPS: [(&str, Flip); 3] = [("none", Flip::None), ("horizontal", Flip::Horizontal), ("both", Flip::Both)];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Augment {
-    pub flip: Flip,
-    /// Quarter turns, or half turns if the training size isn't square.
-    pub turn: bool,
 }
 
 /// The head decides between binary and multiclass cross-entropy, so they can't disagree.
@@ -76,6 +63,10 @@ pub struct TrainPlan {
     /// The share of the steps over which the rate rises.
     pub warmup: f64,
     pub clip_norm: f64,
+    /// The decay of the weights' moving average, if that is to be the model.
+    pub average: Option<f64>,
+    /// Stop after so many epochs without a better model.
+    pub early_stop: Option<usize>,
     pub precision: Precision,
     /// Between checkpoints within an epoch.
     pub checkpoint_minutes: f64,
@@ -94,15 +85,16 @@ impl Plan {
         let newest = format!("{VERSION}, the newest format that this release reads");
         reader.get("version", &newest, |value| value.as_integer().filter(|version| (1..=VERSION).contains(version)));
         let (head, dice) = head::read(&mut reader);
-        let flip = reader.choice("augment.flip", &FLIPS).unwrap_or(Flip::Both);
+
         let settings = Settings {
             seed: reader
                 .get("seed", "a whole number, 0 or more", |seed| seed.as_integer()?.try_into().ok())
                 .unwrap_or(42),
             data: DataPlan::read(&mut reader),
-            augment: Augment { flip, turn: reader.flag("augment.turn").unwrap_or(flip == Flip::Both) },
+            augment: Augment::read(&mut reader),
             head,
             widths: read_widths(&mut reader).unwrap_or_else(|| vec![16, 32, 64, 128, 256]),
+            init: reader.path("model.init"),
             loss: LossPlan { dice, class_weights: read_class_weights(&mut reader) },
             train: TrainPlan::read(&mut reader),
         };
@@ -134,15 +126,13 @@ impl Plan {
 
     /// What the user wrote, with the defaults and with paths that hold from any folder.
     pub fn with_defaults(&self) -> Draft {
-        let Self { settings: Settings { seed, data, augment, widths, train, .. }, draft } = self;
-        let flip = FLIPS.iter().find(|(_, flip)| *flip == augment.flip).map_or("both", |(name, _)| name);
+        let Self { settings: Settings { seed, data, augment, widths, init, train, .. }, draft } = self;
+
         let lines = [
             setting("version", VERSION),
             format!("seed = {seed}"),
             setting("data.val_fraction", data.val_fraction),
             setting("data.test_fraction", data.test_fraction),
-            setting("augment.flip", flip),
-            setting("augment.turn", augment.turn),
             format!("model.widths = {widths:?}"),
             format!("train.epochs = {}", train.epochs),
             format!("train.batch_size = {}", train.batch_size),
@@ -153,7 +143,17 @@ impl Plan {
         ];
         let mut draft = draft.clone();
         let foreground = data.patch.map(|_| setting("data.foreground", data.foreground));
-        lines.into_iter().chain(foreground).chain(data.lasting_paths()).for_each(|line| draft.set(&line));
+        let init = init
+            .as_ref()
+            .map(|path| setting("model.init", path.canonicalize().as_ref().unwrap_or(path).to_string_lossy().as_ref()));
+        lines
+            .into_iter()
+            .chain(augment.defaults())
+            .chain(init)
+            .chain(data.fold.map(|_| format!("data.folds = {}", data.folds)))
+            .chain(foreground)
+            .chain(data.lasting_paths())
+            .for_each(|line| draft.set(&line));
         draft
     }
 
@@ -249,6 +249,8 @@ impl TrainPlan {
             weight_decay: reader.real("train.weight_decay", 0.0..=1.0).unwrap_or(1e-2),
             warmup: reader.real("train.warmup", 0.0..1.0).unwrap_or(0.03),
             clip_norm: reader.real("train.clip_norm", (Excluded(0.0), Unbounded)).unwrap_or(12.0),
+            average: reader.real("train.average", 0.0..1.0).filter(|&decay| decay > 0.0),
+            early_stop: reader.whole("train.early_stop", 1..=1_000_000),
             precision: reader.choice("train.precision", &precisions).unwrap_or(Precision::Auto),
             checkpoint_minutes: reader.real("train.checkpoint_minutes", 0.0..).unwrap_or(3.0),
         }

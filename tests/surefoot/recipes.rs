@@ -1,0 +1,65 @@
+//! Averaging, early stopping, fine-tuning and folds.
+
+use crate::support::*;
+
+const TRAIN: &str = "train --config small.toml";
+
+#[test]
+fn an_augmented_and_averaged_run_learns_and_resumes_exactly() {
+    let place = Workplace::with_discs(20, 32, 32);
+    let augmented = format!("{TRAIN} --set augment.rotate=30 --set augment.noise=0.05 --set train.epochs=10");
+    let averaged = format!("{augmented} --set train.average=0.99");
+    assert!(number(&place.json(&averaged)["val"]["dice"]) > 0.9);
+    place.json(&format!("{averaged} --out broken --set train.max_steps=6"));
+    place.json(&format!("{averaged} --out broken --resume"));
+    assert!(place.read("broken/model.safetensors") == place.read("runs/small/model.safetensors"));
+    // The average is only looked at: the steps are the same without it.
+    place.json(&format!("{augmented} --out latest"));
+    let [with, without] = ["runs/small", "latest"].map(|run| place.history(run));
+    assert!(with.iter().zip(&without).all(|(with, without)| with[2] == without[2]) && with != without);
+}
+
+#[test]
+fn a_run_stops_when_validation_stops_improving_and_can_be_let_go_on() {
+    let place = Workplace::with_discs(10, 16, 16);
+    let long = format!("{TRAIN} --set train.epochs=60");
+    let summary = place.json(&format!("{long} --set train.early_stop=1"));
+    assert!(
+        summary["stopped_early"] == true && number(&summary["epochs"]) == number(&summary["best_epoch"]) + 1.0,
+        "{summary}"
+    );
+    assert_eq!(place.json(&format!("{long} --set train.early_stop=1 --resume"))["epochs"], summary["epochs"]);
+    assert_eq!(place.json(&format!("{long} --resume"))["epochs"], 60);
+}
+
+#[test]
+fn fine_tuning_starts_from_a_model_even_of_other_classes() {
+    let place = Workplace::with_halves(20, 32, 32);
+    let binary = format!("{TRAIN} --set data.labels=[0,[100,255]]");
+    place.json(&format!("{binary} --set train.epochs=15"));
+    let first_loss = |words: &str| {
+        place.json(&format!("{words} --set train.max_steps=1 --out next --overwrite"));
+        number(&place.metrics("next")[0]["loss"])
+    };
+    assert!(first_loss(&format!("{binary} --set model.init=runs/small")) < first_loss(&binary) / 3.0);
+    assert!(first_loss(&format!("{TRAIN} --set model.init=runs/small")) != first_loss(TRAIN));
+    place
+        .run(&format!("{TRAIN} --set model.init=runs/small --overwrite"))
+        .exits(2, &["would replace the model that it starts from"]);
+    place
+        .run(&format!("{TRAIN} --set model.init=runs/small --set model.widths=[2] --out narrow"))
+        .exits(2, &["model.widths = [4, 8]"]);
+}
+
+#[test]
+fn all_folds_give_a_mean_and_an_ensemble() {
+    let place = Workplace::with_discs(12, 24, 24);
+    let folds = format!("{TRAIN} --set data.folds=2 --set data.test_fraction=0.2 --set train.epochs=12");
+    let second = place.json(&format!("{folds} --fold 2"));
+    let all = place.json(&format!("{folds} --fold all --resume"));
+    let [a, b] = [0, 1].map(|nth| number(&all["folds"][nth]["val"]["dice"]));
+    assert!(b == number(&second["val"]["dice"]) && number(&all["mean"]) == (a + b) / 2.0, "{all}");
+    assert!((number(&all["deviation"]) - (a - b).abs() / 2_f64.sqrt()).abs() < 1e-12);
+    assert!(number(&place.json("eval --run runs/small/fold-1 --run runs/small/fold-2 --split test")["dice"]) > 0.7);
+    place.run(&format!("{folds} --fold 3")).exits(2, &["from 1 to 2"]);
+}

@@ -4,7 +4,6 @@
 //! arithmetic outside the tensor cores is f32. Sizes are arguments, never constants, so a new shape compiles nothing.
 //! Every launch is in CubeCL's checked mode, and no sum uses atomics.
 
-#![expect(clippy::too_many_arguments, reason = "a kernel takes each buffer as an argument")]
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::needless_range_loop, reason = "kernel code")]
 
 mod adamw;

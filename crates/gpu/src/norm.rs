@@ -4,7 +4,7 @@
 //! A cube takes one group of channels, and every so many runs of 64 pixels.
 
 use crate::buffers::{Buffer, Extent, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, store_quad};
-use crate::reduce::cube_sum;
+use crate::reduce::{Scratch, sum_in};
 use cubecl::prelude::*;
 
 const LANES: usize = THREADS / 4;
@@ -44,22 +44,35 @@ fn leads() -> bool {
     CUBE_POS_X == 0 && UNIT_POS < 4
 }
 
+/// Over the threads that have this one's quad.
+#[cube]
+fn quad_sums(first: Quad<f32>, second: Quad<f32>) -> (Quad<f32>, Quad<f32>) {
+    let mut shared = Scratch::new_slice(THREADS);
+    let first = sum_in(&mut shared, first, THREADS, 4usize);
+    (first, sum_in(&mut shared, second, THREADS, 4usize))
+}
+
 /// `parts` is `[cubes, quads, 2]`.
 #[cube]
-fn store_part(parts: &mut [Quad<f32>], of: &Extent, which: usize, own: Quad<f32>) {
-    let sum = cube_sum(own, 4usize);
+fn store_part(parts: &mut [Quad<f32>], of: &Extent, first: Quad<f32>, second: Quad<f32>) {
+    let (first, second) = quad_sums(first, second);
     if UNIT_POS < 4 {
-        parts[2 * (CUBE_POS_X as usize * of.groups * 4 + own_quad()) + which] = sum;
+        let at = 2 * (CUBE_POS_X as usize * of.groups * 4 + own_quad());
+        parts[at] = first;
+        parts[at + 1] = second;
     }
 }
 
 #[cube]
-fn total(parts: &[Quad<f32>], of: &Extent, which: usize) -> Quad<f32> {
-    let mut sum = Quad::<f32>::new(0.0f32);
+fn totals(parts: &[Quad<f32>], of: &Extent) -> (Quad<f32>, Quad<f32>) {
+    let mut first = Quad::<f32>::new(0.0f32);
+    let mut second = Quad::<f32>::new(0.0f32);
     for part in range_stepped(UNIT_POS as usize / 4, parts.len() / (8 * of.groups), LANES) {
-        sum += parts[2 * (part * of.groups * 4 + own_quad()) + which];
+        let at = 2 * (part * of.groups * 4 + own_quad());
+        first += parts[at];
+        second += parts[at + 1];
     }
-    cube_sum(sum, 4usize)
+    quad_sums(first, second)
 }
 
 #[cube(launch)]
@@ -68,12 +81,12 @@ fn partial_sums<E: Float>(map: &[Quad<E>], parts: &mut [Quad<f32>], of: Extent, 
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         sum += Quad::<f32>::cast_from(map[pixel * of.groups * 4 + own_quad()]);
     }
-    store_part(parts, &of, 0usize, sum);
+    store_part(parts, &of, sum, sum);
 }
 
 #[cube(launch)]
 fn finish_sums(parts: &[Quad<f32>], sums: &mut [f32], of: Extent) {
-    let sum = total(parts, &of, 0usize);
+    let (sum, _same) = totals(parts, &of);
     if leads() {
         store_quad(sums, 4 * own_quad(), sum);
     }
@@ -107,8 +120,9 @@ fn normalise<E: Float>(
     let mut spread = Quad::<f32>::new(0.0f32);
     if of_batch {
         let count = of.pixels as f32;
-        centre += total(parts, &of, 0usize) / Quad::<f32>::new(count);
-        spread += rectify(total(parts, &of, 1usize) / Quad::<f32>::new(count) - centre * centre);
+        let (sum, squares) = totals(parts, &of);
+        centre += sum / Quad::<f32>::new(count);
+        spread += rectify(squares / Quad::<f32>::new(count) - centre * centre);
         if leads() {
             store_quad(mean, channel, centre);
             store_quad(variance, channel, spread * Quad::<f32>::new(count / (count - 1.0f32).max(1.0f32)));
@@ -162,8 +176,7 @@ fn gradient_sums<E: Float>(
         of_gamma += slope * standard;
         of_beta += slope;
     }
-    store_part(parts, &of, 0usize, of_gamma);
-    store_part(parts, &of, 1usize, of_beta);
+    store_part(parts, &of, of_gamma, of_beta);
 }
 
 #[cube(launch)]
@@ -184,8 +197,7 @@ fn raw_gradient<E: Float>(
     let inverse = saved[2 * own_quad() + 1];
     let scale = quad_at(gamma, 4 * own_quad());
     let shift = quad_at(beta, 4 * own_quad());
-    let through_gamma = total(parts, &of, 0usize);
-    let through_beta = total(parts, &of, 1usize);
+    let (through_gamma, through_beta) = totals(parts, &of);
     if leads() {
         store_quad(of_gamma, 4 * own_quad(), through_gamma);
         store_quad(of_beta, 4 * own_quad(), through_beta);

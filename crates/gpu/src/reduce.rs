@@ -3,7 +3,8 @@
 use crate::buffers::{Quad, THREADS};
 use cubecl::prelude::*;
 
-/// Memory that a cube's threads share, with a quad for each at least.
+/// Memory that a cube's threads share, with a quad for each at least. A kernel has one at most: CubeCL names several in a
+/// random order, and a source that changes is compiled again.
 pub(crate) type Scratch = Shared<[Quad<f32>]>;
 
 /// The sum over the threads whose positions are equal modulo `apart`, a power of 2. Every thread must call it.

@@ -1,16 +1,20 @@
+mod display;
+mod lines;
+
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
-use super::report::{needs_review, only_warning, review};
+use super::report::{needs_review, review};
 use super::terminal::{Terminal, score, shell_word};
+use display::Display;
 use indicatif::HumanDuration;
+use lines::{describe, epoch_line, table};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use surefoot::config::{HeadKind, Plan};
+use std::time::Duration;
+use surefoot::config::Plan;
 use surefoot::data::{CheckedDataset, Split, inspect};
-use surefoot::device::Kernels;
+
 use surefoot::diagnostic::Result;
-use surefoot::metrics::Scores;
-use surefoot::report::{self, TensorBoard};
-use surefoot::run::{Claim, EpochRecord, RunFolder, Start};
+
+use surefoot::run::{Claim, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::{Event, Summary};
 use surefoot_core::words::count;
@@ -123,7 +127,7 @@ fn train(
     stop_on_signals(&supervisor.stop);
     let claim = Claim::new(out, start, &data)?;
     let (run, mut is_first_start) = (&claim.run, true);
-    let mut display = Display { run, board: TensorBoard::new(run), due: Instant::now(), has_failed: false, terminal };
+    let mut display = Display::new(run, terminal);
     let summary = supervisor.train(&data, &device, run, &mut |event| match event {
         Event::Started { step, steps, parameters } => {
             if std::mem::take(&mut is_first_start) {
@@ -203,98 +207,4 @@ fn choose_batch_size(
     let Some((row, reason)) = bench.recommend(&rows) else { return Ok(1) };
     terminal.fact("batch", format!("{}, because {reason}", row.batch_size));
     Ok(row.batch_size)
-}
-
-/// Keeps the report and TensorBoard's events up to date. Training goes on without them.
-struct Display<'a> {
-    run: &'a RunFolder,
-    board: TensorBoard,
-    due: Instant,
-    has_failed: bool,
-    terminal: &'a Terminal,
-}
-
-impl Display<'_> {
-    /// However short the epochs, this takes at most 1% of the time.
-    fn refresh_if_due(&mut self) {
-        let started = Instant::now();
-        if started >= self.due {
-            self.refresh();
-            self.due = started + 100 * started.elapsed();
-        }
-    }
-
-    fn refresh(&mut self) {
-        let written = self.board.update(&self.run.history()).and(report::write(&[self.run], &self.run.report_path()));
-        if let Some(failure) = written.err().filter(|_| !std::mem::replace(&mut self.has_failed, true)) {
-            self.terminal.report(&only_warning(failure, "the report or TensorBoard's events are out of date"));
-        }
-    }
-}
-
-fn describe(data: &CheckedDataset, steps: usize, parameters: usize, kernels: Kernels, terminal: &Terminal) {
-    let (plan, reading) = (&data.plan, data.reading());
-    let inferred = |key| if plan.origin(key).is_some() { "" } else { " (inferred)" };
-    let head = reading.head;
-    terminal.fact(
-        "input",
-        format!(
-            "{}{} pixels{}, {}",
-            if plan.data.patch.is_some() { "patches of " } else { "" },
-            reading.size,
-            inferred(plan.data.size_key()),
-            count(reading.channels, "channel")
-        ),
-    );
-    terminal.fact("model", format!("UNet {:?}, {parameters} parameters, {kernels}", plan.widths));
-    let (outputs, activation) = (count(head.outputs(), "output"), head.activation());
-    let loss = format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
-    terminal.fact(
-        "head",
-        format!("{outputs}{}, {activation}{}, {loss}", inferred("model.num_classes"), inferred("model.activation")),
-    );
-    terminal.fact(
-        "train",
-        format!("{}, batch {}, peak rate {}", count(steps, "step"), plan.train.batch_size, plan.train.learning_rate),
-    );
-}
-
-fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
-    let mut line = format!(
-        "epoch {:>width$}/{epochs}  loss {}",
-        record.epoch,
-        score(record.loss),
-        width = epochs.to_string().len()
-    );
-    if let Some((name, value)) = record.val.as_ref().map(|scores| scores.headline()) {
-        line += &format!("  val {name} {}", score(value));
-    }
-    line += &format!("  {:.1} s", record.seconds);
-    if record.ignored_batches > 0 {
-        line += &format!("  skipped {} with every pixel ignored", count(record.ignored_batches, "batch"));
-    }
-    if record.best && record.val.is_some() { line + "  best" } else { line }
-}
-
-fn table(scores: &Scores) -> Vec<String> {
-    let width = scores.classes.iter().map(|class| class.name.chars().count().min(40)).max().unwrap_or(0).max(7);
-    let row = |name: &str, cells: [String; 4]| {
-        format!("{name:<width$}  {:>9}  {:>9}  {:>11}  {:>10}", cells[0], cells[1], cells[2], cells[3])
-    };
-    let mut lines = vec![
-        format!("Scores on val: {}, at the masks' stored size", count(scores.images, "image")),
-        row("", ["mean Dice", "mean IoU", "pooled Dice", "pooled IoU"].map(Into::into)),
-    ];
-    let is_binary = scores.classes.len() == 2;
-    let classes =
-        scores.classes.iter().skip(is_binary.into()).map(|class| (class.name.as_str(), class.mean, class.pooled));
-    let rows = classes.chain((!is_binary).then_some(("overall", scores.mean, scores.pooled)));
-    lines.extend(rows.map(|(name, mean, pooled)| row(name, [mean.dice, mean.iou, pooled.dice, pooled.iou].map(score))));
-    if scores.empty_images > 0 {
-        lines.push(format!(
-            "The means leave out {} with nothing to find and nothing found.",
-            count(scores.empty_images, "image")
-        ));
-    }
-    lines
 }

@@ -30,10 +30,11 @@ impl Story {
         let classes = card.map(|card| card.labels.names()).unwrap_or_default();
         let review =
             Review::of(run).filter(|review| review.measured.iter().all(|image| image.counts.len() == classes.len()));
+        let config = Draft::load(&run.config_path())?;
         Ok(Self {
             name: printable(&run.path().to_string_lossy()),
-            config: Draft::load(&run.config_path())?,
-            plan: run.plan(None)?,
+            plan: Plan::new(config.clone())?,
+            config,
             fingerprint: run.fingerprint()?,
             about: run.about(),
             history: run.history(),

@@ -59,9 +59,10 @@ impl Claim {
     /// Records the config and the splits. Overwriting removes only what a run writes.
     pub fn new(path: &Path, start: Start, data: &CheckedDataset) -> Result<Self> {
         Self::check_free(path, start)?;
-        if start != Start::Resume || !RunFolder(path.into()).has_results() {
+        let run = RunFolder(path.into());
+        if start != Start::Resume || !run.has_results() {
             first_arrays(data)?;
-            let own = path.join(MODEL).canonicalize().ok();
+            let own = run.model_path().canonicalize().ok();
             if data.plan.init.as_deref().is_some_and(|init| Model::file(init).canonicalize().ok() == own) {
                 let error =
                     Diagnostic::error(Code::OutputExists, "the run would replace the model that it starts from");
@@ -77,7 +78,6 @@ impl Claim {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(in_use().file(path.display()).into());
         }
-        let run = RunFolder(path.into());
         let _writing = run.lock_for_writing()?;
         if start == Start::Resume && run.has_results() {
             refuse_changes(&run, data)?;

@@ -50,9 +50,12 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let out = args.out.take().unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
     let of_fold = |fold: usize| out.join(format!("fold-{fold}"));
     if args.resume && args.options.config.is_none() {
-        let folders = [out.clone(), of_fold(if let Some(Fold::One(fold)) = args.fold { fold } else { 1 })];
-        args.options.config =
-            RunFolder::open(&folders[usize::from(args.fold.is_some())]).ok().map(|run| run.config_path());
+        let begun = match args.fold {
+            None => out.clone(),
+            Some(Fold::One(fold)) => of_fold(fold),
+            Some(Fold::All) => of_fold(1),
+        };
+        args.options.config = RunFolder::open(&begun).ok().map(|run| run.config_path());
     }
     let start = match (args.resume, args.overwrite) {
         (true, _) => Start::Resume,

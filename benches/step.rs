@@ -3,7 +3,7 @@
 
 use clap::Parser;
 use std::time::Instant;
-use surefoot::config::{Head, HeadKind, LossPlan, Size};
+use surefoot::config::{Encoder, Head, HeadKind, LossPlan, Size};
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Labels, Norm, Weights};
 use surefoot::ops::{Engine, Images, Isa};
@@ -25,6 +25,8 @@ struct Args {
     inference: bool,
     #[arg(long, default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
+    #[arg(long, value_parser = Encoder::ALL.map(Encoder::name))]
+    encoder: Option<String>,
     /// Burn's own layers instead of the fused ones
     #[arg(long)]
     portable: bool,
@@ -59,8 +61,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let engine =
         if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
-    let weights = Weights::initial(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head }, 42, &engine);
-    let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, class_weights: None }).ok_or("no loss")?;
+    let encoder = Encoder::ALL.into_iter().find(|encoder| Some(encoder.name()) == args.encoder.as_deref());
+    let weights = Weights::initial(
+        Architecture { encoder, ..Architecture::new(3, vec![16, 32, 64, 128, 256], head) },
+        42,
+        &engine,
+    );
+    let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, ..LossPlan::default() }).ok_or("no loss")?;
     let mut learner = Learner::new(weights, loss);
 
     let values: Vec<_> =

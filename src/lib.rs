@@ -5,6 +5,7 @@
 //! [`infer::Predictor`]. [`supervisor`] runs that in a worker process, which is the only way to a GPU.
 
 pub mod device;
+pub mod fetch;
 pub mod infer;
 pub mod loss;
 pub mod metrics;

@@ -1,5 +1,5 @@
-//! Cross-entropy, alone or with Dice. It is computed from logits, so it needs no clamp, and a confidently wrong pixel
-//! keeps its whole gradient. A NaN in the logits comes out as a NaN.
+//! Cross-entropy, plain or focal, alone or with Dice or Tversky. It is computed from logits, so it needs no clamp, and a
+//! confidently wrong pixel keeps its whole gradient. A NaN in the logits comes out as a NaN.
 
 use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
 use crate::model::{Labels, Logits};
@@ -15,6 +15,8 @@ pub struct Loss<H> {
     head: H,
     dice: bool,
     class_weights: Vec<f32>,
+    focal: f32,
+    misses: f32,
 }
 
 impl Loss<Binary> {
@@ -32,7 +34,7 @@ impl Loss<Multiclass> {
 impl Loss<Head> {
     /// BCE or cross-entropy, whichever fits the head. `None` if the class weights don't.
     pub fn planned(head: Head, plan: &LossPlan) -> Option<Self> {
-        let loss = Self { dice: plan.dice, ..Self::plain(head) };
+        let loss = Self { dice: plan.dice, focal: plan.focal as f32, misses: plan.tversky as f32, ..Self::plain(head) };
         match &plan.class_weights {
             Some(weights) => loss.with_class_weights(weights.iter().map(|&weight| weight as f32).collect()),
             None => Some(loss),
@@ -42,7 +44,7 @@ impl Loss<Head> {
 
 impl<H: HeadKind> Loss<H> {
     fn plain(head: H) -> Self {
-        Self { head, dice: false, class_weights: vec![1.0; head.classes()] }
+        Self { head, dice: false, class_weights: vec![1.0; head.classes()], focal: 0.0, misses: 0.5 }
     }
 
     /// Adds 1 − Dice: of the foreground, image by image, for a binary head; else of every class, over the batch.
@@ -72,7 +74,14 @@ impl<H: HeadKind> Loss<H> {
         engine.loss(
             logits,
             labels.values(),
-            Objective { class_weights, counts, entropy_share, smoothing: self.dice.then_some(SMOOTHING) },
+            Objective {
+                class_weights,
+                counts,
+                entropy_share,
+                smoothing: self.dice.then_some(SMOOTHING),
+                misses: self.misses,
+                focal: self.focal,
+            },
         )
     }
 }

@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     run: Vec<PathBuf>,
     /// A folder of predicted masks, from any program, to score against `--data` or `--config`
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["flips", "threshold", "largest", "fill_holes"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["flips", "threshold", "largest", "fill_holes", "untuned"])]
     pred: Option<PathBuf>,
     /// train, val or test [default: val of a run's own data; else all that there is]
     #[arg(long, value_parser = |word: &str| Split::from_word(word).ok_or("expected train, val or test"))]
@@ -43,8 +43,7 @@ pub struct Args {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     args.csv.iter().try_for_each(|path| check_ending(path, "csv").and_then(|()| scores::check_replaceable(path)))?;
-    let card =
-        args.run.first().map(|_| args.masks.ensemble(&args.run).cards()).transpose()?.map(|mut cards| cards.remove(0));
+    let card = args.run.first().map(|_| args.masks.checked(&args.run, terminal)).transpose()?;
     let run = args.run.first().and_then(|run| RunFolder::open(run).ok());
     let (data, is_own) = truth(&args, run.as_ref(), card.as_ref(), terminal)?;
     let (mut split, mut warnings) = (args.split.or(is_own.then_some(Split::Val)), Diagnostics::default());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use surefoot::config::HeadKind;
 use surefoot::diagnostic::Result;
 use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
-use surefoot::run::{Model, ModelCard};
+use surefoot::run::{Finish, Model, ModelCard};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let model = Model::file(&args.run);
     let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
     check_ending(&out, "onnx")?;
-    let ModelCard { architecture, framing, .. } = onnx::export(&model, &out)?;
+    let ModelCard { architecture, framing, finish, .. } = onnx::export(&model, &out)?;
     let (channels, outputs) = (architecture.channels, architecture.head.outputs());
     let mut lines = vec![
         format!("Wrote {}, in opset {OPSET}.", out.display()),
@@ -33,6 +33,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             "It takes an image whole, so past {} pixels it differs a little from `predict`, which takes tiles.",
             framing.size
         ));
+    }
+    if finish != Finish::default() {
+        lines.push(format!("From those, `predict` makes masks with {finish}."));
     }
     terminal.result(
         &lines,

@@ -9,13 +9,13 @@ use surefoot::data::{Inspection, Split, default_cache, inspect};
 use surefoot::device::Request;
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::infer;
-use surefoot::run::Model;
+use surefoot::run::{Finish, Model, ModelCard};
 use surefoot::supervisor::{Chosen, Ensemble, Supervisor};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
 pub struct ConfigOptions {
-    /// A config: looked for here, in configs/, then among the presets (demo, isic2017, camvid)
+    /// A config: looked for here, in configs/, then among the presets (demo, isic2017, camvid and their variants)
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The data folder, in place of `data.root`
@@ -52,7 +52,7 @@ pub struct MaskOptions {
     /// Average over the flips that training used
     #[arg(long)]
     flips: bool,
-    /// The probability above which a pixel is foreground, for two classes [default: 0.5]
+    /// The probability above which a pixel is foreground, for two classes [default: the model's own, or 0.5]
     #[arg(long, value_name = "P")]
     threshold: Option<f64>,
     /// Keep only the largest component of each class
@@ -61,15 +61,29 @@ pub struct MaskOptions {
     /// Fill the background that an object encloses
     #[arg(long)]
     fill_holes: bool,
+    /// Leave out the threshold and the tidying that the model chose on validation data
+    #[arg(long)]
+    untuned: bool,
 }
 
 impl MaskOptions {
+    /// The first model's card, once it is known that they can predict together. It says how the masks will be finished.
+    pub fn checked(&self, runs: &[PathBuf], terminal: &Terminal) -> Result<ModelCard> {
+        let ensemble = self.ensemble(runs);
+        let mut cards = ensemble.cards()?;
+        let finish = ensemble.options.finish(&Vec::from_iter(&cards));
+        if finish != Finish::default() {
+            terminal.fact("masks", finish.to_string());
+        }
+        Ok(cards.remove(0))
+    }
+
     /// `runs` are run folders or model files.
     pub fn ensemble(&self, runs: &[PathBuf]) -> Ensemble {
-        let &Self { flips, threshold, largest, fill_holes } = self;
+        let &Self { flips, threshold, largest, fill_holes, untuned } = self;
         Ensemble {
             models: runs.iter().map(|run| Model::file(run)).collect(),
-            options: infer::Options { flips, threshold, largest, fill_holes },
+            options: infer::Options { flips, threshold, largest, fill_holes, untuned },
         }
     }
 }

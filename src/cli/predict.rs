@@ -36,7 +36,7 @@ pub fn run(
     terminal: &Terminal,
 ) -> Result<()> {
     let (ensemble, supervisor) = (masks.ensemble(&run), device.supervisor(terminal)?);
-    ensemble.cards()?;
+    masks.checked(&run, terminal)?;
     let outputs = Outputs { folder: out.clone(), overlays, probabilities, overwrite };
     let predicted = supervisor.predict(&device.choose(&supervisor, terminal)?, &ensemble, inputs, outputs)?;
     let mut document = serde_json::json!(predicted);

@@ -9,6 +9,7 @@ mod resize;
 mod score;
 mod tidy;
 mod tiles;
+mod tune;
 
 pub use network::Network;
 pub use predict::{Outputs, Predicted, predict};

@@ -5,7 +5,7 @@ use super::tidy;
 use crate::config::{HeadKind, Size};
 use crate::data::{Image, Progress};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::run::{Model, ModelCard};
+use crate::run::{Finish, Model, ModelCard};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
@@ -15,14 +15,29 @@ use surefoot_core::words::count;
 pub struct Options {
     /// Average over the flips that training used.
     pub flips: bool,
-    /// The probability above which a pixel is foreground, for two classes. By default, one half.
+    /// The probability above which a pixel is foreground, for two classes. By default, the models' own.
     pub threshold: Option<f64>,
     /// Keep only each class's largest component.
     pub largest: bool,
     pub fill_holes: bool,
+    /// Leave out what the models chose on validation data.
+    pub untuned: bool,
 }
 
 impl Options {
+    /// These, with what the models chose: the mean of their thresholds, and the tidying that all of them have.
+    pub fn finish(&self, cards: &[&ModelCard]) -> Finish {
+        let own = Vec::from_iter(cards.iter().map(|card| if self.untuned { Finish::default() } else { card.finish }));
+        let mean = own.iter().map(|own| own.threshold.unwrap_or(0.5)).sum::<f64>() / own.len() as f64;
+        Finish {
+            threshold: self
+                .threshold
+                .or(own.iter().any(|own| own.threshold.is_some()).then_some((1e3 * mean).round() / 1e3)),
+            largest: self.largest || own.iter().all(|own| own.largest),
+            fill_holes: self.fill_holes || own.iter().all(|own| own.fill_holes),
+        }
+    }
+
     /// Fails unless the models can predict together, with these options.
     pub fn check(&self, cards: &[&ModelCard]) -> Result<()> {
         let usage = |message: &str, help: &str| Err(Diagnostic::error(Code::Usage, message).help(help).into());
@@ -53,12 +68,12 @@ pub struct Prediction<'a> {
     outputs: usize,
     /// Of each model.
     rows: Vec<Rows<'a>>,
-    options: Options,
+    finish: Finish,
 }
 
 impl<'a> Prediction<'a> {
     pub(super) fn plain(rows: Rows<'a>, size: Size, outputs: usize) -> Self {
-        Self { size, outputs, rows: vec![rows], options: Options::default() }
+        Self { size, outputs, rows: vec![rows], finish: Finish::default() }
     }
 
     pub fn labels(self) -> Result<Vec<u8>> {
@@ -67,50 +82,59 @@ impl<'a> Prediction<'a> {
 
     /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
     pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
-        let Self { size, outputs, options, .. } = self;
-        let bar = options.threshold.map_or(0.0, |threshold| (threshold / (1.0 - threshold)).ln() as f32);
+        let Self { size, outputs, finish, .. } = self;
         let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * outputs]);
         for _ in 0..size.height {
             row.fill(0.0);
             self.rows.iter_mut().try_for_each(|rows| rows.add_next(&mut row, size))?;
             let share = (self.rows.len() as f32).recip();
             row.iter_mut().for_each(|logit| *logit *= share);
-            match outputs {
-                1 => labels.extend(row.iter().map(|&logit| u8::from(logit > bar))),
-                2 => labels
-                    .extend(row.as_chunks().0.iter().map(|[background, object]| u8::from(object - background > bar))),
-                _ => labels.extend(row.chunks_exact(outputs).map(|logits| {
-                    (0..outputs).fold(0, |best, next| if logits[next] > logits[best] { next } else { best }) as u8
-                })),
-            }
+            label(&row, outputs, finish.threshold, &mut labels);
             each_row(&mut row)?;
         }
-        if options.largest {
-            tidy::keep_largest(&mut labels, size);
-        }
-        if options.fill_holes {
-            tidy::fill_holes(&mut labels, size);
-        }
-        Ok(labels)
+        Ok(finished(labels, size, finish))
     }
+}
+
+/// Adds each pixel's class to `labels`.
+pub(super) fn label(logits: &[f32], outputs: usize, threshold: Option<f64>, labels: &mut Vec<u8>) {
+    let bar = threshold.map_or(0.0, |threshold| (threshold / (1.0 - threshold)).ln() as f32);
+    match outputs {
+        1 => labels.extend(logits.iter().map(|&logit| u8::from(logit > bar))),
+        2 => labels.extend(logits.as_chunks().0.iter().map(|[background, object]| u8::from(object - background > bar))),
+        _ => labels.extend(logits.chunks_exact(outputs).map(|logits| {
+            (0..outputs).fold(0, |best, next| if logits[next] > logits[best] { next } else { best }) as u8
+        })),
+    }
+}
+
+pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Finish) -> Vec<u8> {
+    if finish.largest {
+        tidy::keep_largest(&mut labels, size);
+    }
+    if finish.fill_holes {
+        tidy::fill_holes(&mut labels, size);
+    }
+    labels
 }
 
 pub struct Predictor<'a> {
     networks: Vec<Network<'a>>,
-    options: Options,
+    finish: Finish,
 }
 
 impl<'a> Predictor<'a> {
     /// `batch_size` images or tiles go through the device at a time. No result depends on it.
     pub fn new(models: &'a [Model], options: Options, batch_size: usize) -> Result<Self> {
-        options.check(&Vec::from_iter(models.iter().map(|model| &model.card)))?;
+        let cards = Vec::from_iter(models.iter().map(|model| &model.card));
+        options.check(&cards)?;
         let network = |model| Network { flips: options.flips, ..Self::plain(model, batch_size).networks.remove(0) };
-        Ok(Self { networks: models.iter().map(network).collect(), options })
+        Ok(Self { networks: models.iter().map(network).collect(), finish: options.finish(&cards) })
     }
 
     pub fn plain(model: &'a Model, batch_size: usize) -> Self {
         let network = Network { overlaps: true, ..Network::new(&model.card, &model.weights, batch_size) };
-        Self { networks: vec![network], options: Options::default() }
+        Self { networks: vec![network], finish: model.card.finish }
     }
 
     /// The first model's. The others have the same classes.
@@ -163,7 +187,7 @@ impl<'a> Predictor<'a> {
                     size,
                     outputs,
                     rows: rows.iter_mut().filter_map(Iterator::next).collect(),
-                    options: self.options,
+                    finish: self.finish,
                 })
             }));
             let finished = predictions.into_par_iter().zip(items).map(|(prediction, item): (Result<_>, _)| {

@@ -1,7 +1,7 @@
 //! A network's values: their names and shapes, how they start, and where each lies in a flat tensor.
 
 use super::{Architecture, UNet};
-use crate::config::HeadKind;
+use crate::config::{Encoder, HeadKind};
 use crate::ops::{ALIGNMENT, Parameter};
 use burn::tensor::{Device, Tensor};
 use rand::RngExt;
@@ -124,6 +124,7 @@ impl<H: HeadKind> Architecture<H> {
     /// Whether `arrays` are exactly this network's.
     pub fn fits(&self, arrays: &Arrays) -> bool {
         let is_valid = (1..=16).contains(&self.widths.len())
+            && (self.encoder.is_none() || self.widths.len() == Encoder::HALVINGS)
             && self.widths.iter().chain([&self.channels]).all(|width| (1..=1 << 16).contains(width));
         let has = |item: &Item| arrays.get(&item.name).is_some_and(|array| array.shape == item.shape);
         is_valid && {

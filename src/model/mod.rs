@@ -1,12 +1,16 @@
 //! The UNet, its weights as plain values, and what it gives.
 
+pub(crate) mod resnet;
+
+mod blocks;
 mod inventory;
 mod outputs;
 mod unet;
 mod weights;
 
+pub use blocks::Norm;
 pub use inventory::{Array, Arrays, Inventory, Shelf};
 pub(crate) use outputs::activate;
 pub use outputs::{Labels, Logits, Probabilities};
-pub use unet::{Architecture, Norm, UNet};
+pub use unet::{Architecture, UNet};
 pub use weights::{Pass, Weights};

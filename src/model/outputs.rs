@@ -109,6 +109,17 @@ impl<H: HeadKind> Labels<H> {
         &self.counts
     }
 
+    /// Each mask as a batch of its own.
+    pub fn each(&self) -> impl Iterator<Item = Self> {
+        let counts = self.counts.chunks_exact(self.head.classes());
+        let masks = self.values.chunks_exact(self.values.len() / counts.len());
+        masks.zip(counts).map(|(mask, counts)| Self {
+            head: self.head,
+            values: mask.to_vec().into(),
+            counts: counts.into(),
+        })
+    }
+
     pub fn all_ignored(&self) -> bool {
         self.counts.iter().all(|&count| count == 0.0)
     }

@@ -1,40 +1,68 @@
 //! The network. It is built anew from [`super::Weights`] for each pass, and never changes them.
 
 use super::Logits;
-use super::inventory::{Fill, Source};
-use crate::config::{Head, HeadKind, Size};
+use super::blocks::{Affine, DoubleConv, Norm, Shape};
+use super::inventory::Source;
+use super::resnet::{self, ResNet};
+use crate::config::{Encoder, Head, HeadKind, NormKind, Plan, Size};
 use crate::data::CheckedDataset;
-use crate::ops::{ConvNorm, Engine, Images, Layers, Parameter, Skip, Statistics};
+use crate::ops::{Engine, Images, Layers};
 use burn::module::Module;
+use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Architecture<H> {
     pub channels: usize,
-    /// The channels of each level, from the finest.
+    /// The channels of each level, from the finest. With an encoder, those of the way up alone.
     pub widths: Vec<usize>,
     pub head: H,
+    #[serde(default)]
+    pub encoder: Option<Encoder>,
+    #[serde(default)]
+    pub norm: NormKind,
+}
+
+impl<H> Architecture<H> {
+    /// A plain UNet with batch norm.
+    pub fn new(channels: usize, widths: Vec<usize>, head: H) -> Self {
+        Self { channels, widths, head, encoder: None, norm: NormKind::Batch }
+    }
+
+    pub fn planned(plan: &Plan, channels: usize, head: H) -> Self {
+        Self { channels, widths: plan.widths.clone(), head, encoder: plan.encoder, norm: plan.norm }
+    }
+
+    /// What the sides of a padded image must be multiples of.
+    pub fn reduction(&self) -> usize {
+        1 << self.encoder.map_or(self.widths.len() - 1, |_| Encoder::HALVINGS)
+    }
+}
+
+impl<H> std::fmt::Display for Architecture<H> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "UNet {:?}", self.widths)?;
+        self.encoder.iter().try_for_each(|encoder| write!(f, " on {}", encoder.name()))?;
+        f.write_str(if self.norm == NormKind::Group { " with group norm" } else { "" })
+    }
 }
 
 impl Architecture<Head> {
     /// The one that a plan and its data call for.
     pub fn of(data: &CheckedDataset) -> Self {
-        Self { channels: data.reading().channels, widths: data.plan.widths.clone(), head: data.reading().head }
+        Self::planned(&data.plan, data.reading().channels, data.reading().head)
     }
-}
-
-/// What batch norm normalises with.
-pub enum Norm<'a> {
-    /// The batch's statistics, which are collected here by layer.
-    Batch(&'a mut Vec<(String, Statistics)>),
-    Running,
 }
 
 #[derive(Module, Debug)]
 pub struct UNet {
+    /// The way down is this, or else `down`.
+    encoder: Option<ResNet>,
     down: Vec<DoubleConv>,
     up: Vec<Up>,
     head: Affine,
+    /// Group norm's kernels take one image at a time.
+    singly: bool,
 }
 
 #[derive(Module, Debug)]
@@ -43,56 +71,50 @@ struct Up {
     merge: DoubleConv,
 }
 
-#[derive(Module, Debug)]
-struct DoubleConv {
-    first: ConvNormRelu,
-    second: ConvNormRelu,
-}
-
-#[derive(Module, Debug)]
-struct ConvNormRelu {
-    name: String,
-    weight: Parameter<4>,
-    gamma: Parameter<1>,
-    beta: Parameter<1>,
-    mean: Parameter<1>,
-    variance: Parameter<1>,
-}
-
-#[derive(Module, Debug)]
-struct Affine {
-    weight: Parameter<4>,
-    bias: Parameter<1>,
-}
-
 impl UNet {
-    pub(super) fn new<H: HeadKind>(
-        Architecture { channels, widths, head }: &Architecture<H>,
-        source: &mut impl Source,
-    ) -> Self {
-        let inputs = [channels].into_iter().chain(widths);
-        let down = inputs
-            .zip(widths)
-            .enumerate()
-            .map(|(level, (&inputs, &width))| DoubleConv::new(&format!("down.{level}"), inputs, width, source));
-        let down = down.collect();
-        let up = widths.array_windows().enumerate().rev().map(|(level, &[width, below])| Up {
-            enlarge: Affine::new(&format!("up.{level}.enlarge"), [below, width, 2, 2], width, source),
-            merge: DoubleConv::new(&format!("up.{level}.merge"), 2 * width, width, source),
+    pub(super) fn new<H: HeadKind>(architecture: &Architecture<H>, source: &mut impl Source) -> Self {
+        let &Architecture { channels, ref widths, head, encoder, norm } = architecture;
+        let shape = |inputs, outputs| Shape { norm, ..Shape::new(inputs, outputs) };
+        // What the way down gives at each level. A ResNet has nothing at the finest.
+        let given = encoder.map_or_else(|| widths.clone(), |encoder| [&[0], &resnet::channels(encoder)[..]].concat());
+        let down = [&channels].into_iter().chain(widths).zip(widths).enumerate().filter(|_| encoder.is_none());
+        let down = down
+            .map(|(level, (&inputs, &width))| DoubleConv::new(&format!("down.{level}"), shape(inputs, width), source))
+            .collect();
+        let (encoder, coarsest) = (encoder.map(|encoder| ResNet::new(encoder, channels, source)), given.len() - 1);
+        let up = (0..coarsest).rev().map(|level| {
+            let (width, below) =
+                (widths[level], if level + 1 == coarsest { given[coarsest] } else { widths[level + 1] });
+            Up {
+                enlarge: Affine::new(&format!("up.{level}.enlarge"), [below, width, 2, 2], width, source),
+                merge: DoubleConv::new(&format!("up.{level}.merge"), shape(width + given[level], width), source),
+            }
         });
         Self {
+            encoder,
             down,
             up: up.collect(),
             head: Affine::new("head", [head.outputs(), widths[0], 1, 1], head.outputs(), source),
+            singly: norm == NormKind::Group,
         }
     }
 
     /// Any size will do: the images are padded to what the pooling needs, and the logits cut back.
+    ///
+    /// # Panics
+    /// If a network with group norm is to train on several images at once. [`crate::train::Learner`] parts them.
     pub fn forward<H: HeadKind>(&self, engine: &Engine, head: H, images: Images, norm: Norm) -> Logits<H> {
         let (size, reduction) = (images.size(), self.reduction());
         let padded =
             Size { height: size.height.next_multiple_of(reduction), width: size.width.next_multiple_of(reduction) };
-        Logits::new(head, self.apply(engine.features(images, padded), norm)).expect("the model was built for this head")
+        let logits = if self.singly && images.batch() > 1 {
+            assert!(matches!(norm, Norm::Running), "group norm trains on one image at a time");
+            let of_image = |image| self.apply(engine.features(image, padded), Norm::Running);
+            Tensor::cat(images.each().into_iter().map(of_image).collect(), 0)
+        } else {
+            self.apply(engine.features(images, padded), norm)
+        };
+        Logits::new(head, logits).expect("the model was built for this head")
     }
 
     /// What the sides of a padded image must be multiples of.
@@ -101,9 +123,12 @@ impl UNet {
     }
 
     pub fn apply<L: Layers>(&self, padded: L, mut norm: Norm) -> L::Logits {
-        let mut x = self.down[0].forward(padded, None, &mut norm);
         let mut skips = Vec::new();
-        for down in &self.down[1..] {
+        let mut x = match &self.encoder {
+            Some(encoder) => encoder.forward(padded, &mut skips, &mut norm),
+            None => self.down[0].forward(padded, None, &mut norm),
+        };
+        for down in self.down.iter().skip(1) {
             let (pooled, skip) = x.max_pool(); // h/2, w/2
             skips.push(skip);
             x = down.forward(pooled, None, &mut norm);
@@ -113,51 +138,5 @@ impl UNet {
             x = merge.forward(x, skips.pop(), &mut norm);
         }
         x.project(&self.head.weight, &self.head.bias)
-    }
-}
-
-impl DoubleConv {
-    fn new(name: &str, inputs: usize, outputs: usize, source: &mut impl Source) -> Self {
-        Self {
-            first: ConvNormRelu::new(format!("{name}.first"), inputs, outputs, source),
-            second: ConvNormRelu::new(format!("{name}.second"), outputs, outputs, source),
-        }
-    }
-
-    fn forward<L: Layers>(&self, x: L, skip: Option<Skip<L>>, norm: &mut Norm) -> L {
-        self.second.forward(self.first.forward(x, skip, norm), None, norm)
-    }
-}
-
-impl ConvNormRelu {
-    fn new(name: String, inputs: usize, outputs: usize, source: &mut impl Source) -> Self {
-        Self {
-            weight: source.take(format!("{name}.weight"), [outputs, inputs, 3, 3], Fill::Random { fan_in: 9 * inputs }),
-            gamma: source.take(format!("{name}.gamma"), [outputs], Fill::Constant(1.0)),
-            beta: source.take(format!("{name}.beta"), [outputs], Fill::Constant(0.0)),
-            mean: source.take(format!("{name}.mean"), [outputs], Fill::Statistic(0.0)),
-            variance: source.take(format!("{name}.variance"), [outputs], Fill::Statistic(1.0)),
-            name,
-        }
-    }
-
-    fn forward<L: Layers>(&self, x: L, skip: Option<Skip<L>>, norm: &mut Norm) -> L {
-        let Self { name, weight, gamma, beta, mean, variance } = self;
-        let of_batch = matches!(norm, Norm::Batch(_));
-        let (x, statistics) = x.conv_norm_relu(skip, ConvNorm { weight, gamma, beta, mean, variance, of_batch });
-        if let Norm::Batch(collected) = norm {
-            collected.push((name.clone(), statistics));
-        }
-        x
-    }
-}
-
-impl Affine {
-    fn new(name: &str, shape: [usize; 4], outputs: usize, source: &mut impl Source) -> Self {
-        let fill = Fill::Random { fan_in: shape[1..].iter().product() };
-        Self {
-            weight: source.take(format!("{name}.weight"), shape, fill),
-            bias: source.take(format!("{name}.bias"), [outputs], fill),
-        }
     }
 }

@@ -89,6 +89,10 @@ impl<H: HeadKind> Weights<H> {
         Ok(trained.into_iter().chain(self.inventory.statistics.cut(&download(self.statistics.clone())?, "")).collect())
     }
 
+    pub fn architecture(&self) -> &Architecture<H> {
+        &self.architecture
+    }
+
     pub fn engine(&self) -> &Engine {
         &self.engine
     }

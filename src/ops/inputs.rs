@@ -53,6 +53,24 @@ impl Images {
         Size { height: self.shape[1], width: self.shape[2] }
     }
 
+    pub fn batch(&self) -> usize {
+        self.shape[0]
+    }
+
+    /// Each image as a batch of its own.
+    pub fn each(self) -> Vec<Self> {
+        let [batch, height, width, channels] = self.shape;
+        if batch == 1 {
+            return vec![self];
+        }
+        let (len, shape) = (height * width * channels, [1, height, width, channels]);
+        let pixels = |nth: usize| match &self.pixels {
+            Pixels::Normalised(values) => Pixels::Normalised(values[nth * len..][..len].into()),
+            Pixels::Bytes(bytes, by) => Pixels::Bytes(bytes[nth * len..][..len].into(), by.clone()),
+        };
+        (0..batch).map(|nth| Self { pixels: pixels(nth), shape, sent: Sent::default() }).collect()
+    }
+
     pub(super) fn shape(&self) -> [usize; 4] {
         self.shape
     }

@@ -8,10 +8,12 @@ mod flat;
 mod gpu;
 mod graph;
 mod inputs;
+mod layers;
 mod portable;
 
 pub use flat::{ALIGNMENT, Findings, Parameter};
 pub use inputs::{Images, Masks};
+pub use layers::{ConvNorm, FeatureMap, Layers, Skip, Statistics};
 #[cfg(feature = "gpu")]
 pub use surefoot_gpu::Arithmetic;
 pub use surefoot_kernels::Isa;
@@ -21,6 +23,7 @@ pub use surefoot_kernels::norm::EPSILON as NORM_EPSILON;
 use crate::config::Size;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use burn::tensor::{Device, Tensor, TensorData};
+use layers::Form;
 
 /// A device, and the form of the layers that runs on it.
 #[derive(Clone)]
@@ -99,8 +102,10 @@ impl Engine {
     pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
         let outputs = logits.dims()[3];
         let sums = match &self.kind {
-            Kind::Portable => portable::loss_sums(self, logits, masks, objective.class_weights),
-            Kind::Cpu(_) => cpu::loss_sums(logits, masks.labels.clone(), objective.class_weights.to_vec()),
+            Kind::Portable => portable::loss_sums(self, logits, masks, objective),
+            Kind::Cpu(_) => {
+                cpu::loss_sums(logits, masks.labels.clone(), objective.class_weights.to_vec(), objective.focal)
+            }
             #[cfg(feature = "gpu")]
             Kind::Gpu(card) => return card.loss(logits, masks, objective),
         };
@@ -152,122 +157,8 @@ pub struct Objective<'a> {
     pub entropy_share: f32,
     /// Set if 1 − Dice is added, with this above and below its fraction.
     pub smoothing: Option<f32>,
-}
-
-/// Each channel's mean and unbiased variance.
-#[derive(Clone, Debug)]
-pub struct Statistics {
-    pub mean: Tensor<1>,
-    pub variance: Tensor<1>,
-}
-
-/// What makes the variance of so many values unbiased.
-fn unbiased(count: usize) -> f32 {
-    count as f32 / (count as f32 - 1.0).max(1.0)
-}
-
-/// The parameters of a convolution with its batch norm.
-#[derive(Clone, Copy)]
-pub struct ConvNorm<'a> {
-    /// `[outputs, inputs, 3, 3]`
-    pub weight: &'a Parameter<4>,
-    pub gamma: &'a Parameter<1>,
-    pub beta: &'a Parameter<1>,
-    pub mean: &'a Parameter<1>,
-    pub variance: &'a Parameter<1>,
-    /// Normalise with the batch's own statistics instead of those, as training does.
-    pub of_batch: bool,
-}
-
-impl ConvNorm<'_> {
-    fn fixed(self) -> Option<Statistics> {
-        (!self.of_batch).then(|| Statistics { mean: self.mean.val(), variance: self.variance.val() })
-    }
-}
-
-/// With the size of the images that it came from. It has one reader, because Burn can't add up the CPU's bf16 gradients.
-pub struct FeatureMap(Form, Size);
-
-/// A map from before a pooling, for a layer after it to join.
-pub struct Skip<L>(pub(crate) L);
-
-enum Form {
-    /// `[batch, channels, height, width]`
-    Portable(Tensor<4>),
-    Cpu(cpu::Map),
-    #[cfg(feature = "gpu")]
-    Gpu(Box<gpu::Map>),
-}
-
-/// What a network is written in. A [`FeatureMap`] computes it, and an exporter writes it down.
-pub trait Layers: Sized {
-    type Logits;
-
-    /// 3×3 convolution over this map joined with `skip`, batch norm, ReLU. Also returns the statistics that it used.
-    fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics);
-
-    /// 2×2. The sides must be even.
-    fn max_pool(self) -> (Self, Skip<Self>);
-
-    /// 2×2 transposed convolution of stride 2. `weight` is `[inputs, outputs, 2, 2]`.
-    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self;
-
-    /// 1×1 convolution, cut to the images' size before they were padded. `weight` is `[outputs, inputs, 1, 1]`.
-    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self::Logits;
-}
-
-impl Layers for FeatureMap {
-    /// `[batch, height, width, outputs]`
-    type Logits = Tensor<4>;
-
-    fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics) {
-        let size = self.1;
-        let portable = |(map, statistics)| (Self(Form::Portable(map), size), statistics);
-        let cpu = |(map, statistics)| (Self(Form::Cpu(map), size), statistics);
-        #[cfg(feature = "gpu")]
-        let gpu = |(map, statistics)| (Self(Form::Gpu(Box::new(map)), size), statistics);
-        match (self.0, skip.map(|Skip(skip)| skip.0)) {
-            (Form::Portable(map), None) => portable(portable::conv_norm_relu(map, layer)),
-            (Form::Portable(map), Some(Form::Portable(skip))) => {
-                portable(portable::conv_norm_relu(Tensor::cat(vec![map, skip], 1), layer))
-            }
-            (Form::Cpu(map), None) => cpu(cpu::conv_norm_relu(vec![map], layer)),
-            (Form::Cpu(map), Some(Form::Cpu(skip))) => cpu(cpu::conv_norm_relu(vec![map, skip], layer)),
-            #[cfg(feature = "gpu")]
-            (Form::Gpu(map), None) => gpu(gpu::conv_norm_relu(vec![*map], layer)),
-            #[cfg(feature = "gpu")]
-            (Form::Gpu(map), Some(Form::Gpu(skip))) => gpu(gpu::conv_norm_relu(vec![*map, *skip], layer)),
-            _ => unreachable!("the maps of one forward pass come from one engine"),
-        }
-    }
-
-    fn max_pool(self) -> (Self, Skip<Self>) {
-        let [pooled, skip] = match self.0 {
-            Form::Portable(map) => [portable::max_pool(map.clone()), map].map(Form::Portable),
-            Form::Cpu(map) => map.max_pool().map(Form::Cpu),
-            #[cfg(feature = "gpu")]
-            Form::Gpu(map) => [map.clone().max_pool().into(), map].map(Form::Gpu),
-        };
-        (Self(pooled, self.1), Skip(Self(skip, self.1)))
-    }
-
-    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
-        let form = match self.0 {
-            Form::Portable(map) => Form::Portable(portable::enlarge(map, weight.val(), bias.val())),
-            Form::Cpu(map) => Form::Cpu(map.enlarge(weight.val(), bias.val())),
-            #[cfg(feature = "gpu")]
-            Form::Gpu(map) => Form::Gpu(map.enlarge(weight, bias).into()),
-        };
-        Self(form, self.1)
-    }
-
-    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Tensor<4> {
-        let size = self.1;
-        match self.0 {
-            Form::Portable(map) => portable::project(map, weight.val(), bias.val(), size),
-            Form::Cpu(map) => map.project(weight.val(), bias.val(), size),
-            #[cfg(feature = "gpu")]
-            Form::Gpu(map) => map.project(weight, bias, size),
-        }
-    }
+    /// In that term, the weight of a miss against 1 minus this for a false finding. Dice has one half.
+    pub misses: f32,
+    /// A pixel's cross-entropy is multiplied by (1 − its class's probability) to this power.
+    pub focal: f32,
 }

@@ -1,11 +1,13 @@
 //! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`.
 
-use super::{ConvNorm, Engine, Images, Objective, Statistics, Update, unbiased};
+use super::layers::unbiased;
+use super::{ConvNorm, Engine, Images, Objective, Statistics, Update};
 use crate::config::Size;
 use burn::tensor::activation::relu;
 use burn::tensor::module::{batch_norm, batch_norm_train, conv_transpose2d, conv2d, max_pool2d};
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, MaxPoolOptions};
 use burn::tensor::{Tensor, s};
+use surefoot_kernels::loss::LEAST_DOUBT;
 use surefoot_kernels::norm::EPSILON;
 
 pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
@@ -19,24 +21,39 @@ pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
 }
 
 pub fn conv_norm_relu(input: Tensor<4>, layer: ConvNorm) -> (Tensor<4>, Statistics) {
-    let raw = conv2d(input, layer.weight.val(), None, ConvOptions::new([1, 1], [1, 1], [1, 1], 1));
-    let (gamma, beta, fixed, pixels) =
-        (layer.gamma.val(), layer.beta.val(), layer.fixed(), raw.shape().num_elements() / raw.dims()[1]);
-    match fixed {
-        Some(fixed) => {
-            (relu(batch_norm(raw, gamma, beta, fixed.mean.clone(), fixed.variance.clone(), EPSILON.into())), fixed)
+    let (weight, gamma, beta) = (layer.weight.val(), layer.gamma.val(), layer.beta.val());
+    let options = ConvOptions::new([layer.stride; 2], [weight.dims()[2] / 2; 2], [1, 1], 1);
+    let raw = conv2d(input, weight, None, options);
+    let pixels = raw.shape().num_elements() / raw.dims()[1];
+    let measured = |mean: Tensor<1>, variance: Tensor<1>| Statistics {
+        mean: mean.without_autodiff(),
+        variance: variance.without_autodiff() * unbiased(pixels),
+    };
+    let (normed, statistics) = match (layer.fixed(), layer.group) {
+        (Some(fixed), _) => {
+            (batch_norm(raw, gamma, beta, fixed.mean.clone(), fixed.variance.clone(), EPSILON.into()), fixed)
         }
-        None => {
+        (None, None) => {
             let normed = batch_norm_train(raw, gamma, beta, EPSILON.into());
-            (
-                relu(normed.output),
-                Statistics {
-                    mean: normed.mean.without_autodiff(),
-                    variance: normed.variance.without_autodiff() * unbiased(pixels),
-                },
-            )
+            (normed.output, measured(normed.mean, normed.variance))
         }
-    }
+        (None, Some(group)) => {
+            let shape @ [_, channels, ..] = raw.dims();
+            let groups = raw.reshape([channels / group, group * pixels]);
+            let mean = groups.clone().mean_dim(1);
+            let centred = groups - mean.clone();
+            let variance = centred.clone().square().mean_dim(1);
+            let standard = (centred / (variance.clone() + EPSILON).sqrt()).reshape(shape);
+            let [gamma, beta] = [gamma, beta].map(|values| values.reshape([1, channels, 1, 1]));
+            let [mean, variance] = [mean, variance].map(|values| values.repeat_dim(1, group).reshape([channels]));
+            (standard * gamma + beta, measured(mean, variance))
+        }
+    };
+    (if layer.relu { relu(normed) } else { normed }, statistics)
+}
+
+pub fn overlapping_pool(input: Tensor<4>) -> Tensor<4> {
+    max_pool2d(input, MaxPoolOptions::new([3, 3]).with_stride([2, 2]).with_padding([1, 1]))
 }
 
 pub fn max_pool(input: Tensor<4>) -> Tensor<4> {
@@ -55,7 +72,8 @@ pub fn project(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, size: Size)
 
 /// For each image, `[cross-entropy, overlap of each class…, probability of each class…]`, summed over the pixels that have
 /// a class. Labels are compared with each class, never used as indices: GPUs don't check those.
-pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], class_weights: &[f32]) -> Tensor<2> {
+pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], objective: Objective) -> Tensor<2> {
+    let Objective { class_weights, focal, .. } = objective;
     let ([batch, height, width, outputs], classes) = (logits.dims(), class_weights.len());
     let shape = [batch, classes, height * width];
     let mut logits = logits.permute([0, 3, 1, 2]).reshape([batch, outputs, height * width]);
@@ -72,7 +90,12 @@ pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], class_weight
     let truth = labels.expand(shape).equal(ids.expand(shape)).float();
     let weights = engine.upload(class_weights.to_vec(), [1, classes, 1]);
 
-    let entropy = -((log_probabilities * truth.clone()).sum_dim(2) * weights).sum_dim(1);
+    let focused = if focal > 0.0 {
+        log_probabilities * (-probabilities.clone() + 1.0).clamp_min(LEAST_DOUBT).powf_scalar(focal)
+    } else {
+        log_probabilities
+    };
+    let entropy = -((focused * truth.clone()).sum_dim(2) * weights).sum_dim(1);
     let (overlap, predicted) = ((probabilities.clone() * truth).sum_dim(2), (probabilities * counted).sum_dim(2));
     Tensor::cat(vec![entropy, overlap, predicted], 1).reshape([batch, 1 + 2 * classes])
 }
@@ -83,7 +106,9 @@ pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objecti
     let entropy = sums.clone().narrow(1, 0, 1).sum() * objective.entropy_share;
     let Some(smoothing) = objective.smoothing else { return entropy };
     let overlap = sums.clone().narrow(1, 1, classes);
-    let sizes = sums.narrow(1, 1 + classes, classes) + engine.upload(objective.counts.to_vec(), [batch, classes]);
+    let truth = engine.upload(objective.counts.to_vec(), [batch, classes]);
+    let sizes =
+        sums.narrow(1, 1 + classes, classes) * (2.0 - 2.0 * objective.misses) + truth * (2.0 * objective.misses);
     let [overlap, sizes] =
         [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
     entropy + 1.0 - ((overlap * 2.0 + smoothing) / (sizes + smoothing)).mean()

@@ -18,8 +18,15 @@ use surefoot_core::words::{count, printable};
 const LOCK: &str = ".surefoot-lock";
 const WRITER_LOCK: &str = ".surefoot-writer-lock";
 /// The settings that a run may change when it goes on.
-const MAY_CHANGE: [&str; 6] =
-    ["data.root", "train.early_stop", "train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.precision"];
+const MAY_CHANGE: [&str; 7] = [
+    "data.root",
+    "train.tune_masks",
+    "train.early_stop",
+    "train.epochs",
+    "train.max_steps",
+    "train.checkpoint_minutes",
+    "train.precision",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {

@@ -2,12 +2,14 @@
 
 mod checkpoint;
 mod claim;
+mod first_weights;
 mod model_file;
 mod tensor_file;
 
 pub use checkpoint::{Checkpoint, EpochSoFar, State};
 pub use claim::{Claim, Start};
-pub use model_file::{Model, ModelCard, Selection, first_arrays};
+pub use first_weights::{HubWeights, first_arrays};
+pub use model_file::{Finish, Model, ModelCard, Selection};
 
 use crate::config::{Draft, Plan};
 use crate::data::{CheckedDataset, Sample, Split};

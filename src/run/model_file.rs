@@ -2,14 +2,14 @@
 
 use super::tensor_file::Format;
 use crate::config::{Flip, Head, HeadKind};
-use crate::data::{CheckedDataset, Familiar, Framing, Intake, LabelMap, Normalisation};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::data::{Familiar, Framing, Intake, LabelMap, Normalisation};
+use crate::diagnostic::{Diagnostic, Result};
 use crate::model::{Architecture, Arrays, Weights};
 use crate::ops::Engine;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-const FORMAT: Format = Format { name: "model", version: 1 };
+const FORMAT: Format = Format { name: "model", version: 2 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelCard {
@@ -25,6 +25,29 @@ pub struct ModelCard {
     /// The flips that training showed it.
     #[serde(default)]
     pub flip: Flip,
+    #[serde(default)]
+    pub finish: Finish,
+}
+
+/// How probabilities become a mask, as chosen on the validation split. By default the likeliest class wins, and that is all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finish {
+    /// The probability above which a pixel is foreground, for two classes.
+    pub threshold: Option<f64>,
+    /// Keep only each class's largest component.
+    pub largest: bool,
+    pub fill_holes: bool,
+}
+
+impl std::fmt::Display for Finish {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let steps = [
+            self.threshold.map(|threshold| format!("a threshold of {threshold}")),
+            self.largest.then(|| "only the largest component".into()),
+            self.fill_holes.then(|| "holes filled".into()),
+        ];
+        f.write_str(&Vec::from_iter(steps.into_iter().flatten()).join(", "))
+    }
 }
 
 pub struct Model {
@@ -60,7 +83,7 @@ impl ModelCard {
         Ok(Self::with_arrays(path)?.0)
     }
 
-    fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
+    pub(super) fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
         let (Description { card, .. }, arrays) = FORMAT.read(path)?;
         if card.is_consistent() && card.architecture.fits(&arrays) {
             Ok((card, arrays))
@@ -78,27 +101,8 @@ impl ModelCard {
         channels == [self.architecture.channels; 3]
             && self.labels.classes.len() == self.architecture.head.classes()
             && self.framing.size.pixels() > 0
+            && self.finish.threshold.is_none_or(|threshold| threshold > 0.0 && threshold < 1.0)
     }
-}
-
-/// What training starts from: the seed's weights, or those of `model.init`. Of these, the layers at either end are drawn
-/// anew if the channels or the number of outputs differ.
-pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
-    let mut arrays = Architecture::of(data).initial(data.plan.seed);
-    let Some(init) = &data.plan.init else { return Ok(arrays) };
-    let (ModelCard { architecture: Architecture { widths, .. }, .. }, earlier) =
-        ModelCard::with_arrays(&Model::file(init))?;
-    if widths != data.plan.widths {
-        let error = Diagnostic::error(Code::Conflict, "the model to start from has other widths");
-        let error = error
-            .mark(data.plan.origin("model.init"), format!("has {widths:?}"))
-            .mark(data.plan.origin("model.widths"), "differs");
-        return Err(error.fix("set", [format!("model.widths = {widths:?}")]).into());
-    }
-    for (name, array) in earlier {
-        arrays.get_mut(&name).filter(|own| own.shape == array.shape).into_iter().for_each(|own| own.clone_from(&array));
-    }
-    Ok(arrays)
 }
 
 fn misfit(path: &Path) -> Diagnostic {

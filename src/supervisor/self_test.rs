@@ -34,7 +34,7 @@ fn numbers(engine: &Engine) -> Result<Vec<(String, Vec<f32>)>> {
     let labels = Labels::new(Binary, values.iter().step_by(3).map(|&value| u8::from(value > 160)).collect(), 2)?;
     let normalisation = Normalisation { mean: vec![120.0, 128.0, 136.0], deviation: vec![80.0, 90.0, 100.0] };
     let images = Images::stored(Values::U8(values), size, &normalisation).expect("two images");
-    let weights = Weights::initial(Architecture { channels: 3, widths, head: Binary }, 0, engine);
+    let weights = Weights::initial(Architecture::new(3, widths, Binary), 0, engine);
     let mut learner = Learner::new(weights, Loss::bce(Binary).with_dice());
     let mut numbers =
         learner.explain(learner.study(vec![(images.clone(), labels.clone())]).expect("the labels count"))?;

@@ -11,7 +11,7 @@ use crate::loss::Loss;
 use crate::metrics::Scores;
 use crate::model::{Architecture, Labels, Weights};
 use crate::ops::Images;
-use crate::run::{Checkpoint, ModelCard, State, first_arrays};
+use crate::run::{Checkpoint, Finish, ModelCard, State, first_arrays};
 
 /// For the norm statistics of averaged weights.
 const CALIBRATING_BATCHES: usize = 16;
@@ -46,6 +46,7 @@ impl<'a> Course<'a> {
             familiar: Familiar::new(data.split(Split::Train).map(|sample| sample.facts.image.range))
                 .filter(|_| !plan.data.rescale),
             flip: plan.augment.flip,
+            finish: Finish::default(),
         };
         let steps_an_epoch = Epoch::training(&train, plan, 1).steps();
         let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
@@ -55,8 +56,8 @@ impl<'a> Course<'a> {
 
     /// From a checkpoint, or from the seed.
     pub fn start(&self, checkpoint: Option<Checkpoint>) -> Result<(Learner<Head>, State)> {
-        let (plan, engine, architecture) = (&self.data.plan, self.device.engine(), self.card.architecture.clone());
-        let loss = Loss::planned(architecture.head, &plan.loss)
+        let (engine, architecture) = (self.device.engine(), self.card.architecture.clone());
+        let loss = Loss::planned(architecture.head, &self.data.reading().loss)
             .expect("the data check compared the class weights with the head");
         let (learner, state) = match checkpoint {
             None => {

@@ -1,6 +1,6 @@
 //! One training step. Nothing is changed until the guard has seen that the whole step is finite.
 
-use crate::config::HeadKind;
+use crate::config::{HeadKind, NormKind};
 use crate::diagnostic::Result;
 use crate::loss::Loss;
 use crate::model::{Architecture, Arrays, Labels, Norm, Weights};
@@ -108,8 +108,12 @@ impl<H: HeadKind> Learner<H> {
     /// The moving average if there is one, with norm statistics from `batches`; otherwise the latest weights.
     pub fn model(&self, batches: impl Iterator<Item = Images>) -> Weights<H> {
         let mut weights = self.weights.with_trained(self.average.as_ref().unwrap_or(&self.weights.trained).clone());
-        weights.calibrate(batches.take_while(|_| self.average.is_some()));
+        weights.calibrate(batches.take_while(|_| self.average.is_some() && !self.has_group_norm()));
         weights
+    }
+
+    fn has_group_norm(&self) -> bool {
+        self.weights.architecture().norm == NormKind::Group
     }
 
     pub fn updates(&self) -> usize {
@@ -123,6 +127,12 @@ impl<H: HeadKind> Learner<H> {
     /// The mean of the parts' lessons, weighted by their samples. `None` if every pixel is ignored.
     /// A GPU is still at work on it when this returns.
     pub fn study(&self, mut parts: Parts<H>) -> Option<Lesson> {
+        if self.has_group_norm() && parts.iter().any(|(images, _)| images.batch() > 1) {
+            parts = parts
+                .into_iter()
+                .flat_map(|(images, labels)| Vec::from_iter(images.each().into_iter().zip(labels.each())))
+                .collect();
+        }
         parts.retain(|(_, labels)| !labels.all_ignored());
         let (engine, pixels) = (self.weights.engine(), parts.iter().map(|part| part.1.values().len()).sum::<usize>());
         let of_part = |(images, labels): (Images, Labels<H>)| {

@@ -4,7 +4,7 @@ use super::trial::Workload;
 use crate::config::{HeadKind, Size};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::model::Architecture;
+use crate::model::{Architecture, resnet};
 use surefoot_core::words::bytes;
 
 /// An estimate, a little on the high side.
@@ -27,13 +27,20 @@ impl Footprint {
             (_, Kernels::F32) => (14.0, 16),
             (_, Kernels::Unfused) => (24.0, 1),
         };
-        let Architecture { channels, widths, head } = architecture;
+        let Architecture { channels, widths, head, encoder, .. } = architecture;
         let levels = widths
             .iter()
             .zip(0..)
             .map(|(width, level)| maps * width.next_multiple_of(lanes) as f64 / 4_f64.powi(level));
-        let floats = levels.sum::<f64>() + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
-        let reduction = 1 << (widths.len() - 1);
+        // The stem, then each stage. A block keeps about half of what a level does, and a skip connection as much.
+        let stages = encoder.iter().flat_map(|&encoder| {
+            resnet::channels(encoder).into_iter().zip([1].into_iter().chain(resnet::blocks(encoder)))
+        });
+        let stages = stages
+            .zip(1..)
+            .map(|((width, blocks), level)| maps * (width * (blocks + 1)) as f64 / 2.0 / 4_f64.powi(level));
+        let floats = levels.chain(stages).sum::<f64>() + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
+        let reduction = architecture.reduction();
         let padded = size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
         let fixed = PROGRAM + 4 * 16 * architecture.parameters() as u64;

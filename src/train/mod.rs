@@ -15,9 +15,9 @@ use crate::config::Head;
 use crate::data::{CheckedDataset, Progress, Split};
 use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
-use crate::infer::Predictor;
+use crate::infer::{Network, Predictor};
 use crate::metrics::Scores;
-use crate::run::{EpochRecord, EpochSoFar, Model, RunFolder, Selection, State};
+use crate::run::{EpochRecord, EpochSoFar, Finish, Model, RunFolder, Selection, State};
 use course::Course;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -73,6 +73,8 @@ pub struct Summary {
     pub best_epoch: usize,
     /// That model's scores at the masks' stored size.
     pub val: Option<Scores>,
+    /// What `train.tune_masks` chose, which those scores include.
+    pub finish: Finish,
     pub recoveries: Diagnostics,
     /// Set if the run seems to have learnt nothing.
     pub concern: Option<Diagnostic>,
@@ -306,7 +308,14 @@ impl Training<'_> {
 
     fn summary(self, progress: &dyn Progress) -> Result<Summary> {
         let (Course { data, device, micro_batch, .. }, state) = (self.course, self.state);
-        let model = Model::load(&self.run.model_path(), &device.engine().exact())?;
+        let mut model = Model::load(&self.run.model_path(), &device.engine().exact())?;
+        let network = Network::new(&model.card, &model.weights, *micro_batch);
+        let val = self.course.val.as_ref().filter(|_| data.plan.train.tune_masks);
+        let finish =
+            val.map(|val| network.tune(val, &mut || (self.emit)(Event::Alive))).transpose()?.unwrap_or_default();
+        if std::mem::replace(&mut model.card.finish, finish) != finish {
+            model.card.save(&model.weights, model.selection, &self.run.model_path())?;
+        }
         let samples: Vec<_> = data.split(Split::Val).collect();
         Ok(Summary {
             epochs: state.history.len(),
@@ -318,6 +327,7 @@ impl Training<'_> {
                 .first()
                 .map(|_| Predictor::plain(&model, *micro_batch).score(data, &samples, progress))
                 .transpose()?,
+            finish,
             recoveries: Diagnostics(self.run.recoveries().into_iter().map(|recovery| recovery.diagnostic).collect()),
             concern: watch::concern(&state, &data.plan),
         })

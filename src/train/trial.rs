@@ -36,11 +36,7 @@ impl Workload {
         let classes = plan.head.classes().or(plan.data.names.as_ref().map(Vec::len)).unwrap_or(2);
         let head = plan.head.for_classes(classes).unwrap_or(Head::Binary);
         let size = plan.data.patch.or(plan.data.size).unwrap_or(Size { height: 256, width: 256 });
-        Self {
-            architecture: Architecture { channels: 3, widths: plan.widths.clone(), head },
-            size,
-            dice: plan.loss.dice,
-        }
+        Self { architecture: Architecture::planned(plan, 3, head), size, dice: plan.loss.dice }
     }
 }
 
@@ -64,7 +60,7 @@ pub fn time(
     alive: &dyn Fn(),
 ) -> Result<Timing> {
     let (engine, head, channels) = (device.engine(), architecture.head, architecture.channels);
-    let loss = Loss::planned(head, &LossPlan { dice, class_weights: None }).expect("there are no class weights");
+    let loss = Loss::planned(head, &LossPlan { dice, ..LossPlan::default() }).expect("there are no class weights");
     let mut learner = Learner::new(Weights::initial(architecture, 0, engine), loss);
     let mut pixels = vec![0; size.pixels() * channels];
     random::stream(0, "trial", [0, 0]).fill_bytes(&mut pixels);

@@ -92,7 +92,7 @@ fn training_steps_match_pytorch() {
 pub fn train_as_pytorch_did(engines: Vec<Engine>) {
     let case: Training = from_pytorch("training");
     let head = Multiclass::softmax::<3>();
-    let architecture = Architecture { channels: 3, widths: vec![2, 3], head };
+    let architecture = Architecture::new(3, vec![2, 3], head);
     let (images, labels) = (
         Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(),
         Labels::new(head, case.labels, 2).unwrap(),
@@ -119,7 +119,7 @@ pub fn train_as_pytorch_did(engines: Vec<Engine>) {
 
 #[test]
 fn the_default_unet_has_as_many_parameters_as_pytorchs() {
-    assert_eq!(Architecture { channels: 3, widths: vec![16, 32, 64, 128, 256], head: Binary }.parameters(), 1_942_577);
+    assert_eq!(Architecture::new(3, vec![16, 32, 64, 128, 256], Binary).parameters(), 1_942_577);
 }
 
 #[test]
@@ -132,12 +132,8 @@ pub fn disturb(engines: Vec<Engine>) {
         (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
     let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
     for engine in engines {
-        let fresh = || {
-            Learner::new(
-                Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, &engine),
-                Loss::bce(Binary),
-            )
-        };
+        let fresh =
+            || Learner::new(Weights::initial(Architecture::new(1, vec![3, 4], Binary), 1, &engine), Loss::bce(Binary));
         let images = |first| Images::new([&[first], &noise(127, 1)[..]].concat(), size, 1).unwrap();
         let (mut disturbed, mut calm) = (fresh(), fresh());
         for bad in [f32::NAN, f32::INFINITY, 1e30] {
@@ -165,7 +161,7 @@ fn parts_of_a_batch_add_up_to_its_gradient() {
         )
     };
     let learner = Learner::new(
-        Weights::initial(Architecture { channels: 1, widths: vec![3, 4], head: Binary }, 1, engine),
+        Weights::initial(Architecture::new(1, vec![3, 4], Binary), 1, engine),
         Loss::bce(Binary).with_dice(),
     );
     let [whole, split] = [vec![part(&masks)], vec![part(&masks[..2]), part(&masks[2..])]].map(|parts| {

@@ -13,11 +13,12 @@ mod loss;
 mod norm;
 mod pool;
 mod reduce;
+mod residual;
 mod tensor_core;
 mod transfer;
 
 pub use adamw::Update;
 pub use buffers::{ALIGNMENT, Arithmetic, Buffer, Gpu, Layout, Map};
 pub use conv::{Filters, Window};
-pub use loss::Scored;
-pub use norm::{Moments, Normed, Pair};
+pub use loss::{Overlap, Scored};
+pub use norm::{Moments, NormForm, Normed, Pair};

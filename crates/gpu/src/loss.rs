@@ -17,6 +17,15 @@ pub struct Scored {
     /// Each pixel's highest logit, and the log of its sum of exponentials below that.
     scales: Buffer,
     shape: [usize; 3],
+    focal: f32,
+}
+
+/// The Dice term, or Tversky's form of it.
+#[derive(Clone, Copy)]
+pub struct Overlap {
+    pub smoothing: f32,
+    /// The weight of a miss, against 1 minus this for a false finding.
+    pub misses: f32,
 }
 
 #[derive(CubeLaunch, CubeType, Clone, Copy)]
@@ -24,6 +33,13 @@ struct Counts {
     pixels: usize,
     outputs: usize,
     classes: usize,
+    focal: f32,
+}
+
+/// 1 − the probability, kept from 0, where the focal factor's slope can be infinite.
+#[cube]
+fn doubt(log: f32) -> f32 {
+    (1.0f32 - log.exp()).max(1.0e-7f32)
 }
 
 #[cube]
@@ -70,7 +86,11 @@ fn class_sums(logits: &[f32], scales: &[f32], labels: &[u32], weights: &[f32], p
         // Other pixels weigh 0, so that a NaN there is still reported.
         let own = f32::cast_from(label == class);
         let counted = f32::cast_from(label < of.classes);
-        sums += quad_of::<f32>(-log * own * weights[class], log.exp() * own, log.exp() * counted, 0.0f32);
+        let mut weight = own * weights[class];
+        if of.focal > 0.0f32 {
+            weight *= (of.focal * doubt(log).ln()).exp();
+        }
+        sums += quad_of::<f32>(-log * weight, log.exp() * own, log.exp() * counted, 0.0f32);
     }
     let sums = cube_sum(sums, 1usize);
     if UNIT_POS == 0 {
@@ -108,6 +128,7 @@ fn combine(
     entropy_share: f32,
     dice_weight: f32,
     smoothing: f32,
+    misses: f32,
 ) {
     let stride = 1 + 2 * of.classes;
     let batch = sums.len() / stride;
@@ -131,12 +152,14 @@ fn combine(
         let mut below = smoothing;
         for image in first..end {
             above += 2.0f32 * sums[image * stride + 1 + class];
-            below += sums[image * stride + 1 + of.classes + class] + counts[image * of.classes + class];
+            below += 2.0f32 * (1.0f32 - misses) * sums[image * stride + 1 + of.classes + class];
+            below += 2.0f32 * misses * counts[image * of.classes + class];
         }
         own += share * (1.0f32 - above / below);
         for image in first..end {
             slopes[image * stride + 1 + class] = -2.0f32 * share / below;
-            slopes[image * stride + 1 + of.classes + class] = share * above / below / below;
+            slopes[image * stride + 1 + of.classes + class] =
+                2.0f32 * (1.0f32 - misses) * share * above / below / below;
         }
     }
     let total = cube_sum(Quad::<f32>::new(own), 1usize);
@@ -162,8 +185,12 @@ fn backward(
         if label < of.classes {
             let first = pixel / of.pixels * (1 + 2 * of.classes);
             let of_predicted = first + 1 + of.classes;
-            let weight = of_sums[first] * weights[label];
-            let own = of_sums[first + 1 + label] * log_probability(logits, scales, &of, pixel, label).exp();
+            let log = log_probability(logits, scales, &of, pixel, label);
+            let mut weight = of_sums[first] * weights[label];
+            if of.focal > 0.0f32 {
+                weight *= (of.focal * doubt(log).ln()).exp() * (1.0f32 - of.focal * log.exp() * log / doubt(log));
+            }
+            let own = of_sums[first + 1 + label] * log.exp();
             let mut mean = own;
             for class in 0..of.classes {
                 mean += log_probability(logits, scales, &of, pixel, class).exp() * of_sums[of_predicted + class];
@@ -185,10 +212,17 @@ fn backward(
 
 impl Scored {
     /// `shape` is `[batch, pixels, outputs]`.
-    pub fn new(gpu: &Gpu, logits: Buffer, labels: Buffer, class_weights: Buffer, shape: [usize; 3]) -> Self {
+    pub fn new(
+        gpu: &Gpu,
+        logits: Buffer,
+        labels: Buffer,
+        class_weights: Buffer,
+        focal: f32,
+        shape: [usize; 3],
+    ) -> Self {
         assert!(shape[0] <= u16::MAX.into(), "can't allocate buffer for more images than a grid is deep");
         let (all, scales) = (shape[0] * shape[1], gpu.floats(2 * shape[0] * shape[1]));
-        let scored = Self { gpu: gpu.clone(), logits, labels, class_weights, scales, shape };
+        let scored = Self { gpu: gpu.clone(), logits, labels, class_weights, scales, shape, focal };
         scale::launch(
             &gpu.client,
             gpu.cubes_for(all),
@@ -201,7 +235,7 @@ impl Scored {
     }
 
     fn counts(&self) -> CountsLaunch {
-        CountsLaunch::new(self.shape[1], self.shape[2], self.class_weights.len())
+        CountsLaunch::new(self.shape[1], self.shape[2], self.class_weights.len(), self.focal)
     }
 
     fn inputs(&self) -> [BufferArg; 4] {
@@ -220,15 +254,15 @@ impl Scored {
         sums
     }
 
-    /// The loss, and its slopes for [`Self::backward`]. `counts` is each class's pixels in each mask. Dice is added if it
-    /// has a `smoothing`.
-    pub fn loss(&self, counts: &Buffer, entropy_share: f32, smoothing: Option<f32>) -> [Buffer; 2] {
+    /// The loss, and its slopes for [`Self::backward`]. `counts` is each class's pixels in each mask.
+    pub fn loss(&self, counts: &Buffer, entropy_share: f32, overlap: Option<Overlap>) -> [Buffer; 2] {
         let (gpu, sums) = (&self.gpu, self.sums());
         let results = [1, sums.len()].map(|len| gpu.floats(len));
         let ([a, b, c, d], one) =
             ([&sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
-        let (weight, smoothing) = smoothing.map_or((0.0, 1.0), |smoothing| (1.0, smoothing));
-        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), entropy_share, weight, smoothing);
+        let weight = f32::from(overlap.is_some());
+        let Overlap { smoothing, misses } = overlap.unwrap_or(Overlap { smoothing: 1.0, misses: 0.5 });
+        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), entropy_share, weight, smoothing, misses);
         results
     }
 

@@ -1,5 +1,5 @@
-//! Batch norm with ReLU: partial sums, then a pass that finishes them and uses them. Going forward, the convolution gives
-//! the partial sums.
+//! Batch or group norm, with or without ReLU: partial sums, then a pass that finishes them and uses them. Going forward,
+//! the convolution gives the partial sums.
 //!
 //! A cube takes one group of channels, and every so many runs of 64 pixels.
 
@@ -15,9 +15,18 @@ pub type Pair = [Buffer; 2];
 /// Parts of each channel's sum, and of its sum of squares: `[cubes, quads, 2]`.
 pub struct Moments(pub(crate) Buffer);
 
+#[derive(Clone, Copy)]
+pub struct NormForm {
+    /// The neighbouring channels that share their statistics. Of a single image, more than 1 is group norm.
+    pub group: usize,
+    pub relu: bool,
+    pub epsilon: f32,
+}
+
 /// What the backward pass needs of a norm that used the batch's statistics.
 pub struct Normed {
     raw: Map,
+    form: NormForm,
     affine: Pair,
     /// `[quads, 2]`: the mean, and the inverse of the deviation.
     saved: Buffer,
@@ -92,9 +101,42 @@ fn finish_sums(parts: &[Quad<f32>], sums: &mut [f32], of: Extent) {
     }
 }
 
+#[cube(launch)]
+fn finish_pairs(parts: &[Quad<f32>], pairs: &mut [Quad<f32>], of: Extent) {
+    let (first, second) = totals(parts, &of);
+    if leads() {
+        pairs[2 * own_quad()] = first;
+        pairs[2 * own_quad() + 1] = second;
+    }
+}
+
+/// Gives each value of `[quads, 2, 4]` the mean of its group's, each times its channel's weight if there are weights.
+#[cube(launch)]
+fn pool_pairs(
+    pairs: &[f32],
+    weights: &[f32],
+    pooled: &mut [f32],
+    channels: usize,
+    group: usize,
+    #[comptime] weighted: bool,
+) {
+    if ABSOLUTE_POS < pooled.len() {
+        let first = (ABSOLUTE_POS / 8 * 4 + ABSOLUTE_POS % 4) / group * group;
+        let mut total = 0.0f32;
+        for channel in first..(first + group).min(channels) {
+            let mut value = pairs[channel / 4 * 8 + ABSOLUTE_POS / 4 % 2 * 4 + channel % 4];
+            if weighted {
+                value *= weights[channel];
+            }
+            total += value;
+        }
+        pooled[ABSOLUTE_POS] = total / group as f32;
+    }
+}
+
 /// Unlike `max`, it keeps a NaN.
 #[cube]
-fn rectify(value: Quad<f32>) -> Quad<f32> {
+pub(crate) fn rectify(value: Quad<f32>) -> Quad<f32> {
     let zero = Quad::<f32>::new(0.0f32);
     select_many(value.less_than(&zero), zero, value)
 }
@@ -113,6 +155,7 @@ fn normalise<E: Float>(
     of: Extent,
     epsilon: f32,
     #[comptime] of_batch: bool,
+    #[comptime] relu: bool,
     #[define(E)] _stored: ElemType,
 ) {
     let channel = 4 * own_quad();
@@ -140,16 +183,23 @@ fn normalise<E: Float>(
     let shift = quad_at(beta, channel);
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         let at = pixel * of.groups * 4 + own_quad();
-        output[at] =
-            Quad::<E>::cast_from(rectify((Quad::<f32>::cast_from(raw[at]) - centre) * inverse * scale + shift));
+        let mut normed = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse * scale + shift;
+        if relu {
+            normed = rectify(normed);
+        }
+        output[at] = Quad::<E>::cast_from(normed);
     }
 }
 
-/// The gradient where the ReLU let the value through.
+/// The gradient where the ReLU, if there is one, let the value through.
 #[cube]
-fn passed(normed: Quad<f32>, gradient: Quad<f32>) -> Quad<f32> {
+pub(crate) fn passed(normed: Quad<f32>, gradient: Quad<f32>, #[comptime] relu: bool) -> Quad<f32> {
     let zero = Quad::<f32>::new(0.0f32);
-    select_many(zero.less_than(&normed), gradient, zero)
+    let mut slope = gradient;
+    if relu {
+        slope = select_many(zero.less_than(&normed), gradient, zero);
+    }
+    slope
 }
 
 #[cube(launch)]
@@ -161,6 +211,7 @@ fn gradient_sums<E: Float>(
     saved: &[Quad<f32>],
     parts: &mut [Quad<f32>],
     of: Extent,
+    #[comptime] relu: bool,
     #[define(E)] _stored: ElemType,
 ) {
     let centre = saved[2 * own_quad()];
@@ -172,7 +223,7 @@ fn gradient_sums<E: Float>(
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         let at = pixel * of.groups * 4 + own_quad();
         let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
-        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]));
+        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]), relu);
         of_gamma += slope * standard;
         of_beta += slope;
     }
@@ -187,10 +238,13 @@ fn raw_gradient<E: Float>(
     beta: &[f32],
     saved: &[Quad<f32>],
     parts: &[Quad<f32>],
+    pooled: &[Quad<f32>],
     of_gamma: &mut [f32],
     of_beta: &mut [f32],
     of_raw: &mut [Quad<E>],
     of: Extent,
+    #[comptime] relu: bool,
+    #[comptime] grouped: bool,
     #[define(E)] _stored: ElemType,
 ) {
     let centre = saved[2 * own_quad()];
@@ -202,13 +256,19 @@ fn raw_gradient<E: Float>(
         store_quad(of_gamma, 4 * own_quad(), through_gamma);
         store_quad(of_beta, 4 * own_quad(), through_beta);
     }
+    let mut through_variance = through_gamma * scale;
+    let mut through_mean = through_beta * scale;
+    if grouped {
+        through_variance = pooled[2 * own_quad()];
+        through_mean = pooled[2 * own_quad() + 1];
+    }
     let share = Quad::<f32>::new(1.0f32 / of.pixels as f32);
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         let at = pixel * of.groups * 4 + own_quad();
         let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
-        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]));
+        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]), relu);
         of_raw[at] =
-            Quad::<E>::cast_from((slope - (through_beta + standard * through_gamma) * share) * scale * inverse);
+            Quad::<E>::cast_from((slope * scale - (through_mean + standard * through_variance) * share) * inverse);
     }
 }
 
@@ -242,17 +302,31 @@ impl Gpu {
         finish_sums::launch(&self.client, grid, cube(), parts.arg(), sums.arg(), layout.arg());
     }
 
+    /// One part in place of many, in which each channel has the mean of its group.
+    fn pooled(&self, parts: &Buffer, weights: Option<&Buffer>, layout: Layout, group: usize) -> Buffer {
+        let ([pairs, pooled], grid) =
+            ([(); 2].map(|()| self.pairs(layout, 1)), CubeCount::Static(1, layout.groups() as u32, 1));
+        finish_pairs::launch(&self.client, grid, cube(), parts.arg(), pairs.arg(), layout.arg());
+        let ([a, b, c], cubes) =
+            ([&pairs, weights.unwrap_or(parts), &pooled].map(Buffer::arg), self.cubes_for(pooled.len()));
+        pool_pairs::launch(&self.client, cubes, cube(), a, b, c, layout.channels, group, weights.is_some());
+        pooled
+    }
+
     /// Given the raw map's `moments`, it writes their mean and unbiased variance to `statistics`; otherwise it uses those.
-    pub fn norm_relu(
+    pub fn norm(
         &self,
         raw: Map,
         moments: Option<Moments>,
         affine: Pair,
         statistics: &Pair,
-        epsilon: f32,
+        form: NormForm,
     ) -> (Map, Normed) {
         let (layout, of_batch) = (raw.layout, moments.is_some());
-        let parts = moments.map_or_else(|| self.pairs(layout, 1), |Moments(parts)| parts);
+        let parts = moments.map_or_else(
+            || self.pairs(layout, 1),
+            |Moments(parts)| if form.group > 1 { self.pooled(&parts, None, layout, form.group) } else { parts },
+        );
         let (saved, output) = (self.pairs(layout, 1), self.map(layout));
         normalise::launch(
             &self.client,
@@ -267,23 +341,27 @@ impl Gpu {
             saved.arg(),
             output.values.arg(),
             layout.arg(),
-            epsilon,
+            form.epsilon,
             of_batch,
+            form.relu,
             self.stored(),
         );
-        (output, Normed { raw, affine, saved })
+        (output, Normed { raw, form, affine, saved })
     }
 
     /// Writes the gradients of gamma and beta, and returns that of the raw map.
-    pub fn norm_relu_backward(&self, Normed { raw, affine, saved }: &Normed, gradient: &Map, of_affine: &Pair) -> Map {
+    pub fn norm_backward(&self, Normed { raw, form, affine, saved }: &Normed, gradient: &Map, of_affine: &Pair) -> Map {
         let (layout, client) = (raw.layout, &self.client);
         let (parts, of_raw) = (self.pairs(layout, cubes_along(layout)), self.map(layout));
         let inputs = || [&raw.values, &gradient.values, &affine[0], &affine[1], saved, &parts].map(Buffer::arg);
         let [a, b, c, d, e, f] = inputs();
-        gradient_sums::launch(client, grid(layout), cube(), a, b, c, d, e, f, layout.arg(), self.stored());
-        let ([a, b, c, d, e, f], [g, h, i]) =
-            (inputs(), [&of_affine[0], &of_affine[1], &of_raw.values].map(Buffer::arg));
-        raw_gradient::launch(client, grid(layout), cube(), a, b, c, d, e, f, g, h, i, layout.arg(), self.stored());
+        gradient_sums::launch(client, grid(layout), cube(), a, b, c, d, e, f, layout.arg(), form.relu, self.stored());
+        let grouped = form.group > 1;
+        let pooled = if grouped { self.pooled(&parts, Some(&affine[0]), layout, form.group) } else { saved.clone() };
+        let ([a, b, c, d, e, f], [g, h, i, j]) =
+            (inputs(), [&pooled, &of_affine[0], &of_affine[1], &of_raw.values].map(Buffer::arg));
+        let (cubes, of, stored) = (grid(layout), layout.arg(), self.stored());
+        raw_gradient::launch(client, cubes, cube(), a, b, c, d, e, f, g, h, i, j, of, form.relu, grouped, stored);
         of_raw
     }
 }

@@ -60,7 +60,7 @@ impl Layout {
     }
 }
 
-fn narrow<S: Unit>(simd: S, values: &[f32], words: &mut [f32]) {
+pub(crate) fn narrow<S: Unit>(simd: S, values: &[f32], words: &mut [f32]) {
     assert_eq!(values.len(), S::PACKING * words.len());
     vectorized!(simd, {
         for (nth, values) in values.chunks_exact(S::LANES).enumerate() {
@@ -115,6 +115,11 @@ impl Activation {
     pub fn identity(layout: Layout) -> Self {
         Self { scale: vec![1.0; layout.stride()], shift: vec![0.0; layout.stride()], floor: f32::NEG_INFINITY }
     }
+
+    /// Followed by ReLU.
+    pub fn rectified(self) -> Self {
+        Self { floor: 0.0, ..self }
+    }
 }
 
 /// Values laid out by a [`Layout`], computed as they are read.
@@ -126,6 +131,37 @@ pub(crate) trait Source: Copy + Sync {
     /// # Safety
     /// The pixel must be in the layout, `channel` a multiple of the lanes below the stride, and `S` the layout's.
     unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S>;
+
+    /// Fills `to` with the pixels from `first_pixel` on.
+    fn copy_to<S: Unit>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
+        let (layout, stride) = (self.layout(), self.layout().stride());
+        assert!(first_pixel * stride + to.len() <= S::PACKING * layout.stored_len() && stride.is_multiple_of(S::LANES));
+        vectorized!(simd, {
+            for (pixel, to) in (first_pixel..).zip(to.chunks_exact_mut(stride)) {
+                for channel in (0..stride).step_by(S::LANES) {
+                    // SAFETY: the assertion covers the pixels read, and `to` is one pixel long.
+                    unsafe { self.read(simd, pixel * stride, channel).store_unchecked(to, channel) };
+                }
+            }
+        });
+    }
+
+    /// All of the values, computed once.
+    fn stored(self) -> Buffer {
+        fn rows<S: Unit>(simd: S, source: impl Source, stored: &mut [f32]) {
+            let layout = source.layout();
+            let rows = stored.par_chunks_mut(layout.row_len()).enumerate();
+            rows.for_each_init(
+                || Wide::new::<S>(layout.row_len()),
+                |wide, (row, stored)| {
+                    wide.write(simd, stored, |values| source.copy_to(simd, row * layout.width, values));
+                },
+            );
+        }
+        let mut stored = Buffer::dirty(self.layout().stored_len());
+        dispatch!(self.layout().isa, simd => rows(simd, self, &mut stored));
+        stored
+    }
 }
 
 /// A feature map: stored values, with the activation that readers apply.
@@ -151,20 +187,6 @@ impl<'a> Features<'a> {
         all.chunks_exact(self.layout.stride()).flat_map(|pixel| &pixel[..self.layout.channels]).copied().collect()
     }
 
-    /// Fills `to` with the activated pixels from `first_pixel` on.
-    pub(crate) fn copy_to<S: Unit>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
-        let stride = self.scale.len();
-        assert!(first_pixel * stride + to.len() <= S::PACKING * self.values.len() && stride.is_multiple_of(S::LANES));
-        vectorized!(simd, {
-            for (pixel, to) in (first_pixel..).zip(to.chunks_exact_mut(stride)) {
-                for channel in (0..stride).step_by(S::LANES) {
-                    // SAFETY: the assertion covers the pixels read, and `to` is one pixel long.
-                    unsafe { self.read(simd, pixel * stride, channel).store_unchecked(to, channel) };
-                }
-            }
-        });
-    }
-
     /// A stored vector, and the same after the norm but before the floor.
     ///
     /// # Safety
@@ -177,6 +199,10 @@ impl<'a> Features<'a> {
             let scale = Vector::load_unchecked(simd, self.scale, channel);
             [raw, raw.mul_add(scale, Vector::load_unchecked(simd, self.shift, channel))]
         }
+    }
+
+    pub(crate) fn floor(&self) -> f32 {
+        self.floor
     }
 
     pub(crate) fn scale(&self) -> &'a [f32] {

@@ -4,16 +4,18 @@
 //! raw output, and whoever reads it applies the norm and ReLU ([`Activation`]). A gradient is always with respect to
 //! the activated values.
 //!
-//! In bf16, maps, their gradients and the operands of the 3×3 convolutions are rounded to it. All else stays `f32`.
+//! In bf16, maps, their gradients and the operands of the normed convolutions are rounded to it. All else stays `f32`.
 //!
 //! Sums are taken in an order that depends on shapes alone, so results don't depend on the number of threads.
 
 pub mod adamw;
 pub mod conv;
+pub mod direct;
 pub mod head;
 pub mod loss;
 pub mod norm;
 pub mod pool;
+pub mod residual;
 pub mod upconv;
 
 mod buffer;

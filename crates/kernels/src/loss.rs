@@ -10,6 +10,9 @@ const PIXELS_A_TASK: usize = 2048;
 /// Below this, `exp` counts as 0. That keeps subnormal numbers, which are very slow, out of the backward pass.
 const NEGLIGIBLE_LOGIT: f32 = -40.0;
 
+/// The least that 1 − a probability counts as in the focal factor, whose slope at 0 can be infinite.
+pub const LEAST_DOUBT: f32 = 1e-7;
+
 /// A batch's logits with its labels.
 #[derive(Clone, Copy)]
 pub struct Scored<'a> {
@@ -19,6 +22,8 @@ pub struct Scored<'a> {
     pub labels: &'a [u8],
     /// One for each class.
     pub class_weights: &'a [f32],
+    /// A pixel's cross-entropy is multiplied by (1 − its class's probability) to this power.
+    pub focal: f32,
     pub batch: usize,
 }
 
@@ -63,7 +68,11 @@ impl Scored<'_> {
                 let label = usize::from(self.labels[pixel]);
                 let surprise = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut probabilities);
                 // An ignored pixel weighs 0, so that a NaN there is still reported.
-                entropy += f64::from(self.class_weights.get(label).unwrap_or(&0.0) * surprise());
+                let mut weight = *self.class_weights.get(label).unwrap_or(&0.0);
+                if self.focal > 0.0 && label < classes {
+                    weight *= (1.0 - probabilities[label]).max(LEAST_DOUBT).powf(self.focal);
+                }
+                entropy += f64::from(weight * surprise());
                 if label < classes {
                     sums[1 + label] += probabilities[label];
                     sums[1 + classes..].iter_mut().zip(&probabilities).for_each(|(sum, value)| *sum += value);
@@ -90,8 +99,12 @@ impl Scored<'_> {
                         gradient.fill(0.0);
                         continue;
                     }
-                    let _ = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut p);
-                    let weight = of_entropy * self.class_weights[label];
+                    let surprise = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut p);
+                    let mut weight = of_entropy * self.class_weights[label];
+                    if self.focal > 0.0 {
+                        let doubt = (1.0 - p[label]).max(LEAST_DOUBT);
+                        weight *= doubt.powf(self.focal) * (1.0 + self.focal * p[label] * surprise() / doubt);
+                    }
                     let own = of_overlap[label] * p[label];
                     let mean = own + p.iter().zip(of_predicted).map(|(p, of)| p * of).sum::<f32>();
                     for (class, gradient) in (classes - outputs..).zip(gradient) {

@@ -1,4 +1,4 @@
-//! Batch norm and ReLU. Neither has a forward pass of its own: they become the [`Activation`] that readers apply.
+//! Batch norm, group norm and ReLU. None has a forward pass of its own: they become the [`Activation`] that readers apply.
 
 use crate::features::Source;
 use crate::parallel::sum_rows;
@@ -17,7 +17,25 @@ pub struct Statistics {
     pub variance: Vec<f32>,
 }
 
+/// Gives each run of `group` values its mean.
+fn pool(values: &mut [f64], group: usize) {
+    values.chunks_exact_mut(group).for_each(|values| values.fill(values.iter().sum::<f64>() / group as f64));
+}
+
 impl Statistics {
+    /// Those of each run of `group` channels taken together. Of a single image, that is group norm.
+    pub fn pooled(self, group: usize) -> Self {
+        let mut mean = Vec::from_iter(self.mean.iter().map(|&mean| f64::from(mean)));
+        pool(&mut mean, group);
+        let spread = |channel: usize| {
+            f64::from(self.variance[channel]) + (f64::from(self.mean[channel]) - mean[channel]).powi(2)
+        };
+        let mut variance = Vec::from_iter((0..mean.len()).map(spread));
+        pool(&mut variance, group);
+        let [mean, variance] = [mean, variance].map(|values| values.into_iter().map(|value| value as f32).collect());
+        Self { mean, variance }
+    }
+
     /// `moments` is `[2, stride]`: sums, then sums of squares.
     pub(crate) fn from_moments(moments: &[f64], layout: Layout) -> Self {
         let count = layout.pixels() as f64;
@@ -36,18 +54,18 @@ impl Statistics {
         (self.variance[channel] + EPSILON).sqrt().recip()
     }
 
-    /// The norm with these statistics, followed by ReLU.
+    /// The norm with these statistics.
     pub fn activation(&self, gamma: &[f32], beta: &[f32], layout: Layout) -> Activation {
         let (mut scale, mut shift) = (vec![0.0; layout.stride()], vec![0.0; layout.stride()]);
         for channel in 0..layout.channels {
             scale[channel] = gamma[channel] * self.inverse_deviation(channel);
             shift[channel] = beta[channel] - self.mean[channel] * scale[channel];
         }
-        Activation { scale, shift, floor: 0.0 }
+        Activation { scale, shift, floor: f32::NEG_INFINITY }
     }
 }
 
-/// The backward pass through ReLU and a norm that used the batch's own statistics.
+/// The backward pass through any ReLU, and a norm that used the batch's own statistics.
 pub struct Backward<'a> {
     pub gamma: Vec<f32>,
     pub beta: Vec<f32>,
@@ -57,25 +75,27 @@ pub struct Backward<'a> {
 }
 
 impl<'a> Backward<'a> {
-    pub fn new(output: Features<'a>, statistics: &Statistics, gradient: &'a [f32]) -> Self {
-        let layout = output.layout();
-        let (stride, count) = (layout.stride(), layout.pixels() as f64);
-        assert_eq!(gradient.len(), layout.stored_len());
-        let rectified = Rectified { output, gradient };
+    /// `group` is what the statistics were [pooled](Statistics::pooled) by, or 1.
+    pub fn new(output: Features<'a>, statistics: &Statistics, group: usize, gradient: &'a [f32]) -> Self {
+        let (layout, rectified) = (output.layout(), Rectified::new(output, gradient));
+        let (stride, channels, count) = (layout.stride(), layout.channels, layout.pixels() as f64);
         let mut mean = statistics.mean.clone();
         mean.resize(stride, 0.0);
         let sums = dispatch!(layout.isa, simd => rectified.sums(simd, &mean));
 
-        let (mut gamma, mut beta) = (Vec::new(), Vec::new());
+        let inverse = |channel: usize| f64::from(statistics.inverse_deviation(channel));
+        let of_gamma = Vec::from_iter((0..channels).map(|channel| sums[stride + channel] * inverse(channel)));
+        let [(beta, through_mean), (gamma, through_variance)] = [&sums[..channels], &of_gamma].map(|sums| {
+            let mut scaled =
+                Vec::from_iter(sums.iter().zip(output.scale()).map(|(sum, &scale)| sum * f64::from(scale) / count));
+            pool(&mut scaled, group);
+            (sums.iter().map(|&sum| sum as f32).collect(), scaled)
+        });
         let (mut slope, mut offset) = (vec![0.0; stride], vec![0.0; stride]);
-        for channel in 0..layout.channels {
-            let inverse = f64::from(statistics.inverse_deviation(channel));
-            let (of_beta, of_gamma) = (sums[channel], sums[stride + channel] * inverse);
-            let scale = f64::from(output.scale()[channel]) / count;
-            slope[channel] = (-scale * inverse * of_gamma) as f32;
-            offset[channel] = (scale * (inverse * of_gamma * f64::from(mean[channel]) - of_beta)) as f32;
-            gamma.push(of_gamma as f32);
-            beta.push(of_beta as f32);
+        for channel in 0..channels {
+            let fall = inverse(channel) * through_variance[channel];
+            slope[channel] = -fall as f32;
+            offset[channel] = (fall * f64::from(mean[channel]) - through_mean[channel]) as f32;
         }
         Self { gamma, beta, rectified, slope, offset }
     }
@@ -87,23 +107,40 @@ impl<'a> Backward<'a> {
 
 /// A layer's output with its gradient, read as the gradient before the ReLU.
 #[derive(Clone, Copy)]
-struct Rectified<'a> {
+pub(crate) struct Rectified<'a> {
     output: Features<'a>,
     gradient: &'a [f32],
 }
 
-impl Rectified<'_> {
+impl Source for Rectified<'_> {
+    fn layout(&self) -> Layout {
+        self.output.layout()
+    }
+
+    #[inline(always)]
+    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
+        // SAFETY: the caller's promise.
+        unsafe { self.with_raw(simd, pixel, channel)[1] }
+    }
+}
+
+impl<'a> Rectified<'a> {
+    pub fn new(output: Features<'a>, gradient: &'a [f32]) -> Self {
+        assert_eq!(gradient.len(), output.layout().stored_len());
+        Self { output, gradient }
+    }
+
     /// The raw value, and the gradient where the ReLU let the value through.
     ///
     /// # Safety
     /// As for [`Source::read`].
     #[inline(always)]
-    unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
-        let zero = Vector::zero(simd);
+    unsafe fn with_raw<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
+        let (zero, floor) = (Vector::zero(simd), Vector::splat(simd, self.output.floor()));
         // SAFETY: the caller's promise, and the gradient is as long as the output.
         unsafe {
             let [raw, normed] = self.output.raw_and_normed(simd, pixel, channel);
-            [raw, zero.if_below(normed, Vector::widen(simd, self.gradient, pixel + channel), zero)]
+            [raw, floor.if_below(normed, Vector::widen(simd, self.gradient, pixel + channel), zero)]
         }
     }
 
@@ -123,7 +160,7 @@ impl Rectified<'_> {
                         let (mut plain, mut centred) = (Vector::zero(simd), Vector::zero(simd));
                         for pixel in first..end.min(first + PIXELS_A_PASS) {
                             // SAFETY: the pixel and the channel are within the layout.
-                            let [raw, gradient] = unsafe { self.read(simd, pixel * stride, channel) };
+                            let [raw, gradient] = unsafe { self.with_raw(simd, pixel * stride, channel) };
                             plain = plain + gradient;
                             centred = gradient.mul_add(raw - mean, centred);
                         }
@@ -154,7 +191,7 @@ impl Source for RawGradient<'_> {
     unsafe fn read<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> Vector<S> {
         // SAFETY: the caller's promise, and each table has an entry for every stored channel.
         unsafe {
-            let [raw, gradient] = self.rectified.read(simd, pixel, channel);
+            let [raw, gradient] = self.rectified.with_raw(simd, pixel, channel);
             let slope = Vector::load_unchecked(simd, self.slope, channel);
             let through_statistics = raw.mul_add(slope, Vector::load_unchecked(simd, self.offset, channel));
             gradient.mul_add(Vector::load_unchecked(simd, self.rectified.output.scale(), channel), through_statistics)

@@ -133,6 +133,9 @@ macro_rules! vectorized {
 
 pub(crate) use {dispatch, vectorized};
 
+/// Of the widest vector.
+pub(crate) const MOST_LANES: usize = 16;
+
 /// Whether unchecked accesses are checked after all.
 pub(crate) const CHECKED: bool = cfg!(any(test, debug_assertions));
 

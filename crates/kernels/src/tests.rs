@@ -1,8 +1,9 @@
 //! What only this crate can test: every instruction set against plain loops, with all accesses bounds-checked and all
 //! reused memory poisoned. The main crate compares whole layers, gradients included, with their portable forms.
 
+use crate::direct::Direct;
 use crate::norm::Backward;
-use crate::{Activation, Features, Isa, Layout, conv, head, pool, upconv};
+use crate::{Activation, Features, Isa, Layout, conv, head, pool, residual, upconv};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -34,7 +35,7 @@ impl Case {
         let weights = noise(outputs * (first + second) * 9, 2);
         let (raw, statistics) = conv::forward(&inputs, &weights, outputs);
         let layout = self.layout(outputs, isa);
-        let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout);
+        let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout).rectified();
         let normed = Features::new(&raw, layout, &activation);
 
         let up_weights = noise(outputs * first * 4, 5);
@@ -48,9 +49,9 @@ impl Case {
         let mut of_head = head::backward(enlarged, &head_weights, &noise(logits.len(), 9), cut);
         pool::backward(enlarged, &stored[0], &mut of_head.input);
         let of_up = upconv::backward(normed, &up_weights, &of_head.input);
-        let of_norm = Backward::new(normed, &statistics, &of_up.input);
+        let of_norm = Backward::new(normed, &statistics, 1, &of_up.input);
         let of_inputs = conv::input_gradients(&inputs, &weights, of_norm.raw_gradient());
-        vec![
+        let mut results = vec![
             plain(&raw, layout),
             plain(&pool::forward(enlarged), layouts[0]),
             logits.to_vec(),
@@ -59,7 +60,23 @@ impl Case {
             conv::weight_gradient(&inputs, of_norm.raw_gradient()),
             [&of_norm.gamma[..], &of_norm.beta].concat(),
             [of_up.weights, of_up.bias, of_head.weights, of_head.bias].concat(),
-        ]
+        ];
+
+        for (side, stride) in [(1, 1), (3, 2), (7, 2)] {
+            let (direct, weights) =
+                (Direct::new(layouts[0], outputs, side, stride), noise(outputs * first * side * side, 10));
+            let (layout, (raw, statistics)) = (direct.output_layout(), direct.forward(inputs[0], &weights));
+            let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout);
+            let normed = Features::new(&raw, layout, &activation);
+            let gradient = layout.import(&noise(layout.pixels() * outputs, 11), [layout.height, layout.width]);
+            let of_norm = Backward::new(normed, &statistics, 1, &gradient);
+            results.push(plain(&residual::add([normed, normed]), layout));
+            results.push(plain(&direct.input_gradient(&weights, of_norm.raw_gradient()), layouts[0]));
+            results.push(direct.weight_gradient(inputs[0], of_norm.raw_gradient()));
+        }
+        let [pooled, winners] = residual::pool(inputs[1]);
+        results.push(plain(&residual::pool_backward(layouts[1], &winners, &pooled), layouts[1]));
+        results
     }
 
     fn direct_convolution(self) -> Vec<f32> {
@@ -103,7 +120,7 @@ proptest! {
     #[test]
     fn every_instruction_set_gives_the_same_numbers(
         batch in 1..3_usize,
-        size in [2..14_usize, 2..23_usize],
+        size in [3..14_usize, 5..23_usize],
         channels in [1..20_usize, 1..70_usize, 1..85_usize],
     ) {
         let case = Case { batch, size, channels };

@@ -5,6 +5,7 @@ use surefoot::config::HeadKind;
 use surefoot::data::CheckedDataset;
 use surefoot::device::Kernels;
 use surefoot::metrics::Scores;
+use surefoot::model::Architecture;
 use surefoot::run::EpochRecord;
 use surefoot_core::words::count;
 
@@ -22,13 +23,16 @@ pub fn describe(data: &CheckedDataset, steps: usize, parameters: usize, kernels:
             count(reading.channels, "channel")
         ),
     );
-    terminal.fact("model", format!("UNet {:?}, {parameters} parameters, {kernels}", plan.widths));
+    terminal.fact("model", format!("{}, {parameters} parameters, {kernels}", Architecture::of(data)));
     let (outputs, activation) = (count(head.outputs(), "output"), head.activation());
     let loss = format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
     terminal.fact(
         "head",
         format!("{outputs}{}, {activation}{}, {loss}", inferred("model.num_classes"), inferred("model.activation")),
     );
+    if let Some(weights) = reading.loss.class_weights.as_ref().filter(|_| plan.loss.weights_are_auto) {
+        terminal.fact("", format!("class weights {weights:?} (inferred)"));
+    }
     terminal.fact(
         "train",
         format!("{}, batch {}, peak rate {}", count(steps, "step"), plan.train.batch_size, plan.train.learning_rate),

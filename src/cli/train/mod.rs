@@ -13,8 +13,9 @@ use surefoot::config::Plan;
 use surefoot::data::{CheckedDataset, Split, inspect};
 
 use surefoot::diagnostic::Result;
+use surefoot::fetch;
 
-use surefoot::run::{Claim, RunFolder, Start};
+use surefoot::run::{Claim, Finish, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::{Event, Summary};
 use surefoot_core::words::count;
@@ -126,6 +127,9 @@ fn train(
     }
     device.micro_batch(&data)?;
     check_disk(&data, out)?;
+    if start != Start::Resume || !RunFolder::open(out).is_ok_and(|run| run.has_results()) {
+        fetch::encoder(&data, terminal)?;
+    }
 
     stop_on_signals(&supervisor.stop);
     let claim = Claim::new(out, start, &data)?;
@@ -171,6 +175,12 @@ fn train(
     ];
     lines.extend(summary.stopped_early.then(|| "It stopped early, because validation had stopped improving.".into()));
     lines.extend(summary.val.iter().flat_map(table));
+    if summary.finish != Finish::default() {
+        lines.push(format!(
+            "Its masks are made with {}. That was chosen on these images, which flatters these scores.",
+            summary.finish
+        ));
+    }
     lines.extend(
         summary
             .recoveries

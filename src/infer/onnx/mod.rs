@@ -101,6 +101,14 @@ impl Wire<'_> {
         self.then("Sub", &[&low], vec![]).then("Div", &[&span], vec![])
     }
 
+    /// Each group of each image's channels, to mean 0 and variance 1. The operator's own epsilon is ours.
+    fn standardised(&self, groups: usize) -> Self {
+        let [ones, zeros] = [1.0, 0.0].map(|value| self.floats(&[groups], vec![value; groups]));
+        self.then("Reshape", &[&self.ints(&[0, groups as i64, -1])], vec![])
+            .then("InstanceNormalization", &[&ones, &zeros], vec![])
+            .then("Reshape", &[&self.then("Shape", &[], vec![])], vec![])
+    }
+
     /// With zeros on the right and below, to multiples of `reduction`.
     fn padded(&self, reduction: usize) -> Self {
         let more = self.size().then("Neg", &[], vec![]).then("Mod", &[&self.ints(&[reduction as i64])], vec![]);
@@ -112,21 +120,41 @@ impl Layers for Wire<'_> {
     /// Still padded.
     type Logits = Self;
 
-    /// The norm is folded into the convolution.
+    /// Batch norm is folded into the convolution.
     fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics) {
         let joined = skip
             .map_or_else(|| self.clone(), |Skip(skip)| self.then("Concat", &[&skip], vec![Attribute::int("axis", 1)]));
-        let (shape, mut weights) = (layer.weight.val().dims(), values(layer.weight));
+        let (shape @ [channels, _, side, _], mut weights) = (layer.weight.val().dims(), values(layer.weight));
         let [gamma, mut bias, mean, variance] = [layer.gamma, layer.beta, layer.mean, layer.variance].map(values);
-        for (channel, filters) in weights.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
-            let scale = gamma[channel] / (variance[channel] + NORM_EPSILON).sqrt();
-            filters.iter_mut().for_each(|weight| *weight *= scale);
-            bias[channel] -= mean[channel] * scale;
-        }
-        let (weights, bias) = (self.floats(&shape, weights), self.floats(&shape[..1], bias));
-        let output =
-            joined.then("Conv", &[&weights, &bias], vec![Attribute::ints("pads", &[1; 4])]).then("Relu", &[], vec![]);
+        let window =
+            vec![Attribute::ints("pads", &[side as i64 / 2; 4]), Attribute::ints("strides", &[layer.stride as i64; 2])];
+        let normed = if let Some(group) = layer.group {
+            let [gamma, beta] = [gamma, bias].map(|values| self.floats(&[channels, 1, 1], values));
+            let raw = joined.then("Conv", &[&self.floats(&shape, weights)], window);
+            raw.standardised(channels / group).then("Mul", &[&gamma], vec![]).then("Add", &[&beta], vec![])
+        } else {
+            for (channel, filters) in weights.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
+                let scale = gamma[channel] / (variance[channel] + NORM_EPSILON).sqrt();
+                filters.iter_mut().for_each(|weight| *weight *= scale);
+                bias[channel] -= mean[channel] * scale;
+            }
+            joined.then("Conv", &[&self.floats(&shape, weights), &self.floats(&[channels], bias)], window)
+        };
+        let output = if layer.relu { normed.then("Relu", &[], vec![]) } else { normed };
         (output, Statistics { mean: layer.mean.val(), variance: layer.variance.val() })
+    }
+
+    fn overlapping_pool(self) -> Self {
+        let window = [("kernel_shape", &[3, 3][..]), ("strides", &[2, 2]), ("pads", &[1; 4])];
+        self.then("MaxPool", &[], window.map(|(name, values)| Attribute::ints(name, values)).into())
+    }
+
+    fn fork(self) -> [Self; 2] {
+        [self.clone(), self]
+    }
+
+    fn add_relu(self, other: Self) -> Self {
+        self.then("Add", &[&other], vec![]).then("Relu", &[], vec![])
     }
 
     fn max_pool(self) -> (Self, Skip<Self>) {
@@ -183,8 +211,12 @@ pub fn export(model: &Path, out: &Path) -> Result<ModelCard> {
     let classes = card.labels.classes.iter().zip(MaskStyle::of(&card.labels).values).enumerate().map(|(id, (class, value))| {
         json!({ "id": id, "name": class.name, "value": value.as_whole().map_or_else(|| json!(value.to_string()), Into::into) })
     });
-    let metadata =
-        [("classes", classes.collect()), ("label_map", json!(card.labels)), ("framing", json!(card.framing))];
+    let metadata = [
+        ("classes", classes.collect()),
+        ("label_map", json!(card.labels)),
+        ("framing", json!(card.framing)),
+        ("finish", json!(card.finish)),
+    ];
     let file = proto::Model {
         ir_version: 8,
         producer_name: "surefoot".into(),

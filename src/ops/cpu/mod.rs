@@ -3,21 +3,41 @@
 mod bridge;
 
 use super::graph::{Parent, Primitive, node};
-use super::{ConvNorm, Images, Statistics, Update, unbiased};
+use super::layers::unbiased;
+use super::{ConvNorm, Images, Statistics, Update};
 use crate::config::Size;
 use bridge::Values;
 use burn::tensor::Tensor;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+use surefoot_kernels::direct::Direct;
 use surefoot_kernels::loss::Scored;
-use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, upconv};
+use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, residual, upconv};
 
 /// The tensor stores values before their activation, but stands in the graph for the values after it.
 pub struct Map {
     tensor: Tensor<4>,
     stored: Stored,
-    /// Set for a skip connection. Its gradient goes here instead of to Burn, and the pooling adds its own to it.
-    handover: Option<Arc<Mutex<Option<Buffer>>>>,
+}
+
+/// Where a map's second reader leaves its gradient, for the first reader's side to add to its own.
+#[derive(Clone, Default)]
+struct Handover(Arc<Mutex<Option<Values>>>);
+
+impl Handover {
+    /// `stored` for that reader. In the graph it hangs on `taker`, so that its backward pass comes first.
+    fn map(&self, taker: &Tensor<4>, stored: Stored) -> Map {
+        let place = self.0.clone();
+        let tensor = node([Parent::new(taker)], stored.values.clone(), move |gradient, _| {
+            *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient);
+            [None]
+        });
+        Map { tensor, stored }
+    }
+
+    fn take(&self) -> Option<Values> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
 }
 
 /// A map without its place in the graph, which is what a backward pass keeps.
@@ -44,19 +64,26 @@ impl Stored {
 
 pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let (weight, gamma, beta, fixed) = (layer.weight.val(), layer.gamma.val(), layer.beta.val(), layer.fixed());
-    let handover = inputs.get(1).and_then(|skip| skip.handover.clone());
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
-    let (weights, channels) = (Values::of(&weight), weight.dims()[0]);
-    let layout = Layout { channels, ..inputs[0].layout };
-    let (raw, of_batch) = conv::forward(&Vec::from_iter(inputs.iter().map(Stored::features)), &weights, channels);
-    let statistics = fixed.as_ref().map_or(of_batch, |fixed| norm::Statistics {
-        mean: Values::of(&fixed.mean).to_vec(),
-        variance: Values::of(&fixed.variance).to_vec(),
-    });
-    let activation = statistics.activation(&Values::of(&gamma), &Values::of(&beta), layout).into();
+    let (weights, [channels, _, side, _], group) = (Values::of(&weight), weight.dims(), layer.group.unwrap_or(1));
+    let direct = ((side, layer.stride) != (3, 1)).then(|| Direct::new(inputs[0].layout, channels, side, layer.stride));
+    let layout = direct.map_or(Layout { channels, ..inputs[0].layout }, |direct| direct.output_layout());
+    let (raw, of_batch) = match direct {
+        Some(direct) => direct.forward(inputs[0].features(), &weights),
+        None => conv::forward(&Vec::from_iter(inputs.iter().map(Stored::features)), &weights, channels),
+    };
+    let statistics = fixed.as_ref().map_or_else(
+        || of_batch.pooled(group),
+        |fixed| norm::Statistics {
+            mean: Values::of(&fixed.mean).to_vec(),
+            variance: Values::of(&fixed.variance).to_vec(),
+        },
+    );
+    let activation = statistics.activation(&Values::of(&gamma), &Values::of(&beta), layout);
+    let activation = if layer.relu { activation.rectified() } else { activation }.into();
     let stored = Stored { values: laid_out(raw, layout), layout, activation };
     if let Some(fixed) = fixed {
-        return (Map { tensor: stored.values.clone().into_tensor(), stored, handover: None }, fixed);
+        return (Map { tensor: stored.values.clone().into_tensor(), stored }, fixed);
     }
 
     let vector = move |values| Values::from_vec(values, [channels]);
@@ -71,17 +98,24 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let parents = [Parent::new(&tensors[0]), skip, Parent::new(&weight), Parent::new(&gamma), Parent::new(&beta)];
     let tensor = node(parents, stored.values.clone(), move |gradient, [needs_input, needs_skip, ..]| {
         let features = Vec::from_iter(inputs.iter().map(Stored::features));
-        let normed = norm::Backward::new(output.features(), &statistics, &gradient);
-        let of_weights = conv::weight_gradient(&features, normed.raw_gradient());
-        let of_inputs =
-            (needs_input || needs_skip).then(|| conv::input_gradients(&features, &weights, normed.raw_gradient()));
-        let mut of_inputs = of_inputs.into_iter().flatten();
-        let of_input = of_inputs.next().map(|buffer| laid_out(buffer, inputs[0].layout));
-        handover.iter().for_each(|place| *place.lock().unwrap_or_else(PoisonError::into_inner) = of_inputs.next());
+        let normed = norm::Backward::new(output.features(), &statistics, group, &gradient);
+        let (of_raw, needs_inputs) = (normed.raw_gradient(), needs_input || needs_skip);
+        let (of_weights, of_inputs) = match direct {
+            Some(direct) => (
+                direct.weight_gradient(features[0], of_raw),
+                needs_inputs.then(|| vec![direct.input_gradient(&weights, of_raw)]),
+            ),
+            None => (
+                conv::weight_gradient(&features, of_raw),
+                needs_inputs.then(|| conv::input_gradients(&features, &weights, of_raw)),
+            ),
+        };
+        let mut of_inputs =
+            of_inputs.into_iter().flatten().zip(&inputs).map(|(buffer, input)| laid_out(buffer, input.layout));
         let of_weights = Values::from_vec(of_weights, weights.shape());
-        [of_input, None, Some(of_weights), Some(vector(normed.gamma)), Some(vector(normed.beta))]
+        [of_inputs.next(), of_inputs.next(), Some(of_weights), Some(vector(normed.gamma)), Some(vector(normed.beta))]
     });
-    (Map { tensor, stored, handover: None }, used)
+    (Map { tensor, stored }, used)
 }
 
 impl Map {
@@ -89,31 +123,68 @@ impl Map {
         let ([batch, height, width, channels], values) = (images.shape(), images.into_floats());
         let layout = Layout { batch, height: padded.height, width: padded.width, channels, isa };
         let stored = Stored::plain(layout.import(&values, [height, width]), layout);
-        Self { tensor: stored.values.clone().into_tensor(), stored, handover: None }
+        Self { tensor: stored.values.clone().into_tensor(), stored }
     }
 
     /// The pooled map, and this one as a skip connection.
     pub fn max_pool(self) -> [Self; 2] {
-        let (Self { tensor, stored: input, .. }, handover) = (self, Arc::<Mutex<Option<Buffer>>>::default());
+        let (Self { tensor, stored: input }, handover) = (self, Handover::default());
         let stored = Stored::plain(pool::forward(input.features()), pool::output_layout(input.layout));
         let (skip, of_skip) = (input.clone(), handover.clone());
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
-            let of_skip = of_skip.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let mut total = of_skip.unwrap_or_else(|| Buffer::zeroed(input.layout.stored_len()));
-            pool::backward(input.features(), &gradient, &mut total);
-            [Some(laid_out(total, input.layout))]
+            let mut total =
+                of_skip.take().unwrap_or_else(|| laid_out(Buffer::zeroed(input.layout.stored_len()), input.layout));
+            pool::backward(input.features(), &gradient, total.make_mut());
+            [Some(total)]
         });
-        // In the graph the skip hangs on the pooling, so that its reader's backward pass comes first.
-        [
-            Self { tensor: tensor.clone(), stored, handover: None },
-            Self { tensor, stored: skip, handover: Some(handover) },
-        ]
+        let skip = handover.map(&tensor, skip);
+        [Self { tensor, stored }, skip]
+    }
+
+    pub fn overlapping_pool(self) -> Self {
+        let (layout, [output, winners]) = (self.stored.layout, residual::pool(self.stored.features()));
+        let stored = Stored::plain(output, residual::pooled_layout(layout));
+        let tensor = node([Parent::new(&self.tensor)], stored.values.clone(), move |gradient, _| {
+            [Some(laid_out(residual::pool_backward(layout, &winners, &gradient), layout))]
+        });
+        Self { tensor, stored }
+    }
+
+    pub fn fork(self) -> [Self; 2] {
+        let (Self { tensor, stored }, handover) = (self, Handover::default());
+        let (layout, of_second) = (stored.layout, handover.clone());
+        let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
+            let (Some(other), identity) = (of_second.take(), Activation::identity(layout)) else {
+                return [Some(gradient)];
+            };
+            [Some(laid_out(
+                residual::add([&gradient, &other].map(|term| Features::new(term, layout, &identity))),
+                layout,
+            ))]
+        });
+        let second = handover.map(&tensor, stored.clone());
+        [Self { tensor, stored }, second]
+    }
+
+    pub fn add_relu(self, other: Self) -> Self {
+        let (layout, sum) = (self.stored.layout, residual::add([self.stored.features(), other.stored.features()]));
+        let stored = Stored {
+            values: laid_out(sum, layout),
+            layout,
+            activation: Activation::identity(layout).rectified().into(),
+        };
+        let output = stored.clone();
+        let tensor = node([&self.tensor, &other.tensor].map(Parent::new), stored.values.clone(), move |gradient, _| {
+            let of_sum = laid_out(residual::rectify_backward(output.features(), &gradient), layout);
+            [Some(of_sum.clone()), Some(of_sum)]
+        });
+        Self { tensor, stored }
     }
 
     pub fn enlarge(self, weight: Tensor<4>, bias: Tensor<1>) -> Self {
         let output = upconv::forward(self.stored.features(), &Values::of(&weight), &Values::of(&bias));
         let stored = Stored::plain(output, upconv::output_layout(self.stored.layout, bias.dims()[0]));
-        Self { tensor: self.affine_node(weight, bias, stored.values.clone(), upconv::backward), stored, handover: None }
+        Self { tensor: self.affine_node(weight, bias, stored.values.clone(), upconv::backward), stored }
     }
 
     pub fn project(self, weight: Tensor<4>, bias: Tensor<1>, Size { height, width }: Size) -> Tensor<4> {
@@ -131,7 +202,7 @@ impl Map {
         output: Values,
         backward: impl Fn(Features, &[f32], &[f32]) -> upconv::Gradients + Send + Sync + 'static,
     ) -> Tensor<4> {
-        let (Self { tensor, stored: input, .. }, weights, outputs) = (self, Values::of(&weight), bias.dims());
+        let (Self { tensor, stored: input }, weights, outputs) = (self, Values::of(&weight), bias.dims());
         node([Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)], output, move |gradient, _| {
             let of = backward(input.features(), &weights, &gradient);
             [
@@ -144,11 +215,11 @@ impl Map {
     }
 }
 
-pub fn loss_sums(tensor: Tensor<4>, labels: Arc<[u8]>, class_weights: Vec<f32>) -> Tensor<2> {
+pub fn loss_sums(tensor: Tensor<4>, labels: Arc<[u8]>, class_weights: Vec<f32>, focal: f32) -> Tensor<2> {
     let (logits, batch) = (Values::of(&tensor), tensor.dims()[0]);
-    let sums = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, batch }.sums();
+    let sums = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, focal, batch }.sums();
     node([Parent::new(&tensor)], Values::from_vec(sums, [batch, 1 + 2 * class_weights.len()]), move |gradient, _| {
-        let scored = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, batch };
+        let scored = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, focal, batch };
         [Some(Values::from_buffer(scored.backward(&gradient), logits.shape()))]
     })
 }

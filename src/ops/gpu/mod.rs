@@ -11,7 +11,7 @@ use crate::config::Size;
 use bridge::{Values, buffer};
 use burn::tensor::Tensor;
 use std::ops::Range;
-use surefoot_gpu::{Buffer, Filters, Layout, Scored, Window};
+use surefoot_gpu::{Buffer, Filters, Layout, NormForm, Overlap, Scored, Window};
 use surefoot_kernels::norm::EPSILON;
 
 const _: () = assert!(super::ALIGNMENT.is_multiple_of(surefoot_gpu::ALIGNMENT));
@@ -66,9 +66,11 @@ impl Card {
             buffer(&logits),
             self.send_masks(masks).clone(),
             weights,
+            objective.focal,
             [batch, height * width, outputs],
         );
-        let [loss, slopes] = scored.loss(&counts, objective.entropy_share, objective.smoothing);
+        let overlap = objective.smoothing.map(|smoothing| Overlap { smoothing, misses: objective.misses });
+        let [loss, slopes] = scored.loss(&counts, objective.entropy_share, overlap);
         node([Parent::new(&logits)], self.floats(&loss, [1]), move |gradient: Values, _| {
             [Some(card.floats(&scored.backward(&slopes, &gradient.buffer()), shape))]
         })
@@ -87,15 +89,20 @@ impl Card {
 }
 
 pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
-    const WINDOW: Window = Window { side: 3, stride: 1, padding: 1 };
     let (card, weight) = (inputs[0].card.clone(), layer.weight.val());
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
-    let (shape @ [channels, ..], mut first) = (weight.dims(), 0);
-    let layout = Layout { channels, ..inputs[0].layout };
+    let (shape @ [channels, _, side, _], mut first) = (weight.dims(), 0);
+    let (window, from) = (Window { side, stride: layer.stride, padding: side / 2 }, inputs[0].layout);
+    let layout = Layout {
+        channels,
+        height: from.height.div_ceil(layer.stride),
+        width: from.width.div_ceil(layer.stride),
+        ..from
+    };
     // A skip connection is a second convolution, added to the first.
     let filters = Vec::from_iter(inputs.iter().map(|input| {
         first += input.layout.channels;
-        Filters::new(&card.gpu, &buffer(&weight), WINDOW, [layout, input.layout], first - input.layout.channels)
+        Filters::new(&card.gpu, &buffer(&weight), window, [layout, input.layout], first - input.layout.channels)
     }));
     let last = inputs.len() - 1;
     let before =
@@ -104,7 +111,8 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let running = [layer.mean, layer.variance];
     let statistics = running.map(|running| if layer.of_batch { card.place(running) } else { buffer(&running.val()) });
     let affine = [layer.gamma, layer.beta].map(|parameter| buffer(&parameter.val()));
-    let (stored, normed) = card.gpu.norm_relu(raw, layer.of_batch.then_some(moments), affine, &statistics, EPSILON);
+    let form = NormForm { group: layer.group.unwrap_or(1), relu: layer.relu, epsilon: EPSILON };
+    let (stored, normed) = card.gpu.norm(raw, layer.of_batch.then_some(moments), affine, &statistics, form);
     let [mean, variance] = statistics.map(|values| card.floats(&values, [channels]).into_tensor());
     if !layer.of_batch {
         return (Map { tensor: card.map(&stored).into_tensor(), card, stored }, Statistics { mean, variance });
@@ -116,7 +124,7 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let (of_weights, of_affine) = (card.place(layer.weight), [layer.gamma, layer.beta].map(|value| card.place(value)));
     let own = card.clone();
     let rule = move |gradient: Values, [needs_input, needs_skip, ..]: [bool; 5]| {
-        let of_raw = own.gpu.norm_relu_backward(&normed, &gradient.map(layout), &of_affine);
+        let of_raw = own.gpu.norm_backward(&normed, &gradient.map(layout), &of_affine);
         filters.iter().zip(&inputs).for_each(|(filters, input)| filters.gradient(&of_raw, input, &of_weights));
         let of_input = |nth: usize| own.map(&filters[nth].up(&of_raw, None));
         let [of_gamma, of_beta] = of_affine.each_ref().map(|values| Some(own.floats(values, [channels])));
@@ -134,6 +142,27 @@ impl Map {
         let (own, output) = (card.clone(), stored.clone());
         let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
             [Some(own.map(&own.gpu.max_pool_backward(&input, &output, &gradient.map(output.layout))))]
+        });
+        Self { card, tensor, stored }
+    }
+
+    pub fn overlapping_pool(self) -> Self {
+        let Self { card, tensor, stored: input } = self;
+        let (own, layout, [stored, winners]) = (card.clone(), input.layout, card.gpu.overlapping_pool(&input));
+        let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
+            [Some(own.map(&own.gpu.overlapping_pool_backward(layout, &winners, &gradient.map(winners.layout))))]
+        });
+        Self { card, tensor, stored }
+    }
+
+    pub fn add_relu(self, other: Self) -> Self {
+        let (card, stored) = (self.card, other.card.gpu.add_relu(&self.stored, &other.stored));
+        let (own, output) = (card.clone(), stored.clone());
+        let parents = [&self.tensor, &other.tensor].map(Parent::new);
+        let tensor = node(parents, card.map(&stored), move |gradient: Values, _| {
+            // One for each, because Burn may add to a gradient in place.
+            let gradient = gradient.map(output.layout);
+            [(); 2].map(|()| Some(own.map(&own.gpu.relu_backward(&output, &gradient))))
         });
         Self { card, tensor, stored }
     }

@@ -8,7 +8,7 @@ use super::labels::{self, Census, IGNORE, LabelMap};
 use super::pair::Split;
 use super::survey::{self, Sample};
 use super::{Progress, split, synthetic};
-use crate::config::{Draft, Head, Plan, Root, Size};
+use crate::config::{Draft, Head, LossPlan, NormKind, Plan, Root, Size, setting};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::{count, list, percent};
 use std::path::{Path, PathBuf};
@@ -37,6 +37,10 @@ pub struct Reading {
     pub channels: usize,
     /// The size that samples are trained at, or that of their patches.
     pub size: Size,
+    /// The plan's, with automatic class weights worked out.
+    pub loss: LossPlan,
+    /// In stored pixels: about the width of the thinnest class's lines, or the radius of its discs.
+    pub finest: Option<f64>,
 }
 
 /// Data that passed every check, with the plan that it was checked against.
@@ -100,8 +104,15 @@ impl Inspection {
         diagnostics.extend(plan.wrong_weights(labels.classes.len()));
         diagnostics.extend(small_batches(samples, plan, size));
         diagnostics.push(describe(&census, &labels, &classes.pixels, convention.layout));
-        self.reading = Some(Reading { pixels: classes.pixels, labels, head, channels, size });
+        let class_weights =
+            plan.loss.weights_are_auto.then(|| classes.balancing_weights()).or(plan.loss.class_weights.clone());
+        let (loss, finest) = (LossPlan { class_weights, ..plan.loss }, classes.finest());
+        self.reading = Some(Reading { pixels: classes.pixels, labels, head, channels, size, loss, finest });
         Ok(())
+    }
+
+    pub fn cache(&self) -> &Path {
+        &self.cache
     }
 
     pub fn decoder(&self) -> Decoder<'_> {
@@ -149,7 +160,11 @@ impl CheckedDataset {
     pub fn resolved_config(&self) -> Draft {
         let mut draft = self.plan.with_defaults();
         let lines = self.reading.labels.settings().into_iter().chain(self.plan.head_lines(self.reading.head));
-        lines.chain([self.reading.size.setting(self.plan.data.size_key())]).for_each(|line| draft.set(&line));
+        let weights = self.reading.loss.class_weights.clone().map(|weights| setting("loss.class_weights", weights));
+        lines
+            .chain(weights)
+            .chain([self.reading.size.setting(self.plan.data.size_key())])
+            .for_each(|line| draft.set(&line));
         draft
     }
 }
@@ -162,13 +177,17 @@ impl std::ops::Deref for CheckedDataset {
     }
 }
 
+pub(super) fn median_size(samples: &[Sample]) -> Size {
+    let mut sizes: Vec<_> = samples.iter().map(|sample| sample.facts.image.size).collect();
+    sizes.sort_by_key(|size| (size.pixels(), *size));
+    sizes[sizes.len() / 2]
+}
+
 /// The median image's size. A large one is shrunk, keeping its shape.
 fn training_size(samples: &[Sample]) -> Size {
     const MOST_PIXELS: usize = 600 * 600;
     const SHRUNK_PIXELS: f64 = 512.0 * 384.0;
-    let mut sizes: Vec<_> = samples.iter().map(|sample| sample.facts.image.size).collect();
-    sizes.sort_by_key(|size| (size.pixels(), *size));
-    let median = sizes[sizes.len() / 2];
+    let median = median_size(samples);
     let shrink = |side: usize| {
         ((side as f64 * (SHRUNK_PIXELS / median.pixels() as f64).sqrt() / 16.0).round().max(1.0) as usize) * 16
     };
@@ -192,11 +211,12 @@ fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnost
         let remark = Diagnostic::remark(Code::SmallBatch, "each epoch's last sample joins the batch before it");
         Some(remark.note("alone, it would give batch norm a single value at the coarsest level"))
     } else {
-        (batch == 1).then(|| {
+        (batch == 1 && plan.norm == NormKind::Batch).then(|| {
             Diagnostic::warning(Code::SmallBatch, "with a batch of 1, batch norm normalises each image by itself")
                 .mark(plan.origin("train.batch_size"), "one image at a time")
                 .note("predictions use averages over all images instead, so they can be much worse than the training loss suggests")
                 .fix("lower `data.size` if memory is short, and set", ["train.batch_size = 4"])
+.fix("or, without an encoder, normalise the same way in both", [setting("model.norm", "group")])
         })
     }
 }

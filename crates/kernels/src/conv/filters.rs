@@ -4,13 +4,11 @@ use super::winograd::{self, PATCH, POINTS};
 use crate::Buffer;
 use crate::gemm::{Panels, panel_width};
 use crate::parallel::{SharedOutput, pieces};
-use crate::simd::{Vector, vectorized};
+use crate::simd::{MOST_LANES, Vector, vectorized};
 use crate::unit::Unit;
 use rayon::prelude::*;
 
 pub const TAPS: usize = 9;
-/// The lanes of the widest vector.
-const MOST_LANES: usize = 16;
 
 /// A packed `[rows, columns]` matrix for each of the 36 points.
 pub struct Filters {

@@ -3,9 +3,13 @@
 mod augment;
 mod data;
 mod head;
+mod loss;
+mod model;
 
 pub use augment::{Augment, Flip};
 pub use data::*;
+pub use loss::LossPlan;
+pub use model::{Encoder, NormKind, Pretrained};
 
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, VERSION, setting};
@@ -30,6 +34,9 @@ pub struct Settings {
     pub head: HeadChoice,
     /// The channels of each level of the UNet, from the finest.
     pub widths: Vec<usize>,
+    pub encoder: Option<Encoder>,
+    pub pretrained: Pretrained,
+    pub norm: NormKind,
     /// A run or a model whose weights training starts from.
     pub init: Option<PathBuf>,
     pub loss: LossPlan,
@@ -42,13 +49,6 @@ impl std::ops::Deref for Plan {
     fn deref(&self) -> &Settings {
         &self.settings
     }
-}
-
-/// The head decides between binary and multiclass cross-entropy, so they can't disagree.
-#[derive(Clone, Debug)]
-pub struct LossPlan {
-    pub dice: bool,
-    pub class_weights: Option<Vec<f64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +67,8 @@ pub struct TrainPlan {
     pub average: Option<f64>,
     /// Stop after so many epochs without a better model.
     pub early_stop: Option<usize>,
+    /// Choose the threshold and the tidying of masks on the validation split, when training ends.
+    pub tune_masks: bool,
     pub precision: Precision,
     /// Between checkpoints within an epoch.
     pub checkpoint_minutes: f64,
@@ -93,9 +95,12 @@ impl Plan {
             data: DataPlan::read(&mut reader),
             augment: Augment::read(&mut reader),
             head,
-            widths: read_widths(&mut reader).unwrap_or_else(|| vec![16, 32, 64, 128, 256]),
+            widths: model::read_widths(&mut reader),
+            encoder: model::read_encoder(&mut reader),
+            pretrained: model::read_pretrained(&mut reader),
+            norm: model::read_norm(&mut reader),
             init: reader.path("model.init"),
-            loss: LossPlan { dice, class_weights: read_class_weights(&mut reader) },
+            loss: LossPlan::read(&mut reader, dice),
             train: TrainPlan::read(&mut reader),
         };
         let mut problems = reader.problems;
@@ -104,6 +109,7 @@ impl Plan {
             problems.extend(plan.data.patch.or(plan.data.size).and_then(|size| plan.too_small(size)));
             problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
             problems.extend(plan.map_against_head());
+            problems.extend(plan.against_encoder());
         }
         problems.unless_error(plan)
     }
@@ -126,7 +132,7 @@ impl Plan {
 
     /// What the user wrote, with the defaults and with paths that hold from any folder.
     pub fn with_defaults(&self) -> Draft {
-        let Self { settings: Settings { seed, data, augment, widths, init, train, .. }, draft } = self;
+        let Self { settings: Settings { seed, data, augment, widths, pretrained, init, train, .. }, draft } = self;
 
         let lines = [
             setting("version", VERSION),
@@ -143,13 +149,15 @@ impl Plan {
         ];
         let mut draft = draft.clone();
         let foreground = data.patch.map(|_| setting("data.foreground", data.foreground));
-        let init = init
-            .as_ref()
-            .map(|path| setting("model.init", path.canonicalize().as_ref().unwrap_or(path).to_string_lossy().as_ref()));
+        let pretrained = if let Pretrained::File(path) = pretrained { Some(path) } else { None };
+        let files =
+            [("model.init", init.as_ref()), ("model.pretrained", pretrained)].into_iter().filter_map(|(key, path)| {
+                path.map(|path| setting(key, path.canonicalize().as_ref().unwrap_or(path).to_string_lossy().as_ref()))
+            });
         lines
             .into_iter()
             .chain(augment.defaults())
-            .chain(init)
+            .chain(files)
             .chain(data.fold.map(|_| format!("data.folds = {}", data.folds)))
             .chain(foreground)
             .chain(data.lasting_paths())
@@ -159,22 +167,19 @@ impl Plan {
 
     /// How much smaller than the image the UNet's coarsest level is.
     pub fn reduction(&self) -> usize {
-        1 << (self.widths.len() - 1)
+        1 << self.encoder.map_or(self.widths.len() - 1, |_| Encoder::HALVINGS)
     }
 
     /// Whether the coarsest level is a single pixel, which batch norm can't normalise alone.
     pub fn needs_two_a_batch(&self, size: Size) -> bool {
-        size.height.max(size.width) <= self.reduction()
+        self.norm == NormKind::Batch && size.height.max(size.width) <= self.reduction()
     }
 
     pub(crate) fn too_small(&self, size: Size) -> Option<Diagnostic> {
         let (side, reduction) = (size.height.min(size.width), self.reduction());
         let cause = if side < reduction {
-            format!(
-                "{} levels halve the image {} times, which needs {reduction} pixels a side",
-                self.widths.len(),
-                self.widths.len() - 1
-            )
+            let halvings = reduction.ilog2() as usize;
+            format!("{} levels halve the image {halvings} times, which needs {reduction} pixels a side", halvings + 1)
         } else if self.needs_two_a_batch(size) && self.train.batch_size == 1 {
             "the coarsest level is one pixel, and batch norm needs more than one value".into()
         } else {
@@ -186,7 +191,7 @@ impl Plan {
             .mark(self.origin("model.widths"), format!("{} levels", self.widths.len()))
             .note(cause)
             .fix("train at a larger size", [format!("{} = {}", self.data.size_key(), 2 * reduction)]);
-        Some(if side > 1 {
+        Some(if side > 1 && self.encoder.is_none() {
             error.fix("or use fewer levels", [format!("model.widths = {:?}", &self.widths[..levels])])
         } else {
             error
@@ -221,19 +226,6 @@ impl Plan {
     }
 }
 
-fn read_widths(reader: &mut Reader) -> Option<Vec<usize>> {
-    reader.get("model.widths", "a list of 1 to 8 whole numbers from 1 to 2048, such as [16, 32, 64]", |value| {
-        read::each(value, |width| read::whole(width, &(1..=2048))).filter(|widths| (1..=8).contains(&widths.len()))
-    })
-}
-
-fn read_class_weights(reader: &mut Reader) -> Option<Vec<f64>> {
-    reader.get("loss.class_weights", "a list of numbers from 0 to 1000000 that aren't all 0", |value| {
-        let weights = read::each(value, |weight| read::real(weight).filter(|weight| (0.0..=1e6).contains(weight)))?;
-        weights.iter().any(|&weight| weight > 0.0).then_some(weights)
-    })
-}
-
 impl TrainPlan {
     fn read(reader: &mut Reader) -> Self {
         let precisions = [("auto", Precision::Auto), ("f32", Precision::F32), ("bf16", Precision::Bf16)];
@@ -251,6 +243,7 @@ impl TrainPlan {
             clip_norm: reader.real("train.clip_norm", (Excluded(0.0), Unbounded)).unwrap_or(12.0),
             average: reader.real("train.average", 0.0..1.0).filter(|&decay| decay > 0.0),
             early_stop: reader.whole("train.early_stop", 1..=1_000_000),
+            tune_masks: reader.flag("train.tune_masks").unwrap_or(false),
             precision: reader.choice("train.precision", &precisions).unwrap_or(Precision::Auto),
             checkpoint_minutes: reader.real("train.checkpoint_minutes", 0.0..).unwrap_or(3.0),
         }

@@ -171,20 +171,44 @@ impl<'a> Classes<'a> {
         })
     }
 
+    /// In each mask that holds the class: about the width of its lines, or the radius of its discs.
+    fn thicknesses(&self, label: u8) -> impl Iterator<Item = (&'a Sample, f64)> + Clone {
+        // With two classes, the background's outline is the foreground's, however many values either has.
+        self.holders(label).map(|(sample, extent)| match &sample.facts.mask.tallies[..] {
+            [background, ..] if self.merged => (
+                sample,
+                Extent { below: 0, above: background.extent.above.min(extent.outline()), ..extent }.thickness(),
+            ),
+            _ => (sample, extent.thickness()),
+        })
+    }
+
+    /// The median thickness of the thinnest class, in stored pixels.
+    pub fn finest(&self) -> Option<f64> {
+        let median = |label| {
+            let mut all = Vec::from_iter(self.thicknesses(label).map(|(_, thickness)| thickness));
+            all.sort_by(f64::total_cmp);
+            all.get(all.len() / 2).copied()
+        };
+        self.labels().skip(1).filter_map(median).min_by(f64::total_cmp)
+    }
+
+    /// The root of how much rarer each class is in training than the commonest. The full ratio makes a model paint rare
+    /// classes far too widely.
+    pub fn balancing_weights(&self) -> Vec<f64> {
+        const HEAVIEST: f64 = 10.0;
+        let in_training = |label| self.holders(label).filter(|(sample, _)| sample.pair.split == Some(Split::Train));
+        let pixels =
+            Vec::from_iter(self.labels().map(|label| in_training(label).map(|(_, extent)| extent.pixels).sum::<u64>()));
+        let most = pixels.iter().copied().max().unwrap_or(0);
+        let weight = |own: u64| if own == 0 { 1.0 } else { (most as f64 / own as f64).sqrt().min(HEAVIEST) };
+        pixels.into_iter().map(|own| (100.0 * weight(own)).round() / 100.0).collect()
+    }
+
     fn thin(&self, size: Size) -> Option<Diagnostic> {
         let scale = |sample: &Sample| (size.pixels() as f64 / sample.facts.mask.size.pixels() as f64).sqrt();
-        // With two classes, the background's outline is the foreground's, however many values either has.
-        let thickness = |sample: &Sample, extent: Extent| match &sample.facts.mask.tallies[..] {
-            [background, ..] if self.merged => {
-                Extent { below: 0, above: background.extent.above.min(extent.outline()), ..extent }.thickness()
-            }
-            _ => extent.thickness(),
-        };
         self.labels().skip(1).find_map(|label| {
-            let holders = self
-                .holders(label)
-                .filter(|(sample, _)| !sample.facts.mask.lossy)
-                .map(|(sample, extent)| (sample, thickness(sample, extent)));
+            let holders = self.thicknesses(label).filter(|(sample, _)| !sample.facts.mask.lossy);
             let thin: Vec<_> = holders
                 .clone()
                 .filter(|(sample, thickness)| scale(sample) < 0.9 && thickness * scale(sample) < 1.0)
@@ -216,7 +240,7 @@ impl<'a> Classes<'a> {
             return None;
         }
         let message = format!("only {} of the pixels lie outside the largest class", percent(total - most, total));
-        Some(if plan.loss.dice || plan.loss.class_weights.is_some() {
+        Some(if plan.loss.dice || plan.loss.class_weights.is_some() || plan.loss.weights_are_auto {
             Diagnostic::remark(Code::Imbalance, message)
                 .note("judge the model by Dice or IoU: accuracy would be near 100% whatever it learnt")
         } else {

@@ -1,5 +1,6 @@
 //! A commented config for a data folder. Where the check asks a question, it takes the likeliest answer and says so.
 
+use super::recipe;
 use crate::config::{Draft, Plan, setting};
 use crate::data::{Inspection, Progress, inspect};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -22,14 +23,27 @@ const QUESTIONS: [Code; 10] = [
 ];
 
 const COMMENTS: &[(&str, &str)] = &[
-    ("data.size", "[height, width] that images are resized to for training. Smaller is faster."),
+    (
+        "data.size",
+        "[height, width] that images are resized to, chosen to keep the thinnest objects. Smaller is faster.",
+    ),
+    ("data.patch", "The objects are too thin for the images to be shrunk, so training takes patches of this side."),
+    ("data.patches", "From each image in an epoch."),
     ("data.val_fraction", "The share kept for validation, if the data has no split of its own."),
     ("data.labels", "The stored values of class 0, class 1 and so on. A list such as [1, 2] merges values."),
     ("data.names", "One name for each class."),
     ("data.ignore", "Stored values that count in no loss and no score."),
     ("augment.flip", "\"both\", \"horizontal\" or \"none\". If up and down matter, use \"horizontal\" and no turns."),
     ("model.widths", "The UNet's channels at each level. The classes, activation and loss follow from the labels."),
+    (
+        "model.encoder",
+        "\"resnet18\" starts from weights learnt on ImageNet: usually better on photographs, but slower.",
+    ),
+    ("loss.class_weights", "Some class has under 2% of the pixels, so rare classes weigh more."),
+    ("train.epochs", "Chosen from the number of training samples."),
     ("train.batch_size", "Lower it if memory is short."),
+    ("train.average", "The model is a moving average of the weights."),
+    ("train.tune_masks", "Choose the threshold and the tidying of masks on the validation split."),
 ];
 
 pub struct Proposal {
@@ -65,14 +79,12 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
         setting("data.val_fraction", plan.data.val_fraction),
         setting("augment.flip", "both"),
         format!("model.widths = {:?}", plan.widths),
-        format!("train.epochs = {}", plan.train.epochs),
-        format!("train.batch_size = {}", plan.train.batch_size),
-        setting("train.learning_rate", plan.train.learning_rate),
+        setting("model.encoder", "none"),
     ];
     let found = inspection
         .reading
         .iter()
-        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain([reading.size.setting("data.size")]));
+        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain(recipe::derive(&inspection, reading)));
     defaults.into_iter().chain(found).for_each(|line| draft.set(&line));
     draft.set_root(root_as_written);
 

@@ -4,3 +4,5 @@ pub mod clean_masks;
 pub mod init;
 pub mod pytorch;
 pub mod sheet;
+
+mod recipe;

@@ -1,0 +1,172 @@
+//! Downloads that go on where they stopped. A file gets its name only when it is whole.
+
+use crate::data::Progress;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use ureq::http::Response;
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+/// In a row, without getting further than before.
+const MOST_FAILURES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Progress is counted in these.
+pub const MEGABYTE: u64 = 1_000_000;
+
+/// What a file must be, so that a portal's or a proxy's page isn't taken for it.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    name: &'static str,
+    /// These bytes stand at this offset.
+    signature: (usize, &'static [u8]),
+    most_bytes: u64,
+}
+
+impl Kind {
+    pub const SAFETENSORS: Self = Self { name: ".safetensors", signature: (4, b"\0\0\0\0{"), most_bytes: 1 << 30 };
+}
+
+enum Failure {
+    /// Another try may do better.
+    Passing(String),
+    Lasting(String),
+    Disk(io::Error),
+}
+
+impl From<ureq::Error> for Failure {
+    fn from(error: ureq::Error) -> Self {
+        match error {
+            ureq::Error::BadUri(_) | ureq::Error::Http(_) | ureq::Error::Rustls(_) => Self::Lasting(error.to_string()),
+            _ => Self::Passing(error.to_string()),
+        }
+    }
+}
+
+/// It trusts the system's certificates, and takes a proxy from the usual variables.
+pub struct Client(Agent);
+
+/// Where a download is kept until it is whole.
+pub fn partial(path: &Path) -> PathBuf {
+    path.with_added_extension("part")
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+impl Client {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which public files don't need")]
+    pub fn new() -> Self {
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .user_agent(concat!("surefoot/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .timeout_connect(Some(PATIENCE / 3))
+            .timeout_per_read(Some(PATIENCE));
+        Self(config.build().new_agent())
+    }
+
+    pub fn download(&self, address: &str, path: &Path, kind: Kind, progress: &dyn Progress) -> Result<()> {
+        let part = partial(path);
+        let cannot_write = |cause| Diagnostic::cannot_write(&part, cause);
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot_write)?;
+        let mut file = File::options().create(true).truncate(false).write(true).open(&part).map_err(cannot_write)?;
+        // Jobs that start together wait for the first. A file system without locks can't tell.
+        let _ = file.lock();
+        if path.exists() {
+            let _ = fs::remove_file(&part);
+            return Ok(());
+        }
+        let length = |file: &File| file.metadata().map_or(0, |facts| facts.len());
+        let (mut failures, mut furthest) = (0, length(&file));
+        let cause = loop {
+            let result = self.attempt(address, &mut file, kind, progress);
+            progress.finish();
+            match result {
+                Ok(()) => return Ok(file.sync_all().and_then(|()| fs::rename(&part, path)).map_err(cannot_write)?),
+                Err(Failure::Disk(cause)) => return Err(cannot_write(cause).into()),
+                Err(Failure::Passing(_)) if length(&file) > furthest => (failures, furthest) = (0, length(&file)),
+                Err(Failure::Passing(_)) if failures + 1 < MOST_FAILURES => {
+                    std::thread::sleep(FIRST_PAUSE * 3_u32.pow(failures));
+                    failures += 1;
+                }
+                Err(Failure::Passing(cause) | Failure::Lasting(cause)) => break cause,
+            }
+        };
+        let error = Diagnostic::error(Code::Download, format!("can't download {address}")).note(cause);
+        if length(&file) == 0 {
+            let _ = fs::remove_file(&part);
+            return Err(error.help("check the connection; behind a proxy, set HTTPS_PROXY").into());
+        }
+        Err(error.help("run the command again: it goes on where it stopped").into())
+    }
+
+    /// Adds what is missing to `file`.
+    fn attempt(
+        &self,
+        address: &str,
+        file: &mut File,
+        kind: Kind,
+        progress: &dyn Progress,
+    ) -> std::result::Result<(), Failure> {
+        let (had, request) = (file.seek(SeekFrom::End(0)).map_err(Failure::Disk)?, self.0.get(address));
+        let response = if had > 0 { request.header("range", format!("bytes={had}-")) } else { request }.call()?;
+        let (range, status) = (header(&response, "content-range").unwrap_or(""), response.status());
+        let (mut done, total) = match status.as_u16() {
+            // A server may ignore the range, and send all.
+            200 => (0, header(&response, "content-length").and_then(|length| length.parse::<u64>().ok())),
+            206 if range.starts_with(&format!("bytes {had}-")) => {
+                (had, range.rsplit('/').next().and_then(|total| total.parse().ok()))
+            }
+            416 if had > 0 && range == format!("bytes */{had}") => return Ok(()),
+            206 | 416 => {
+                file.set_len(0).map_err(Failure::Disk)?;
+                return Err(Failure::Passing("the server's file doesn't go on from the part that is here".into()));
+            }
+            408 | 429 | 500.. => return Err(Failure::Passing(format!("the server answers {status}"))),
+            _ => return Err(Failure::Lasting(format!("the server answers {status}"))),
+        };
+        let broken = |cause: io::Error| Failure::Passing(format!("the connection broke: {cause}"));
+        let (mut body, mut piece) = (response.into_body().into_reader(), Vec::new());
+        if done == 0 {
+            let (offset, signature) = kind.signature;
+            body.by_ref().take((offset + signature.len()) as u64).read_to_end(&mut piece).map_err(broken)?;
+            if piece.get(offset..) != Some(signature) {
+                let cause = format!(
+                    "what came is not a {} file: perhaps an error page, or a network's sign-in page",
+                    kind.name
+                );
+                return Err(Failure::Passing(cause));
+            }
+            file.set_len(0).and_then(|()| file.rewind()).map_err(Failure::Disk)?;
+        }
+        let name = address.rsplit('/').next().unwrap_or(address);
+        progress.start(
+            &format!("downloading {name}, MB"),
+            (total.unwrap_or(0).min(kind.most_bytes).saturating_sub(done) / MEGABYTE) as usize,
+        );
+        loop {
+            if done.max(total.unwrap_or(0)) > kind.most_bytes {
+                return Err(Failure::Lasting("it is far larger than it should be".into()));
+            }
+            // What came before a break is kept.
+            let read = body.by_ref().take(MEGABYTE).read_to_end(&mut piece);
+            file.write_all(&piece).map_err(Failure::Disk)?;
+            done += std::mem::take(&mut piece).len() as u64;
+            match read.map_err(broken)? {
+                0 if total.is_some_and(|total| done < total) => {
+                    return Err(broken(io::ErrorKind::UnexpectedEof.into()));
+                }
+                0 => return Ok(()),
+                _ => progress.advance(),
+            }
+        }
+    }
+}

@@ -14,6 +14,7 @@ pub mod ops;
 pub mod report;
 pub mod run;
 pub mod supervisor;
+pub mod sweep;
 pub mod train;
 
 pub use burn;

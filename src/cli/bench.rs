@@ -1,7 +1,7 @@
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::terminal::Terminal;
 use std::path::PathBuf;
-use surefoot::config::{Precision, Root};
+use surefoot::config::{Draft, Precision, Root};
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::report::bench::{Recommendation, Results, Row};
 use surefoot::supervisor::Bench;
@@ -29,11 +29,15 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
-    if args.options.data.is_none() {
-        args.options.config.get_or_insert("isic2017.toml".into());
-    }
-    let plan = args.options.plan(terminal)?;
+pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+    // Without a config: the default UNet, on data that is never looked at.
+    let plan = match (&args.options.config, &args.options.data) {
+        (None, None) => args.options.applied_to(
+            Draft::parse("the defaults", "data.root = 'data/isic2017'\ndata.size = 256", None)?,
+            terminal,
+        )?,
+        _ => args.options.plan(terminal)?,
+    };
     let sized = |size: &String| {
         let value =
             size.split_once(['x', '×']).map_or_else(|| size.clone(), |(width, height)| format!("[{height}, {width}]"));

@@ -1,9 +1,10 @@
-use super::terminal::{Terminal, shell_word};
+use super::terminal::Terminal;
 use std::path::{Path, PathBuf};
 use surefoot::data::default_cache;
 use surefoot::data::tools::init::{Proposal, propose};
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot_core::files;
+use surefoot_core::words::shell_word;
 
 #[derive(clap::Args)]
 pub struct Args {

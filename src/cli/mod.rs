@@ -3,17 +3,20 @@
 mod bench;
 mod check;
 mod doctor;
+mod download;
 mod eval;
 mod explain;
 mod export;
+mod generate;
 mod init;
 mod options;
 mod predict;
 mod report;
+mod sweep;
 mod terminal;
 mod train;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
@@ -51,12 +54,18 @@ enum Command {
     Export(export::Args),
     /// Write the report of a run, or compare several
     Report(report::Args),
+    /// Train folds and settings side by side, here or on Slurm
+    Sweep(sweep::Args),
+    /// Fetch a public data set
+    Download(download::Args),
     /// Measure speed and memory by batch size
     Bench(bench::Args),
     /// Examine the machine, and test the device
     Doctor(doctor::Args),
     /// Explain a diagnostic's code, or an error line from PyTorch or CUDA
     Explain(explain::Args),
+    /// Print the config's JSON Schema, the man page or shell completions
+    Generate(generate::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -82,6 +91,9 @@ pub fn main() -> ExitCode {
             Command::Predict(args) => predict::run(args, &terminal),
             Command::Export(args) => export::run(args, &terminal),
             Command::Report(args) => report::run(args, &terminal),
+            Command::Sweep(args) => sweep::run(args, &terminal),
+            Command::Download(args) => download::run(args, &terminal),
+            Command::Generate(args) => generate::run(args, Cli::command()),
             Command::Bench(args) => bench::run(args, &terminal),
             Command::Doctor(args) => doctor::run(args, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),

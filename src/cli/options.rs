@@ -36,6 +36,19 @@ impl ConfigOptions {
         self.applied_to(Draft::default(), terminal)
     }
 
+    /// In runs/, after the config or else the data.
+    pub fn run_folder(&self, ending: &str) -> PathBuf {
+        let mut name = self
+            .config
+            .as_deref()
+            .or(self.data.as_deref())
+            .and_then(Path::file_stem)
+            .unwrap_or("run".as_ref())
+            .to_owned();
+        name.push(ending);
+        Path::new("runs").join(name)
+    }
+
     /// `--config` takes the place of `draft`.
     pub fn applied_to(&self, draft: Draft, terminal: &Terminal) -> Result<Plan> {
         let mut draft = self.config.as_deref().map_or(Ok(draft), Draft::find)?;
@@ -116,30 +129,32 @@ pub fn inspect_data(plan: Plan, terminal: &Terminal) -> Inspection {
     inspection
 }
 
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn this_program() -> Result<PathBuf> {
+    Ok(std::env::current_exe()
+        .map_err(|cause| Diagnostic::error(Code::Killed, format!("can't find this program: {cause}")))?)
+}
+
+pub fn supervisor(patience: Duration, terminal: &Terminal) -> Result<Supervisor<'_>> {
+    // On Linux, this very program, even if it is rebuilt or removed during the run.
+    let program = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists()).map_or_else(this_program, Ok)?;
+    Ok(Supervisor { program, cache: default_cache(), patience, stop: Arc::default(), progress: terminal })
+}
+
 #[derive(clap::Args)]
 pub struct DeviceOptions {
     /// auto, cpu, cuda[:N] or wgpu[:N]
     #[arg(long = "device", value_name = "DEVICE", default_value = "auto")]
     pub request: Request,
     /// How long a driver or a step may be silent before it counts as hung; compiling gets 15 times as long
-    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = PATIENCE.as_secs() as u32, value_parser = clap::value_parser!(u32).range(1..))]
     patience: u32,
 }
 
 impl DeviceOptions {
     pub fn supervisor<'a>(&self, terminal: &'a Terminal) -> Result<Supervisor<'a>> {
-        // On Linux, this very program, even if it is rebuilt or removed during the run.
-        let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
-        let program = running
-            .map_or_else(std::env::current_exe, Ok)
-            .map_err(|cause| Diagnostic::error(Code::Killed, format!("can't find this program: {cause}")))?;
-        Ok(Supervisor {
-            program,
-            cache: default_cache(),
-            patience: Duration::from_secs(self.patience.into()),
-            stop: Arc::default(),
-            progress: terminal,
-        })
+        supervisor(Duration::from_secs(self.patience.into()), terminal)
     }
 
     pub fn choose(&self, supervisor: &Supervisor, terminal: &Terminal) -> Result<Chosen> {

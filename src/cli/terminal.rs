@@ -30,6 +30,10 @@ impl Terminal {
         Self { json, interactive, document_written: false.into(), bar, last_line: Instant::now().into() }
     }
 
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
     fn write(&self, text: &str) {
         *self.last_line.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
         self.bar.suspend(|| _ = writeln!(stderr(), "{text}"));
@@ -128,11 +132,4 @@ impl Progress for Terminal {
 /// `n/a` where there was nothing to score.
 pub fn score(value: Option<f64>) -> String {
     value.map_or_else(|| "n/a".into(), |value| format!("{value:.4}"))
-}
-
-/// A path as one word of a command that the user may paste.
-pub fn shell_word(path: &std::path::Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

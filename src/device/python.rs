@@ -8,14 +8,19 @@ use serde::Serialize;
 use std::env;
 use std::path::PathBuf;
 
-/// The active environments, the innermost first, then the Python on the PATH and pip's `--user` folder.
+/// The active environments, the innermost first, then the Python on the PATH, pip's `--user` folder, and the
+/// environment that pip put this program in.
 pub(super) fn prefixes() -> Vec<PathBuf> {
     let on_path =
         env::split_paths(&env::var_os("PATH").unwrap_or_default()).find(|folder| folder.join("python3").exists());
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(env::var_os).map(PathBuf::from);
     let on_path =
         on_path.and_then(|bin| Some(bin.parent()?.to_owned())).filter(|prefix| prefix != std::path::Path::new("/usr"));
-    active.chain(on_path).chain(env::home_dir().map(|home| home.join(".local"))).collect()
+    let own = env::current_exe()
+        .ok()
+        .and_then(|program| Some(program.parent()?.parent()?.to_owned()))
+        .filter(|prefix| prefix != std::path::Path::new("/usr"));
+    active.chain(on_path).chain(env::home_dir().map(|home| home.join(".local"))).chain(own).collect()
 }
 
 pub(super) fn site_packages() -> Vec<PathBuf> {

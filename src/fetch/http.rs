@@ -15,7 +15,7 @@ const MOST_FAILURES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Progress is counted in these.
-pub const MEGABYTE: u64 = 1_000_000;
+pub(super) const MEGABYTE: u64 = 1_000_000;
 
 /// What a file must be, so that a portal's or a proxy's page isn't taken for it.
 #[derive(Clone, Copy)]
@@ -28,6 +28,7 @@ pub struct Kind {
 
 impl Kind {
     pub const SAFETENSORS: Self = Self { name: ".safetensors", signature: (4, b"\0\0\0\0{"), most_bytes: 1 << 30 };
+    pub const ZIP: Self = Self { name: ".zip", signature: (0, b"PK"), most_bytes: 64 << 30 };
 }
 
 enum Failure {
@@ -71,6 +72,12 @@ impl Client {
             .timeout_connect(Some(PATIENCE / 3))
             .timeout_per_read(Some(PATIENCE));
         Self(config.build().new_agent())
+    }
+
+    /// `None` if the server doesn't say.
+    pub fn size(&self, address: &str) -> Option<u64> {
+        let response = self.0.head(address).call().ok().filter(|response| response.status().is_success())?;
+        header(&response, "content-length")?.parse().ok()
     }
 
     pub fn download(&self, address: &str, path: &Path, kind: Kind, progress: &dyn Progress) -> Result<()> {

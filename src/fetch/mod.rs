@@ -1,6 +1,10 @@
 //! All that comes from the network: pretrained weights, and public data sets.
 
+mod archive;
+mod dataset;
 mod http;
+
+pub use dataset::{Archive, Dataset, Fetch, ISIC_2017, Source};
 
 use crate::data::{CheckedDataset, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};

@@ -123,3 +123,20 @@ impl Scores {
         if self.classes.len() == 2 { ("mean Dice", self.mean.dice) } else { ("mIoU", self.pooled.iou) }
     }
 }
+
+/// Of one score over several runs.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub mean: f64,
+    /// The sample's standard deviation, which one run doesn't have.
+    pub deviation: Option<f64>,
+}
+
+impl Spread {
+    pub fn of(scores: &[f64]) -> Option<Self> {
+        let mean = scores.iter().sum::<f64>() / scores.len() as f64;
+        let squares = scores.iter().map(|score| (score - mean).powi(2)).sum::<f64>();
+        (!scores.is_empty())
+            .then(|| Self { mean, deviation: (scores.len() > 1).then(|| (squares / (scores.len() - 1) as f64).sqrt()) })
+    }
+}

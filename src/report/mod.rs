@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod scores;
+pub mod sweep;
 
 mod chart;
 mod comparison;

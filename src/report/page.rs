@@ -6,7 +6,7 @@ use crate::config::{Draft, Plan};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::metrics::Evaluation;
 use crate::run::{About, EpochRecord, ModelCard, Recovery, RunFolder};
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 use std::path::Path;
 use surefoot_core::words::printable;
 
@@ -25,7 +25,7 @@ pub(super) struct Story {
 }
 
 impl Story {
-    fn of(run: &RunFolder) -> Result<Self> {
+    pub fn of(run: &RunFolder) -> Result<Self> {
         let card = ModelCard::read(&run.model_path()).ok();
         let classes = card.map(|card| card.labels.names()).unwrap_or_default();
         let review =
@@ -50,6 +50,25 @@ impl Story {
 pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
     let stories = runs.iter().map(|run| Story::of(run)).collect::<Result<Vec<_>>>()?;
     let title = if let [story] = &stories[..] { story.name.clone() } else { format!("{} runs", stories.len()) };
+    let body = html! {
+        @if let [story] = &stories[..] {
+            (sections::outcome(story))
+            (sections::curves(&stories))
+            (sections::scores(story))
+            (sections::pictures(story))
+            (sections::findings(story))
+            (sections::recipe(story))
+        } @else {
+            (super::comparison::outcomes(&stories))
+            (sections::curves(&stories))
+            (super::comparison::differences(&stories))
+            (super::comparison::settings(&stories))
+        }
+    };
+    save(&title, body, path)
+}
+
+pub(super) fn save(title: &str, body: Markup, path: &Path) -> Result<()> {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -62,19 +81,7 @@ pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
             }
             body {
                 h1 { (title) }
-                @if let [story] = &stories[..] {
-                    (sections::outcome(story))
-                    (sections::curves(&stories))
-                    (sections::scores(story))
-                    (sections::pictures(story))
-                    (sections::findings(story))
-                    (sections::recipe(story))
-                } @else {
-                    (super::comparison::outcomes(&stories))
-                    (sections::curves(&stories))
-                    (super::comparison::differences(&stories))
-                    (super::comparison::settings(&stories))
-                }
+                (body)
             }
         }
     };

@@ -7,7 +7,7 @@ use surefoot_core::files;
 use surefoot_core::words::{cell, printable};
 
 /// Each column as wide as its widest cell.
-fn aligned(rows: Vec<Vec<String>>) -> Vec<String> {
+pub(super) fn aligned(rows: Vec<Vec<String>>) -> Vec<String> {
     let widths = Vec::from_iter(
         (0..rows.first().map_or(0, Vec::len))
             .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)),

@@ -1,7 +1,7 @@
 //! Taking a run folder for training: as a new run, in place of an old one, or to go on with it.
 
 use super::{
-    CONFIG, DIGESTS, LOG, METRICS, MODEL, Model, RECOVERIES, REPORT, REVIEW, RunFolder, SPLITS, checkpoint,
+    CONFIG, DIGESTS, LOG, METRICS, MODEL, Model, RECOVERIES, REPORT, REVIEW, RunFolder, SPLITS, SUMMARY, checkpoint,
     first_arrays,
 };
 use crate::config::Draft;
@@ -87,7 +87,7 @@ impl Claim {
         }
         let _writing = run.lock_for_writing()?;
         if start == Start::Resume && run.has_results() {
-            refuse_changes(&run, data)?;
+            run.check_resumable(data)?;
         } else {
             let checkpoints = run.serials().into_iter().map(|serial| run.checkpoint_path(serial));
             let removed = [MODEL, RECOVERIES, LOG, REVIEW, REPORT]
@@ -111,6 +111,7 @@ impl Claim {
             )?;
             run.write(METRICS, "")?;
         }
+        let _ = fs::remove_file(path.join(SUMMARY));
         run.write(CONFIG, data.resolved_config().to_toml(|_| None))?;
         Ok(Self { run, _lock: lock })
     }
@@ -128,36 +129,38 @@ fn digests(data: &CheckedDataset) -> BTreeMap<String, String> {
         .collect()
 }
 
-fn refuse_changes(run: &RunFolder, data: &CheckedDataset) -> Result<()> {
-    let (before, now) = (Draft::load(&run.path().join(CONFIG))?, data.resolved_config());
-    let changes: Vec<_> = before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key)).collect();
-    let epochs = run.epochs_logged();
-    if epochs > 0 && run.serials().is_empty() {
-        let error = Diagnostic::error(Code::CannotResume, "the run's checkpoints are gone")
-            .file(run.path().join(checkpoint::FOLDER).display());
-        return Err(error.help("restore them, or start again with `--overwrite`").into());
-    } else if epochs > data.plan.train.epochs {
-        let error = Diagnostic::error(Code::CannotResume, format!("the run already has {}", count(epochs, "epoch")));
-        return Err(error
-            .mark(data.plan.origin("train.epochs"), "fewer")
-            .fix("set at least", [format!("train.epochs = {epochs}")])
-            .into());
-    } else if changes.is_empty() {
-        return run.check_same_data(data);
-    }
-    let error = Diagnostic::error(
-        Code::CannotResume,
-        format!("the run can't go on with {} changed", count(changes.len(), "setting")),
-    );
-    let error = changes
-        .iter()
-        .fold(error, |error, (_, [before, now])| error.note(format!("it had {before}, and now has {now}")));
-    let error =
-        error.help("leave out `--config` to go on with the run's own settings, or start a new run with `--out DIR`");
-    Err(error.file(run.path().join(CONFIG).display()).into())
-}
-
 impl RunFolder {
+    /// Fails unless the run can go on with `data` and its plan.
+    pub fn check_resumable(&self, data: &CheckedDataset) -> Result<()> {
+        let (before, now) = (Draft::load(&self.path().join(CONFIG))?, data.resolved_config());
+        let changes: Vec<_> = before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key)).collect();
+        let epochs = self.epochs_logged();
+        if epochs > 0 && self.serials().is_empty() {
+            let error = Diagnostic::error(Code::CannotResume, "the run's checkpoints are gone")
+                .file(self.path().join(checkpoint::FOLDER).display());
+            return Err(error.help("restore them, or start again with `--overwrite`").into());
+        } else if epochs > data.plan.train.epochs {
+            let error =
+                Diagnostic::error(Code::CannotResume, format!("the run already has {}", count(epochs, "epoch")));
+            return Err(error
+                .mark(data.plan.origin("train.epochs"), "fewer")
+                .fix("set at least", [format!("train.epochs = {epochs}")])
+                .into());
+        } else if changes.is_empty() {
+            return self.check_same_data(data);
+        }
+        let error = Diagnostic::error(
+            Code::CannotResume,
+            format!("the run can't go on with {} changed", count(changes.len(), "setting")),
+        );
+        let error = changes
+            .iter()
+            .fold(error, |error, (_, [before, now])| error.note(format!("it had {before}, and now has {now}")));
+        let error = error
+            .help("leave out `--config` to go on with the run's own settings, or start a new run with `--out DIR`");
+        Err(error.file(self.path().join(CONFIG).display()).into())
+    }
+
     pub fn has_results(&self) -> bool {
         !self.serials().is_empty() || self.model_path().exists() || self.epochs_logged() > 0
     }

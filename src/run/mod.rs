@@ -30,6 +30,7 @@ const RECOVERIES: &str = "recoveries.json";
 const LOG: &str = "train.log";
 const ABOUT: &str = "about.json";
 pub(crate) const REVIEW: &str = "review.json";
+const SUMMARY: &str = "summary.json";
 const REPORT: &str = "report.html";
 pub(crate) const TENSORBOARD: &str = "tensorboard";
 
@@ -182,6 +183,15 @@ impl RunFolder {
 
     pub fn record_about(&self, about: &About) -> Result<()> {
         self.write(ABOUT, format!("{:#}\n", serde_json::json!(about)))
+    }
+
+    /// It stands only while the run is finished.
+    pub fn record_summary(&self, summary: &impl Serialize) -> Result<()> {
+        self.write(SUMMARY, format!("{:#}\n", serde_json::json!(summary)))
+    }
+
+    pub fn summary<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        self.read_json(SUMMARY)
     }
 
     /// Of every sample's name, split, pixels and labels.

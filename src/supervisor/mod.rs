@@ -13,6 +13,7 @@ mod signals;
 pub use bench::Bench;
 pub use failure::of_panic;
 pub use preflight::{Candidate, Chosen, Verdict};
+pub(crate) use signals::ask_to_stop;
 pub use signals::stop_on_signals;
 pub use worker::Ensemble;
 

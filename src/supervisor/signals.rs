@@ -37,3 +37,16 @@ pub fn stop_on_signals(stop: &Arc<AtomicBool>) {
         set_on_termination(stop);
     });
 }
+
+/// Has a `train` save and exit. Without signals it is ended, and its last checkpoint stands.
+pub(crate) fn ask_to_stop(child: &mut std::process::Child) {
+    if matches!(child.try_wait(), Ok(None)) {
+        #[cfg(unix)]
+        // SAFETY: `kill` takes no pointers, and a child that hasn't been waited for still owns its id.
+        unsafe {
+            libc::kill(child.id() as i32, SIGTERM)
+        };
+        #[cfg(not(unix))]
+        let _ = child.kill();
+    }
+}

@@ -5,7 +5,7 @@ use surefoot::burn::tensor::Tensor;
 use surefoot::config::{Binary, Multiclass, Size};
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Labels, Norm, Weights};
-use surefoot::ops::{ConvNorm, Engine, Images, Isa, Layers, download};
+use surefoot::ops::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, download};
 use surefoot::train::{Learner, Outcome, StepSettings};
 
 /// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
@@ -29,7 +29,17 @@ pub fn all_layers(
     let running = [first, second, first].map(|len| engine.upload(vec![1.0; len], [len]).into());
     let [down, bottom, merge] = [0, 1, 2].map(|nth| {
         let ((weight, [gamma, beta]), running) = (&layers[nth], &running[nth]);
-        ConvNorm { weight, gamma, beta, mean: running, variance: running, of_batch: true }
+        ConvNorm {
+            weight,
+            gamma,
+            beta,
+            mean: running,
+            variance: running,
+            of_batch: true,
+            stride: 1,
+            group: None,
+            relu: true,
+        }
     });
 
     let images = Images::new(noise(batch * size.pixels() * inputs, 99), size, inputs).unwrap();
@@ -50,19 +60,75 @@ pub fn all_layers(
         .collect()
 }
 
+/// As [`all_layers`], for a ResNet's layers. A batch of one gets group norm.
+pub fn residual_layers(
+    engine: &Engine,
+    seed: u64,
+    batch: usize,
+    size: Size,
+    [inputs, first, second]: [usize; 3],
+) -> Vec<Vec<f32>> {
+    let (mut parameters, mut results) = (Vec::new(), Vec::new());
+    let mut parameter = |len: usize| {
+        parameters.push(engine.upload(noise(len, seed + parameters.len() as u64), [len]).autodiff().require_grad());
+        parameters[parameters.len() - 1].clone()
+    };
+    let mut conv = |x: FeatureMap, [from, to, side, stride]: [usize; 4], relu| {
+        let weight = &parameter(to * from * side * side).reshape([to, from, side, side]).into();
+        let ([gamma, beta], running) =
+            (&[(); 2].map(|()| parameter(to).into()), &engine.upload(vec![1.0; to], [to]).into());
+        let group = (batch == 1).then(|| (2..=to).find(|group| to % group == 0).unwrap());
+        let layer =
+            ConvNorm { weight, gamma, beta, mean: running, variance: running, of_batch: true, stride, group, relu };
+        let (x, statistics) = x.conv_norm_relu(None, layer);
+        results.extend([statistics.mean, statistics.variance]);
+        x
+    };
+    let images = Images::new(noise(batch * size.pixels() * inputs, 99), size, inputs).unwrap();
+    let [x, around] = conv(engine.features(images, size), [inputs, first, 7, 2], true).overlapping_pool().fork();
+    let x = conv(x, [first, second, 3, 2], true);
+    let x = conv(x, [second, second, 3, 1], false);
+    let [x, around] = x.add_relu(conv(around, [first, second, 1, 2], false)).fork();
+    let mut x = conv(x, [second, second, 1, 1], false).add_relu(around);
+    for from in [second, 2, 2] {
+        x = x.enlarge(&parameter(from * 8).reshape([from, 2, 2, 2]).into(), &parameter(2).into());
+    }
+    let logits = x.project(&parameter(2).reshape([1, 2, 1, 1]).into(), &parameter(1).into());
+
+    let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
+    let gradients = (logits.clone() * slopes).sum().backward();
+    results.push(logits.flatten(0, 3).without_autodiff());
+    results.extend(parameters.iter().map(|parameter| parameter.grad(&gradients).unwrap()));
+    results.into_iter().map(|tensor| download(tensor).unwrap()).collect()
+}
+
+fn disagreement(layers: impl Fn(&Engine) -> Vec<Vec<f32>>) -> f32 {
+    let results: Vec<_> = engines().iter().map(layers).collect();
+    let errors = results[1..]
+        .iter()
+        .flat_map(|fused| fused.iter().zip(&results[0]).map(|(found, expected)| relative_error(found, expected)));
+    errors.max_by(f32::total_cmp).unwrap()
+}
+
+proptest! {
+    #![proptest_config(seeded(16))]
+
+    #[test]
+    fn residual_layers_and_group_norm_match_their_portable_forms(batch in 1..3_usize, height in 17..40_usize, width in 25..50_usize, channels in [1..20_usize, 4..35, 4..70]) {
+        let with = |seed| disagreement(|engine| residual_layers(engine, seed, batch, Size { height, width }, channels));
+        prop_assert!(with(0) < 2e-3 || with(100) < 2e-3, "{}", with(0));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(40))]
 
     #[test]
     fn fused_layers_match_their_portable_forms(batch in 1..4_usize, height in 5..24_usize, width in 5..30_usize, channels in [1..6_usize, 2..35, 1..70, 1..12]) {
-        let disagreement = |seed| {
-            let results: Vec<_> = engines().iter().map(|engine| all_layers(engine, seed, batch, Size { height, width }, channels)).collect();
-            let errors = results[1..].iter().flat_map(|fused| fused.iter().zip(&results[0]).map(|(found, expected)| relative_error(found, expected)));
-            errors.max_by(f32::total_cmp).unwrap()
-        };
+        let with = |seed| disagreement(|engine| all_layers(engine, seed, batch, Size { height, width }, channels));
         // Now and then a value lies within rounding of the ReLU's kink, where either gradient is right. A wrong kernel
         // is wrong on other numbers too.
-        prop_assert!(disagreement(0) < 5e-4 || disagreement(100) < 5e-4, "{}", disagreement(0));
+        prop_assert!(with(0) < 5e-4 || with(100) < 5e-4, "{}", with(0));
     }
 }
 

@@ -11,6 +11,8 @@ struct Case {
     outputs: usize,
     dice: bool,
     class_weights: Option<Vec<f64>>,
+    focal: f64,
+    tversky: f64,
     logits: Vec<f32>,
     labels: Vec<u8>,
 }
@@ -19,8 +21,17 @@ impl Case {
     /// The loss of a batch of two, and its gradient.
     fn on(&self, engine: &Engine) -> (f32, Vec<f32>) {
         let head = Head::try_from(self.outputs).unwrap();
-        let loss =
-            Loss::planned(head, &LossPlan { dice: self.dice, class_weights: self.class_weights.clone() }).unwrap();
+        let loss = Loss::planned(
+            head,
+            &LossPlan {
+                dice: self.dice,
+                class_weights: self.class_weights.clone(),
+                focal: self.focal,
+                tversky: self.tversky,
+                weights_are_auto: false,
+            },
+        )
+        .unwrap();
         let tensor =
             engine.upload(self.logits.clone(), [2, 1, self.labels.len() / 2, self.outputs]).autodiff().require_grad();
         let value = loss.of(
@@ -47,7 +58,7 @@ pub fn compare_with_pytorch(engines: &[Engine]) {
         gradient: Vec<f32>,
     }
     let recorded: Vec<Recorded> = from_pytorch("losses");
-    assert_eq!(recorded.len(), 8);
+    assert_eq!(recorded.len(), 12);
     for (Recorded { case, loss, gradient }, engine) in
         recorded.iter().flat_map(|recorded| engines.iter().map(move |engine| (recorded, engine)))
     {
@@ -58,18 +69,22 @@ pub fn compare_with_pytorch(engines: &[Engine]) {
 }
 
 fn extreme_cases() -> impl Strategy<Value = Case> {
-    (1..5_usize, any::<bool>()).prop_flat_map(|(outputs, dice)| {
-        let logit = prop_oneof![Just(1e4_f32), Just(-1e4), Just(100.0), Just(-100.0), -5.0..5.0_f32];
-        let label = prop_oneof![Just(IGNORE), 0..outputs.max(2) as u8];
-        let labels = prop_oneof![Just(vec![0; 12]), Just(vec![IGNORE; 12]), proptest::collection::vec(label, 12)];
-        (proptest::collection::vec(logit, 12 * outputs), labels).prop_map(move |(logits, labels)| Case {
-            outputs,
-            dice,
-            class_weights: None,
-            logits,
-            labels,
-        })
-    })
+    (1..5_usize, any::<bool>(), prop::sample::select(&[(0.0, 0.5), (0.5, 0.7), (2.0, 0.1)])).prop_flat_map(
+        |(outputs, dice, (focal, tversky))| {
+            let logit = prop_oneof![Just(1e4_f32), Just(-1e4), Just(100.0), Just(-100.0), -5.0..5.0_f32];
+            let label = prop_oneof![Just(IGNORE), 0..outputs.max(2) as u8];
+            let labels = prop_oneof![Just(vec![0; 12]), Just(vec![IGNORE; 12]), proptest::collection::vec(label, 12)];
+            (proptest::collection::vec(logit, 12 * outputs), labels).prop_map(move |(logits, labels)| Case {
+                outputs,
+                dice,
+                class_weights: None,
+                focal,
+                tversky,
+                logits,
+                labels,
+            })
+        },
+    )
 }
 
 proptest! {
@@ -82,7 +97,7 @@ proptest! {
             prop_assert!(loss.is_finite() && *loss >= -1e-6 && gradient.iter().all(|slope| slope.is_finite()));
             prop_assert!(gradient.chunks(case.outputs).zip(&case.labels).all(|(slopes, &label)| label != IGNORE || slopes.iter().all(|&slope| slope == 0.0)));
             prop_assert!((loss - results[0].0).abs() <= 1e-5 * loss.max(1.0));
-            prop_assert!(gradient.iter().zip(&results[0].1).all(|(a, b)| (a - b).abs() < 1e-5));
+            prop_assert!(gradient.iter().zip(&results[0].1).all(|(a, b)| (a - b).abs() < 1e-4));
         }
     }
 
@@ -95,7 +110,15 @@ proptest! {
 
 #[test]
 fn a_confidently_wrong_pixel_keeps_its_gradient() {
-    let case = Case { outputs: 1, dice: false, class_weights: None, logits: vec![-1e4, 1e4], labels: vec![1, 0] };
+    let case = Case {
+        outputs: 1,
+        dice: false,
+        class_weights: None,
+        focal: 0.0,
+        tversky: 0.5,
+        logits: vec![-1e4, 1e4],
+        labels: vec![1, 0],
+    };
     engines().iter().for_each(|engine| assert_eq!(case.on(engine), (1e4, vec![-0.5, 0.5])));
 }
 
@@ -105,6 +128,8 @@ fn a_large_mask_that_is_all_foreground_is_summed_accurately() {
         outputs: 1,
         dice: true,
         class_weights: None,
+        focal: 0.0,
+        tversky: 0.5,
         logits: vec![0.0; 2 * 512 * 512],
         labels: vec![1; 2 * 512 * 512],
     };

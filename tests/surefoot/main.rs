@@ -5,6 +5,8 @@ mod commands;
 mod compile_fail;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;
+mod download;
+mod encoders;
 mod eval;
 mod layers;
 #[cfg(target_os = "linux")]
@@ -16,7 +18,9 @@ mod public_data;
 mod readers;
 mod recipes;
 mod report;
+mod server;
 mod stored;
 mod support;
+mod sweep;
 #[cfg(feature = "wgpu")]
 mod vulkan;

@@ -16,8 +16,17 @@ fn python(place: &Workplace, script: &str, arguments: &str) -> Value {
 #[ignore = "needs SUREFOOT_TEST_PYTHON"]
 fn onnx_runtime_gives_our_probabilities() {
     let (binary, multiclass) = (Workplace::with_discs(10, 48, 32), Workplace::with_halves(10, 48, 32));
-    let cases =
-        [(&binary, "data.size=[30,45]", 2), (&multiclass, "data.rescale=true", 3), (&multiclass, "data.patch=128", 3)];
+    let cases = [
+        (&binary, "data.size=[30,45]", 2),
+        (&multiclass, "data.rescale=true", 3),
+        (&multiclass, "data.patch=128", 3),
+        (&binary, "model.norm=group", 2),
+        (
+            &binary,
+            "model.encoder=resnet18 --set model.widths=[4,4,4,8,8] --set data.size=[50,70] --set train.learning_rate=0.001",
+            2,
+        ),
+    ];
     for (place, setting, classes) in cases {
         place.json(&format!("train --config small.toml --overwrite --set model.widths=[4,8,8] --set {setting}"));
         for (width, height) in [(48, 32), (101, 77), (19, 23)] {
@@ -60,4 +69,22 @@ fn chromium_shows_the_report_offline_on_a_phone_and_in_the_dark() {
         assert!(view["text"].as_str().unwrap().contains(crate::report::ODD_NAME));
         assert_eq!(view["background"] == "rgb(255, 255, 255)", view["scheme"] == "light");
     }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn the_schema_accepts_the_presets_and_what_init_writes_and_refuses_mistakes() {
+    let place = Workplace::with_discs(10, 16, 16);
+    std::fs::write(place.path("schema.json"), place.run("generate schema").exits(0, &[]).stdout).unwrap();
+    place.json("init data --out good/init.toml");
+    for (name, text) in surefoot::config::PRESETS {
+        std::fs::write(place.path(&format!("good/{name}")), text).unwrap();
+    }
+    std::fs::write(place.path("good/pasted.toml"), "[train]\nepochs = 3\ndata.ignore = 255\n").unwrap();
+    let mistakes = ["train.epoch = 3", "train.epochs = 0", "model.encoder = 'vgg'", "loss.tversky = 1.0", "sed = 1"];
+    for (nth, text) in mistakes.iter().enumerate() {
+        std::fs::write(place.path(&format!("bad/{nth}.toml")), text).unwrap();
+    }
+    let found = python(&place, "read_schema.py", "schema.json good bad");
+    assert_eq!(found, serde_json::json!([[surefoot::config::PRESETS.len() + 2, 0], [0, mistakes.len()]]));
 }

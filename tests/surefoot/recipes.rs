@@ -63,3 +63,57 @@ fn all_folds_give_a_mean_and_an_ensemble() {
     assert!(number(&place.json("eval --run runs/small/fold-1 --run runs/small/fold-2 --split test")["dice"]) > 0.7);
     place.run(&format!("{folds} --fold 3")).exits(2, &["from 1 to 2"]);
 }
+
+#[test]
+fn group_norm_learns_from_single_images_and_resumes_exactly() {
+    let place = Workplace::with_halves(16, 32, 32);
+    let train = format!(
+        "{TRAIN} --set model.norm=group --set loss.focal=1 --set loss.tversky=0.6 --set train.batch_size=2 --set train.epochs=10"
+    );
+    let summary = place.json(&train);
+    assert!(number(&summary["val"]["dice"]) > 0.8, "{summary}");
+    place.json(&format!("{train} --out broken --set train.max_steps=7"));
+    place.json(&format!("{train} --out broken --resume"));
+    assert!(place.read("broken/model.safetensors") == place.read("runs/small/model.safetensors"));
+    // No image's mask depends on those beside it.
+    place.json("predict --run broken data/images --probabilities --out together");
+    place.json("predict --run broken data/images/3.png --probabilities --out alone");
+    assert!(place.read("together/probabilities/3.npy") == place.read("alone/probabilities/3.npy"));
+}
+
+#[test]
+fn automatic_class_weights_are_the_root_of_each_classs_rarity_in_training() {
+    let place = Workplace::with_discs(10, 32, 32);
+    let train = format!("{TRAIN} --set loss.class_weights=auto --set train.epochs=1");
+    place.run(&train).exits(0, &["class weights"]);
+    let masks = place.text("runs/small/splits/train.txt").replace("images", "data/masks");
+    let pixels =
+        Vec::from_iter(masks.lines().flat_map(|mask| image::open(place.path(mask)).unwrap().into_luma8().into_raw()));
+    let discs = pixels.iter().filter(|&&value| value > 0).count();
+    let expected = (100.0 * ((pixels.len() - discs) as f64 / discs as f64).sqrt()).round() / 100.0;
+    assert!(place.text("runs/small/config.toml").contains(&format!("class_weights = [1.0, {expected}")));
+    place.run(&format!("{train} --resume")).exits(0, &["the run is finished"]);
+}
+
+#[test]
+fn a_threshold_is_chosen_on_validation_and_travels_with_the_model() {
+    let place = Workplace::with_discs(30, 32, 32);
+    // So heavy a weight paints the discs too widely.
+    let train = format!(
+        "{TRAIN} --set data.val_fraction=0.4 --set loss.kind=bce --set loss.class_weights=[1,60] --set train.epochs=3"
+    );
+    let plain = place.json(&train);
+    let tuned = place.json(&format!("{train} --resume --set train.tune_masks=true"));
+    let dice = |words: &str| number(&place.json(words)["dice"]);
+    assert!(
+        number(&tuned["finish"]["threshold"]) > 0.5 && number(&tuned["val"]["dice"]) > number(&plain["val"]["dice"]),
+        "{tuned}"
+    );
+    assert_eq!(dice("eval --run runs/small"), number(&tuned["val"]["dice"]));
+    assert_eq!(dice("eval --run runs/small --untuned"), number(&plain["val"]["dice"]));
+    place.run("predict --run runs/small/model.safetensors data/images").exits(0, &["a threshold of"]);
+    assert_eq!(
+        dice("eval --pred predictions --config runs/small/config.toml --split val"),
+        number(&tuned["val"]["dice"])
+    );
+}

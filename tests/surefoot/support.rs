@@ -132,7 +132,9 @@ impl Workplace {
     pub fn command_of(&self, program: &Path, words: &str) -> Command {
         let mut command = Command::new(program);
         command.args(words.split(' ')).current_dir(self.0.path()).env("SUREFOOT_CACHE", self.path("cache"));
-        if ["train", "eval", "predict", "report", "bench"].iter().any(|name| words.starts_with(name))
+        // No test reaches its own servers through the machine's proxy.
+        command.env("NO_PROXY", "127.0.0.1");
+        if ["train", "eval", "predict", "report", "bench", "sweep"].iter().any(|name| words.starts_with(name))
             && !words.contains("--device")
         {
             command.args(["--device", "cpu"]);

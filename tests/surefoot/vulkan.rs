@@ -37,6 +37,20 @@ fn every_gpu_layer_matches_the_cpus() {
 
 #[test]
 #[ignore = "needs a Vulkan or Metal adapter"]
+fn residual_layers_and_group_norm_on_the_gpu_match_the_cpus() {
+    for (nth, batch, [height, width], channels) in
+        [(0, 2, [21, 38], [3, 10, 9]), (0, 1, [24, 27], [1, 18, 21]), (1, 2, [17, 25], [3, 16, 16])]
+    {
+        let [found, expected] = [&on_wgpu()[nth], &engines()[1]]
+            .map(|engine| layers::residual_layers(engine, 0, batch, Size { height, width }, channels));
+        for (result, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            assert_close(found, expected, 2e-3, &format!("{channels:?}, result {result}"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
 fn the_gpus_loss_guard_and_optimiser_match_pytorch() {
     losses::compare_with_pytorch(&on_wgpu()[..1]);
     layers::train_as_pytorch_did(on_wgpu());

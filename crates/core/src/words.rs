@@ -72,3 +72,10 @@ pub fn cell(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     format!("{guard}{}", printable(text))
 }
+
+/// One word of a shell's command.
+pub fn shell_word(word: impl AsRef<std::ffi::OsStr>) -> String {
+    let text = word.as_ref().to_string_lossy();
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -3,7 +3,7 @@ mod lines;
 
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::report::{needs_review, review};
-use super::terminal::{Terminal, score, shell_word};
+use super::terminal::{Terminal, score};
 use display::Display;
 use indicatif::HumanDuration;
 use lines::{describe, epoch_line, table};
@@ -14,11 +14,12 @@ use surefoot::data::{CheckedDataset, Split, inspect};
 
 use surefoot::diagnostic::Result;
 use surefoot::fetch;
+use surefoot::metrics::Spread;
 
 use surefoot::run::{Claim, Finish, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::{Event, Summary};
-use surefoot_core::words::count;
+use surefoot_core::words::{count, shell_word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,8 +48,7 @@ enum Fold {
 }
 
 pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
-    let name = args.options.config.as_deref().or(args.options.data.as_deref()).and_then(Path::file_stem);
-    let out = args.out.take().unwrap_or_else(|| Path::new("runs").join(name.unwrap_or("run".as_ref())));
+    let out = args.out.take().unwrap_or_else(|| args.options.run_folder(""));
     let of_fold = |fold: usize| out.join(format!("fold-{fold}"));
     if args.resume && args.options.config.is_none() {
         let begun = match args.fold {
@@ -79,12 +79,11 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     };
     let (summaries, documents): (Vec<_>, Vec<_>) = folds.clone().map(of_one).collect::<Result<_>>()?;
     let scores = Vec::from_iter(summaries.iter().filter_map(|summary| summary.val.as_ref()?.headline().1));
-    let Some(first) = summaries[0].val.as_ref().filter(|_| scores.len() > 1) else {
+    let Some((first, Spread { mean, deviation: Some(deviation) })) = summaries[0].val.as_ref().zip(Spread::of(&scores))
+    else {
         terminal.document(&documents[0]);
         return Ok(());
     };
-    let mean = scores.iter().sum::<f64>() / scores.len() as f64;
-    let deviation = (scores.iter().map(|score| (score - mean).powi(2)).sum::<f64>() / (scores.len() - 1) as f64).sqrt();
     let lines = [
         String::new(),
         format!(
@@ -162,6 +161,7 @@ fn train(
     }
     display.refresh();
     let summary = summary?;
+    run.record_summary(&summary)?;
 
     let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
     let mut lines = vec![

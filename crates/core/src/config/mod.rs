@@ -6,6 +6,7 @@ mod keys;
 mod plan;
 mod presets;
 mod read;
+mod schema;
 mod selector;
 
 pub use draft::{Draft, setting};
@@ -14,6 +15,7 @@ pub use keys::KEYS;
 pub use plan::*;
 pub use presets::PRESETS;
 pub(crate) use read::selectors as selectors_from_toml;
+pub use schema::schema;
 pub use selector::{Level, MaskValue, Selector, selectors_to_toml};
 
 /// The config format that this release writes. It reads this one and all before it.

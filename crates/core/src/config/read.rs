@@ -3,6 +3,8 @@
 use super::{Draft, Selector};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::nearest;
+use serde_json::{Value as Json, json};
+use std::collections::BTreeMap;
 use std::ops::{Bound, RangeBounds, RangeInclusive};
 use std::path::{Path, PathBuf};
 use toml::Value;
@@ -10,6 +12,8 @@ use toml::Value;
 pub struct Reader<'a> {
     pub draft: &'a Draft,
     pub problems: Diagnostics,
+    /// What each key that was asked for may hold, in JSON Schema.
+    pub shapes: BTreeMap<String, Json>,
 }
 
 pub fn whole(value: &Value, range: &RangeInclusive<usize>) -> Option<usize> {
@@ -39,9 +43,14 @@ pub fn selectors(value: &Value) -> Option<Vec<Selector>> {
     one_or_each(value, Selector::from_toml)
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(draft: &'a Draft) -> Self {
+        Self { draft, problems: draft.problems.clone(), shapes: BTreeMap::new() }
+    }
+
     /// `expected` completes "must be".
     pub fn get<T>(&mut self, key: &str, expected: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
+        self.shapes.entry(key.into()).or_default()["description"] = format!("It must be {expected}.").into();
         let entry = self.draft.entries.get(key)?;
         let result = read(&entry.value);
         if result.is_none() {
@@ -58,6 +67,7 @@ impl Reader<'_> {
     }
 
     pub fn whole(&mut self, key: &str, range: RangeInclusive<usize>) -> Option<usize> {
+        self.shapes.insert(key.into(), json!({ "type": "integer", "minimum": range.start(), "maximum": range.end() }));
         self.get(key, &format!("a whole number from {} to {}", range.start(), range.end()), |value| {
             whole(value, &range)
         })
@@ -74,26 +84,42 @@ impl Reader<'_> {
             Bound::Excluded(high) => format!(" and below {high}"),
             Bound::Unbounded => String::new(),
         };
+        let shape = self.shapes.entry(key.into()).insert_entry(json!({ "type": "number" })).into_mut();
+        for (bound, [included, excluded]) in [
+            (range.start_bound(), ["minimum", "exclusiveMinimum"]),
+            (range.end_bound(), ["maximum", "exclusiveMaximum"]),
+        ] {
+            match bound {
+                Bound::Included(&number) => shape[included] = number.into(),
+                Bound::Excluded(&number) => shape[excluded] = number.into(),
+                Bound::Unbounded => {}
+            }
+        }
         self.get(key, &format!("a finite number{low}{high}"), |value| {
             real(value).filter(|number| range.contains(number))
         })
     }
 
     pub fn flag(&mut self, key: &str) -> Option<bool> {
+        self.shapes.insert(key.into(), json!({ "type": "boolean" }));
         self.get(key, "true or false", Value::as_bool)
     }
 
     pub fn text(&mut self, key: &str) -> Option<String> {
+        self.shapes.insert(key.into(), json!({ "type": ["string", "integer"] }));
         self.get(key, "text in quotes", text)
     }
 
     pub fn choice<T: Copy>(&mut self, key: &str, options: &[(&str, T)]) -> Option<T> {
         let names = || options.iter().map(|(name, _)| *name);
         let expected = format!("one of {}", names().map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", "));
-        let written = self.draft.entries.get(key)?.value.as_str().unwrap_or("");
+        self.shapes.insert(key.into(), json!({ "enum": Vec::from_iter(names()) }));
+        let written = self.draft.entries.get(key).and_then(|entry| entry.value.as_str()).unwrap_or("");
         let chosen =
             self.get(key, &expected, |_| options.iter().find(|(name, _)| *name == written).map(|option| option.1));
-        if let (None, Some(name), Some(error)) = (chosen, nearest(written, names()), self.problems.0.last_mut()) {
+        if let (None, Some(name), Some(error)) =
+            (chosen, nearest(written, names()).filter(|_| !written.is_empty()), self.problems.0.last_mut())
+        {
             error.help[0].text = format!("did you mean \"{name}\"?");
         }
         chosen

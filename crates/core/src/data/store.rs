@@ -93,7 +93,8 @@ impl Store {
         let contents: Vec<_> =
             samples.iter().map(|sample| (sample.facts.image.digest, sample.facts.mask.digest)).collect();
         let cache = data.decoder().scratch;
-        let purpose = (data.root.canonicalize().ok(), split, framing.size, framing.tiled);
+        // Jobs that run side by side have an entry each, so that none removes a file that another is reading.
+        let purpose = (data.root.canonicalize().ok(), split, framing, data.plan.data.fold, data.plan.seed);
         let entry = stamp::Entry::new(cache, "samples", purpose, (contents, record, data.reading().labels.settings()));
         let sizes = Vec::from_iter(samples.iter().map(|sample| framing.size_for(sample.facts.image.size)));
         let mut starts = vec![0];

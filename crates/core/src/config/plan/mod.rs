@@ -81,28 +81,33 @@ pub enum Precision {
     Bf16,
 }
 
-impl Plan {
-    pub fn new(draft: Draft) -> Result<Self> {
-        let mut reader = Reader { draft: &draft, problems: draft.problems.clone() };
+impl Settings {
+    pub(super) fn read(reader: &mut Reader) -> Self {
         let newest = format!("{VERSION}, the newest format that this release reads");
         reader.get("version", &newest, |value| value.as_integer().filter(|version| (1..=VERSION).contains(version)));
-        let (head, dice) = head::read(&mut reader);
-
-        let settings = Settings {
+        let (head, dice) = head::read(reader);
+        Self {
             seed: reader
                 .get("seed", "a whole number, 0 or more", |seed| seed.as_integer()?.try_into().ok())
                 .unwrap_or(42),
-            data: DataPlan::read(&mut reader),
-            augment: Augment::read(&mut reader),
+            data: DataPlan::read(reader),
+            augment: Augment::read(reader),
             head,
-            widths: model::read_widths(&mut reader),
-            encoder: model::read_encoder(&mut reader),
-            pretrained: model::read_pretrained(&mut reader),
-            norm: model::read_norm(&mut reader),
+            widths: model::read_widths(reader),
+            encoder: model::read_encoder(reader),
+            pretrained: model::read_pretrained(reader),
+            norm: model::read_norm(reader),
             init: reader.path("model.init"),
-            loss: LossPlan::read(&mut reader, dice),
-            train: TrainPlan::read(&mut reader),
-        };
+            loss: LossPlan::read(reader, dice),
+            train: TrainPlan::read(reader),
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(draft: Draft) -> Result<Self> {
+        let mut reader = Reader::new(&draft);
+        let settings = Settings::read(&mut reader);
         let mut problems = reader.problems;
         let plan = Self { settings, draft };
         if problems.0.is_empty() {

@@ -24,7 +24,7 @@ use super::decode::Fault;
 use super::pair::{MaskSource, Pair, Part, Split};
 use crate::config::{DataPlan, Plan, SidePlan};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::words::{count, list};
+use crate::words::{count, list, shell_word};
 use sides::Sides;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -73,12 +73,22 @@ pub fn discover(root: &Path, plan: &Plan) -> Result<Found> {
     Ok(found)
 }
 
+fn is_isic(root: &Path) -> bool {
+    root.ends_with("isic2017")
+}
+
+fn download_hint(root: &Path) -> String {
+    let out = if root == Path::new("data/isic2017") { String::new() } else { format!(" --out {}", shell_word(root)) };
+    format!("run `surefoot download isic2017{out}`, or pass `--data DIR`")
+}
+
 fn missing(path: &Path, plan: &Plan, key: &str) -> Diagnostic {
     let resolved = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let (message, help) = match (path.exists(), key) {
         (true, _) => {
             ("the data's path is a file, not a folder", "name the folder that holds the images and the masks".into())
         }
+        (false, "data.root") if is_isic(path) => ("the data folder doesn't exist", download_hint(path)),
         (false, "data.root") => (
             "the data folder doesn't exist",
             "pass `--data DIR`; data/README.md says how to get the presets' data".into(),
@@ -219,9 +229,13 @@ fn refuse_volumes(entries: &[Entry], pictures: usize) -> Result<()> {
 fn no_pairs(root: &Path, pictures: &[&Entry]) -> Diagnostic {
     let resolved = std::path::absolute(root).unwrap_or_else(|_| root.into());
     if pictures.is_empty() {
-        return Diagnostic::error(Code::NoData, "the data folder holds no images")
-            .file(resolved.display())
-            .help("unpack any archives; Surefoot reads PNG, JPEG, TIFF, BMP, GIF, WebP, .npy and .npz");
+        return Diagnostic::error(Code::NoData, "the data folder holds no images").file(resolved.display()).help(
+            if is_isic(root) {
+                download_hint(root)
+            } else {
+                "unpack any archives; Surefoot reads PNG, JPEG, TIFF, BMP, GIF, WebP, .npy and .npz".into()
+            },
+        );
     }
     let folders: BTreeSet<_> = pictures.iter().map(|entry| entry.folders().collect::<Vec<_>>().join("/")).collect();
     let question = Diagnostic::error(

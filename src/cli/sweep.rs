@@ -1,0 +1,133 @@
+use super::options::{ConfigOptions, PATIENCE, supervisor, this_program};
+use super::terminal::Terminal;
+use serde_json::json;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+use surefoot::data::default_cache;
+use surefoot::device::Request;
+use surefoot::diagnostic::{Code, Diagnostic, Result};
+use surefoot::supervisor::stop_on_signals;
+use surefoot::sweep::{Axis, Job, Sweep, local, slurm};
+use surefoot_core::words::count;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: ConfigOptions,
+    /// A setting and its values, as in train.learning_rate=0.001,0.003; repeat it for all combinations
+    #[arg(long, value_name = "KEY=A,B")]
+    vary: Vec<Axis>,
+    /// Cross-validate each combination [default: the data's own validation split]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=100))]
+    folds: Option<u8>,
+    /// The sweep's folder [default: runs/ and the config's name, with -sweep]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The devices, each of which takes one job at a time [default: every CUDA card, or else auto]
+    #[arg(long, value_name = "DEVICE,…", value_delimiter = ',', value_parser = |word: &str| word.parse::<Request>().map(|_| word.to_owned()))]
+    device: Vec<String>,
+    /// Queue the jobs as a Slurm array
+    #[arg(long)]
+    slurm: bool,
+    /// An option for sbatch, as in --sbatch=--gres=gpu:1; can be repeated
+    #[arg(long, value_name = "OPTION", requires = "slurm", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// Wait until the array has left the queue
+    #[arg(long, requires = "slurm")]
+    wait: bool,
+    /// Check everything, and print the jobs or, with --slurm, their script
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+    if args.slurm && args.device.len() > 1 {
+        let error = Diagnostic::error(Code::Usage, "on Slurm, each job takes one device");
+        return Err(error.help("leave out `--device`, and ask for a card with `--sbatch=--gres=gpu:1`").into());
+    }
+    let (plan, folder) =
+        (args.options.plan(terminal)?, args.out.clone().unwrap_or_else(|| args.options.run_folder("-sweep")));
+    let sweep = Sweep::check(&plan, &args.vary, args.folds.map(usize::from), &folder, &default_cache(), terminal)?;
+    terminal.report(&sweep.findings);
+    let jobs = sweep.unfinished();
+    terminal.fact("jobs", format!("{}, of which {} finished", sweep.jobs.len(), sweep.jobs.len() - jobs.len()));
+    let array = slurm::Array {
+        sweep: &sweep,
+        program: this_program()?,
+        cache: default_cache(),
+        device: args.device.first().cloned().unwrap_or_else(|| "auto".into()),
+        options: &args.sbatch,
+    };
+    if args.dry_run {
+        show(&jobs, args.slurm.then(|| array.script(&jobs)).filter(|_| !jobs.is_empty()), terminal);
+        return Ok(());
+    }
+
+    let mut queued = 0;
+    match (&jobs[..], args.slurm) {
+        ([], _) => {}
+        (_, true) => queued = on_slurm(&array, args.wait, terminal)?,
+        (_, false) => here(&sweep, &jobs, args.device.clone(), terminal)?,
+    }
+    let (table, unfinished) = (sweep.table(), sweep.unfinished());
+    let [csv, report] = table.write(&folder)?;
+    let mut lines = [vec![String::new()], table.lines()].concat();
+    lines.push(format!("The table is {}, and the report {}.", csv.display(), report.display()));
+    lines.extend(
+        (queued > 0)
+            .then(|| format!("The queue has {}. Run the command again for their results.", count(queued, "job"))),
+    );
+    let (mut document, has_failed) = (json!(table), queued == 0 && !unfinished.is_empty());
+    (document["out"], document["queued"]) = (folder.to_string_lossy().into(), queued.into());
+    (document["ok"], document["unfinished"]) = ((!has_failed).into(), unfinished.len().into());
+    let failure = has_failed.then(|| sweep.failure(&unfinished));
+    document["diagnostics"] = json!(Vec::from_iter(sweep.findings.0.iter().chain(&failure)));
+    terminal.result(&lines, &document);
+    failure.map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+fn show(jobs: &[&Job], script: Option<String>, terminal: &Terminal) {
+    let names = Vec::from_iter(jobs.iter().map(|job| job.name.clone()));
+    match &script {
+        // As it is, so that it can be saved.
+        Some(script) if !terminal.is_json() => _ = std::io::stdout().write_all(script.as_bytes()),
+        _ => terminal.result(&names, &json!({ "ok": true, "jobs": names, "script": script })),
+    }
+}
+
+fn here(sweep: &Sweep, jobs: &[&Job], mut devices: Vec<String>, terminal: &Terminal) -> Result<()> {
+    let supervisor = supervisor(PATIENCE, terminal)?;
+    if devices.is_empty() {
+        let cards = supervisor.driver().map_or(0, |driver| driver.cards.len());
+        devices =
+            if cards > 1 { (0..cards).map(|index| format!("cuda:{index}")).collect() } else { vec!["auto".into()] };
+    }
+    stop_on_signals(&supervisor.stop);
+    local::run(sweep, jobs, &devices, &supervisor, &|job, device| {
+        terminal.fact("start", format!("{} on {device}; its log is {}", job.name, sweep.log_path(job).display()));
+    })
+}
+
+/// Returns the number of jobs that are still in the queue.
+fn on_slurm(array: &slurm::Array, wait: bool, terminal: &Terminal) -> Result<usize> {
+    let mut queued = array.queued()?;
+    // Asked again, because a job may have finished and left the queue meanwhile.
+    let jobs = array.sweep.unfinished();
+    if queued > 0 {
+        terminal.fact(
+            "slurm",
+            format!("nothing is added while this sweep has jobs in the queue; `scancel -n {}` ends them", array.name()),
+        );
+    } else if !jobs.is_empty() {
+        terminal.fact("slurm", format!("array {}, with {}", array.submit(&jobs)?, count(jobs.len(), "job")));
+        queued = jobs.len();
+    }
+    // Ever more rarely, to spare the controller.
+    let mut pause = Duration::from_secs(1);
+    while wait && queued > 0 {
+        std::thread::sleep(pause);
+        (pause, queued) = (pause.mul_f64(1.1).min(Duration::from_secs(30)), array.queued()?);
+    }
+    Ok(queued)
+}

@@ -1,0 +1,96 @@
+//! A sweep's table, for a terminal, as CSV and in a report.
+
+use super::page::{Story, save};
+use super::{comparison, sections};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::metrics::Spread;
+use crate::run::RunFolder;
+use maud::html;
+use serde::Serialize;
+use std::path::{Path, PathBuf};
+use surefoot_core::files;
+use surefoot_core::words::{cell, printable};
+
+/// More can't be told apart in a chart.
+const MOST_CURVES: usize = 8;
+
+#[derive(Serialize)]
+pub struct Table {
+    /// The settings that vary.
+    pub keys: Vec<String>,
+    /// The validation score's name.
+    pub score: &'static str,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub values: Vec<String>,
+    /// Each fold's run folder, from the sweep's.
+    pub runs: Vec<String>,
+    /// Each fold's, once it has finished.
+    pub scores: Vec<Option<f64>>,
+    #[serde(flatten)]
+    pub spread: Option<Spread>,
+}
+
+impl Table {
+    /// With a header, and the best row first.
+    fn cells(&self, absent: &str) -> Vec<Vec<String>> {
+        let folds = self.rows.first().map_or(0, |row| row.scores.len());
+        let names = [self.score, "deviation"]
+            .map(String::from)
+            .into_iter()
+            .chain((1..=folds).map(|fold| format!("fold {fold}")));
+        let header =
+            self.keys.iter().cloned().chain(names.take(if folds > 1 { 2 + folds } else { 1 })).chain(["folder".into()]);
+        let of_row = |row: &Row| {
+            let spread = [row.spread.map(|spread| spread.mean), row.spread.and_then(|spread| spread.deviation)];
+            let numbers = spread.iter().chain(&row.scores).take(if folds > 1 { 2 + folds } else { 1 });
+            let numbers = numbers.map(|number| number.map_or_else(|| absent.into(), |number| format!("{number:.4}")));
+            let folder = row.runs[0].split('/').next().map(String::from);
+            row.values.iter().map(|value| printable(value)).chain(numbers).chain(folder).collect()
+        };
+        [header.collect()].into_iter().chain(self.ranked().into_iter().map(of_row)).collect()
+    }
+
+    fn ranked(&self) -> Vec<&Row> {
+        let mut rows = Vec::from_iter(&self.rows);
+        let mean = |row: &Row| row.spread.map_or(-1.0, |spread| spread.mean);
+        rows.sort_by(|a, b| mean(b).total_cmp(&mean(a)));
+        rows
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        super::scores::aligned(self.cells("–"))
+    }
+
+    /// Writes the table and the report into the sweep's folder, and returns their paths.
+    pub fn write(&self, folder: &Path) -> Result<[PathBuf; 2]> {
+        let [csv, report] = ["results.csv", "report.html"].map(|name| folder.join(name));
+        let rows = self.cells("").into_iter().map(|row| row.iter().map(|text| cell(text)).collect());
+        files::write_csv(&csv, rows).map_err(|cause| Diagnostic::cannot_write(&csv, cause))?;
+
+        let runs =
+            Vec::from_iter(self.ranked().into_iter().flat_map(|row| &row.runs).filter(|run| folder.join(run).exists()));
+        let story = |name: &&String| {
+            Some(Story { name: (*name).clone(), ..Story::of(&RunFolder::open(&folder.join(name)).ok()?).ok()? })
+        };
+        let (stories, cells) = (Vec::from_iter(runs.iter().filter_map(story).take(MOST_CURVES)), self.cells("–"));
+        let body = html! {
+            section.outcome.scroll { table {
+                tr { @for name in &cells[0] { th { (name) } } }
+                @for row in &cells[1..] { tr { @for text in row { td { (text) } } } }
+            } }
+            p.faint { "Validation scores at the masks' stored size: their mean and standard deviation over the finished folds." }
+            @if !stories.is_empty() {
+                (sections::curves(&stories))
+                @if runs.len() > stories.len() { p.faint { "These are the runs of the best settings." } }
+                (comparison::settings(&stories))
+            }
+            h2 { "Each run's report" }
+            ul { @for run in &runs { li { a href=(format!("{run}/report.html")) { (run) } } } }
+        };
+        save(&format!("sweep {}", printable(&folder.to_string_lossy())), body, &report).map(|()| [csv, report])
+    }
+}

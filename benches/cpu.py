@@ -1,4 +1,7 @@
-"""Times Surefoot's CPU step beside PyTorch's, in turns, and prints the ratios. Needs torch and a C++ compiler."""
+"""Times Surefoot's CPU step beside PyTorch's, in turns, and prints the ratios.
+
+It needs torch, a C++ compiler and, for the ResNets, segmentation-models-pytorch.
+"""
 
 import argparse
 import json
@@ -12,6 +15,8 @@ CASES = {
     "camvid": ["--batch-size", "4", "--height", "360", "--width", "480", "--outputs", "11"],
     "batch-1": ["--batch-size", "1"],
     "inference": ["--inference"],
+    "resnet18": ["--encoder", "resnet18"],
+    "resnet50": ["--encoder", "resnet50"],
 }
 
 

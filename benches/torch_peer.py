@@ -44,6 +44,15 @@ class UNet(nn.Module):
         return logits[:, :, :height, :width]
 
 
+def network(outputs: int, encoder: str | None) -> nn.Module:
+    if encoder is None:
+        return UNet(outputs)
+    import segmentation_models_pytorch
+
+    model: nn.Module = segmentation_models_pytorch.Unet(encoder, encoder_weights=None, classes=outputs)
+    return model
+
+
 def loss(logits: Tensor, labels: Tensor, dice: bool, class_weights: Tensor | None = None) -> Tensor:
     counted = labels != IGNORE
     known = labels * counted
@@ -67,6 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in [("batch-size", 8), ("height", 256), ("width", 256), ("outputs", 1), ("steps", 10)]:
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--encoder", help="times segmentation_models.pytorch's UNet on this ResNet instead")
     parser.add_argument("--inference", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--device", default="cpu")
@@ -76,7 +86,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     kind = torch.device(args.device).type
 
-    model = UNet(args.outputs).train(not args.inference)
+    model = network(args.outputs, args.encoder).train(not args.inference)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     if args.compile:

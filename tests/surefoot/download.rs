@@ -31,6 +31,12 @@ fn archive(file: &str) -> Vec<u8> {
     }))
 }
 
+pub fn save_archives(place: &Workplace, folder: &str) {
+    for Archive { name, .. } in ISIC_2017.archives {
+        std::fs::write(place.path(&format!("{folder}/{name}.zip")), archive(name)).unwrap();
+    }
+}
+
 fn download(server: &Server) -> String {
     format!("download isic2017 --from {} --ignore-checksums", server.address)
 }
@@ -133,9 +139,8 @@ fn archives_that_escape_swell_or_are_damaged_are_refused() {
     let place = Workplace::empty();
     let from_folder = "download isic2017 --from zips --ignore-checksums";
     place.run(from_folder).exits(3, &["lacks 6 archives"]);
-    let path = |archive: &Archive| place.path(&format!("zips/{}.zip", archive.name));
-    ISIC_2017.archives.iter().for_each(|own| std::fs::write(path(own), archive(own.name)).unwrap());
-    let mut damaged = archive("Training_Data");
+    save_archives(&place, "zips");
+let mut damaged = archive("Training_Data");
     damaged[200] ^= 0xff;
     let cases = [
         (zipped([("../../../escaped".into(), vec![1])]), "leads out of the folder"),
@@ -144,7 +149,7 @@ fn archives_that_escape_swell_or_are_damaged_are_refused() {
         (b"PK".into(), "can't unpack"),
     ];
     for (bytes, cause) in cases {
-        std::fs::write(path(&ISIC_2017.archives[0]), bytes).unwrap();
+        std::fs::write(place.path(&format!("zips/{}.zip", ISIC_2017.archives[0].name)), bytes).unwrap();
         place.run(from_folder).exits(4, &["S018", cause]);
         assert!(
             place.path("data").read_dir().unwrap().count() == 1

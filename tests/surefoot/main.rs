@@ -12,6 +12,7 @@ mod layers;
 #[cfg(target_os = "linux")]
 mod long_runs;
 mod losses;
+mod manual;
 mod metrics;
 mod predict;
 mod public_data;

@@ -68,7 +68,7 @@ fn all_folds_give_a_mean_and_an_ensemble() {
 fn group_norm_learns_from_single_images_and_resumes_exactly() {
     let place = Workplace::with_halves(16, 32, 32);
     let train = format!(
-        "{TRAIN} --set model.norm=group --set loss.focal=1 --set loss.tversky=0.6 --set train.batch_size=2 --set train.epochs=10"
+        "{TRAIN} --set model.widths=[16,16] --set model.norm=group --set train.learning_rate=0.01 --set loss.focal=1 --set loss.tversky=0.6 --set train.batch_size=2 --set train.epochs=10"
     );
     let summary = place.json(&train);
     assert!(number(&summary["val"]["dice"]) > 0.8, "{summary}");

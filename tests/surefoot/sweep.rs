@@ -108,7 +108,7 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
     let array = queued.stderr.split("array ").nth(1).unwrap().split(',').next().unwrap();
     // The first as on pre-emption, and the second as before its time limit.
     for (task, words) in
-        [format!("scontrol requeue {array}_0"), format!("scancel --batch --signal=USR1 {array}_1")].iter().enumerate()
+        [format!("scontrol requeue {array}_0"), format!("scancel --batch --signal=USR1 $(squeue -h -j {array}_1 -t R -o %A)")].iter().enumerate()
     {
         let checkpoints = place.path("queued").join(format!("learning_rate-0.03/fold-{}/checkpoint", task + 1));
         wait_until("the job is under way", || checkpoints.exists());

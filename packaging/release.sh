@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Builds the release archive and the wheel into dist/, for x86-64 Linux with glibc 2.17 or later.
+# It needs Rust, Python 3, and micromamba, which gets a C compiler with that glibc from conda-forge.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+target=x86_64-unknown-linux-gnu tools="${XDG_CACHE_HOME:-$HOME/.cache}/surefoot-release" dist=$PWD/dist
+
+compiler=$tools/gcc/bin/x86_64-conda-linux-gnu-gcc
+[ -x "$compiler" ] || micromamba create -qy -p "$tools/gcc" -c conda-forge sysroot_linux-64=2.17 gcc_impl_linux-64=13
+[ -x "$tools/python/bin/maturin" ] || { python3 -m venv "$tools/python" && "$tools/python/bin/pip" install -q 'maturin>=1.9,<2'; }
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$compiler CC_x86_64_unknown_linux_gnu=$compiler
+
+# The wheel takes every LICENSE-* file.
+trap 'rm -f LICENSE-THIRD-PARTY' EXIT
+python3 packaging/licences.py $target >LICENSE-THIRD-PARTY
+# maturin refuses a binary that needs a newer glibc, or any other library.
+wheels=$(mktemp -d)
+"$tools/python/bin/maturin" build --release --strip --target $target --compatibility manylinux2014 --auditwheel check --out "$wheels"
+
+python3 -m zipfile --extract "$wheels"/*.whl "$wheels/unpacked"
+surefoot=$(echo "$wheels"/unpacked/*.data/scripts/surefoot) && chmod +x "$surefoot"
+name=surefoot-$("$surefoot" --version | cut -d' ' -f2)-$target
+folder=$wheels/$name
+mkdir -p "$folder"/{benches,completions,data} "$dist"
+cp -r "$surefoot" README.md LICENSE-* configs docs "$folder"
+cp benches/gpu.sh benches/torch_peer.py "$folder/benches"
+cp data/README.md "$folder/data"
+for pair in man:surefoot.1 schema:schema.json bash:completions/surefoot.bash zsh:completions/_surefoot fish:completions/surefoot.fish; do
+    "$surefoot" generate "${pair%:*}" >"$folder/${pair#*:}"
+done
+tar --create --gzip --owner=0 --group=0 --file "$dist/$name.tar.gz" --directory "$wheels" "$name"
+mv "$wheels"/*.whl "$dist"
+rm -r "$wheels"
+ls "$dist"

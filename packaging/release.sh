@@ -8,6 +8,8 @@ target=x86_64-unknown-linux-gnu tools="${XDG_CACHE_HOME:-$HOME/.cache}/surefoot-
 compiler=$tools/gcc/bin/x86_64-conda-linux-gnu-gcc
 [ -x "$compiler" ] || micromamba create -qy -p "$tools/gcc" -c conda-forge sysroot_linux-64=2.17 gcc_impl_linux-64=13
 [ -x "$tools/python/bin/maturin" ] || { python3 -m venv "$tools/python" && "$tools/python/bin/pip" install -q 'maturin>=1.9,<2'; }
+# Another linker rebuilds everything, so it gets a folder of its own.
+export CARGO_TARGET_DIR=$tools/target
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$compiler CC_x86_64_unknown_linux_gnu=$compiler
 
 # The wheel takes every LICENSE-* file.

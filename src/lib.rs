@@ -3,6 +3,7 @@
 //! Data flows one way, and each stage accepts only what the one before it has checked:
 //! [`config::Plan`] → [`data::CheckedDataset`] → [`device::ReadyDevice`] → [`train::train`] → [`run::RunFolder`] →
 //! [`infer::Predictor`]. [`supervisor`] runs that in a worker process, which is the only way to a GPU.
+//! examples/train.rs goes through these stages.
 
 pub mod device;
 pub mod fetch;

@@ -47,7 +47,8 @@ impl<H: HeadKind> Loss<H> {
         Self { head, dice: false, class_weights: vec![1.0; head.classes()], focal: 0.0, misses: 0.5 }
     }
 
-    /// Adds 1 − Dice: of the foreground, image by image, for a binary head; else of every class, over the batch.
+    /// Adds 1 − Dice: of the foreground, image by image, for a binary head; else of every class, over the batch. With
+    /// group norm, each image is a batch of its own.
     pub fn with_dice(self) -> Self {
         Self { dice: true, ..self }
     }

@@ -26,6 +26,9 @@ pub fn run(Args { name, from, out, ignore_checksums }: Args, terminal: &Terminal
     let source = if from.contains("://") { Source::Address(from.clone()) } else { Source::Folder(from.clone().into()) };
     terminal.fact("from", from);
     let fetch = Fetch::plan(dataset, source, &out)?;
+    if let kept @ 1.. = dataset.archives.len() - fetch.missing.len() {
+        terminal.fact("kept", format!("{} already unpacked; to fetch one again, delete it", count(kept, "folder")));
+    }
     if !fetch.missing.is_empty() {
         let size = fetch.bytes.map_or_else(|| "of a size that the server doesn't tell".into(), bytes);
         terminal.fact("size", format!("{}, {size}", count(fetch.missing.len(), "archive")));

@@ -1,5 +1,6 @@
+use super::terminal::print_file;
 use clap_complete::Shell;
-use std::io::{Write, stdout};
+use std::io::Write;
 use surefoot::diagnostic::Result;
 
 #[derive(clap::Args)]
@@ -30,9 +31,7 @@ pub fn run(Args { what }: Args, mut program: clap::Command) -> Result<()> {
         What::Zsh => clap_complete::generate(Shell::Zsh, &mut program, "surefoot", &mut text),
         What::Fish => clap_complete::generate(Shell::Fish, &mut program, "surefoot", &mut text),
     }
-    // A closed pipe is not an error.
-    let _ = stdout().write_all(&text);
-    Ok(())
+    print_file(&text)
 }
 
 /// One page, with a section for each command.

@@ -1,11 +1,12 @@
 use super::options::{ConfigOptions, PATIENCE, supervisor, this_program};
-use super::terminal::Terminal;
+use super::report::only_warning;
+use super::terminal::{Terminal, print_file};
 use serde_json::json;
-use std::io::Write;
+
 use std::path::PathBuf;
 use std::time::Duration;
 use surefoot::data::default_cache;
-use surefoot::device::Request;
+use surefoot::device::{Request, Target};
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::supervisor::stop_on_signals;
 use surefoot::sweep::{Axis, Job, Sweep, local, slurm};
@@ -60,8 +61,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         options: &args.sbatch,
     };
     if args.dry_run {
-        show(&jobs, args.slurm.then(|| array.script(&jobs)).filter(|_| !jobs.is_empty()), terminal);
-        return Ok(());
+        return show(&jobs, args.slurm.then(|| array.script(&jobs)).filter(|_| !jobs.is_empty()), terminal);
     }
 
     let mut queued = 0;
@@ -87,21 +87,28 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 
-fn show(jobs: &[&Job], script: Option<String>, terminal: &Terminal) {
+fn show(jobs: &[&Job], script: Option<String>, terminal: &Terminal) -> Result<()> {
     let names = Vec::from_iter(jobs.iter().map(|job| job.name.clone()));
-    match &script {
-        // As it is, so that it can be saved.
-        Some(script) if !terminal.is_json() => _ = std::io::stdout().write_all(script.as_bytes()),
-        _ => terminal.result(&names, &json!({ "ok": true, "jobs": names, "script": script })),
+    terminal.say("This is a dry run: nothing is written or queued.");
+    if let Some(script) = script.as_ref().filter(|_| !terminal.is_json()) {
+        return print_file(script.as_bytes());
     }
+    terminal.result(&names, &json!({ "ok": true, "jobs": names, "script": script }));
+    Ok(())
 }
 
 fn here(sweep: &Sweep, jobs: &[&Job], mut devices: Vec<String>, terminal: &Terminal) -> Result<()> {
     let supervisor = supervisor(PATIENCE, terminal)?;
     if devices.is_empty() {
+        // A card that is full or broken would take one job after another, and fail them all.
         let cards = supervisor.driver().map_or(0, |driver| driver.cards.len());
-        devices =
-            if cards > 1 { (0..cards).map(|index| format!("cuda:{index}")).collect() } else { vec!["auto".into()] };
+        for card in (0..cards).map(Target::Cuda).filter(|_| cards > 1) {
+            match supervisor.choose(Request::Named(card)) {
+                Ok(_) => devices.push(card.to_string()),
+                Err(failure) => terminal.report(&only_warning(failure, &format!("{card} gets no jobs"))),
+            }
+        }
+        devices.extend(devices.is_empty().then(|| "auto".into()));
     }
     stop_on_signals(&supervisor.stop);
     local::run(sweep, jobs, &devices, &supervisor, &|job, device| {
@@ -124,10 +131,16 @@ fn on_slurm(array: &slurm::Array, wait: bool, terminal: &Terminal) -> Result<usi
         queued = jobs.len();
     }
     // Ever more rarely, to spare the controller.
-    let mut pause = Duration::from_secs(1);
+    let (mut pause, mut failures) = (Duration::from_secs(1), 0);
     while wait && queued > 0 {
         std::thread::sleep(pause);
-        (pause, queued) = (pause.mul_f64(1.1).min(Duration::from_secs(30)), array.queued()?);
+        pause = pause.mul_f64(1.1).min(Duration::from_secs(30));
+        match array.queued() {
+            Ok(now) => (queued, failures) = (now, 0),
+            // A busy controller times out now and then.
+            Err(_) if failures < 10 => failures += 1,
+            Err(failure) => return Err(failure),
+        }
     }
     Ok(queued)
 }

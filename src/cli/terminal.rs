@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use surefoot::data::Progress;
-use surefoot::diagnostic::Diagnostics;
+use surefoot::diagnostic::{Diagnostic, Diagnostics, Result};
 use surefoot_core::words::printable;
 
 /// How often progress is reported where there is no terminal to redraw.
@@ -132,4 +132,14 @@ impl Progress for Terminal {
 /// `n/a` where there was nothing to score.
 pub fn score(value: Option<f64>) -> String {
     value.map_or_else(|| "n/a".into(), |value| format!("{value:.4}"))
+}
+
+/// Output that is likely to be saved, as it is.
+pub fn print_file(bytes: &[u8]) -> Result<()> {
+    match stdout().write_all(bytes).and_then(|()| stdout().flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Diagnostic::cannot_write("stdout".as_ref(), cause).into())
+        }
+        _ => Ok(()),
+    }
 }

@@ -78,6 +78,7 @@ pub struct ReadyDevice {
 }
 
 impl ReadyDevice {
+    /// In f32, with the best instructions that it has.
     pub fn cpu() -> Self {
         Self { engine: Engine::fused_cpu(Isa::best()), target: Target::Cpu }
     }

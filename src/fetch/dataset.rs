@@ -62,6 +62,10 @@ pub struct Fetch<'a> {
     pub bytes: Option<u64>,
 }
 
+fn has_files(folder: &Path) -> bool {
+    folder.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
 fn length(path: &Path) -> Option<u64> {
     path.metadata().ok().map(|facts| facts.len())
 }
@@ -70,7 +74,7 @@ impl<'a> Fetch<'a> {
     /// Writes nothing.
     pub fn plan(dataset: &'a Dataset, source: Source, out: &Path) -> Result<Self> {
         let is_missing =
-            |archive: &&Archive| !out.join(archive.name).is_dir() && !out.join(STAGE).join(archive.name).is_dir();
+            |archive: &&Archive| !has_files(&out.join(archive.name)) && !has_files(&out.join(STAGE).join(archive.name));
         let missing = Vec::from_iter(dataset.archives.iter().filter(is_missing));
         let mut fetch = Self { dataset, source, out: out.into(), client: Client::new(), missing, bytes: None };
         let files = Vec::from_iter(fetch.missing.iter().map(|archive| fetch.file(archive)));
@@ -136,12 +140,14 @@ impl<'a> Fetch<'a> {
                 fs::remove_file(&file).map_err(cannot_write)?;
             }
         }
-        for Archive { name, .. } in self.dataset.archives.iter().filter(|archive| !self.out.join(archive.name).is_dir())
+        for Archive { name, .. } in
+            self.dataset.archives.iter().filter(|archive| !has_files(&self.out.join(archive.name)))
         {
             fs::rename(stage.join(name), self.out.join(name)).map_err(cannot_write)?;
         }
         drop(lock);
-        let _ = fs::remove_dir_all(&stage);
+        // Whatever else is in it, this didn't put there.
+        let _ = fs::remove_file(stage.join("lock")).and_then(|()| fs::remove_dir(&stage));
         Ok(warnings)
     }
 }

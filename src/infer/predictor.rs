@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt::Display;
 use surefoot_core::words::count;
 
+/// How masks are made, beyond what the models say themselves.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     /// Average over the flips that training used.
@@ -118,6 +119,7 @@ pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Finish) -> Vec<u
     labels
 }
 
+/// Makes masks with one model, or with the mean of several.
 pub struct Predictor<'a> {
     networks: Vec<Network<'a>>,
     finish: Finish,
@@ -132,6 +134,7 @@ impl<'a> Predictor<'a> {
         Ok(Self { networks: models.iter().map(network).collect(), finish: options.finish(&cards) })
     }
 
+    /// One model, as it is stored.
     pub fn plain(model: &'a Model, batch_size: usize) -> Self {
         let network = Network { overlaps: true, ..Network::new(&model.card, &model.weights, batch_size) };
         Self { networks: vec![network], finish: model.card.finish }

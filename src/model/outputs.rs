@@ -32,7 +32,7 @@ impl<H: HeadKind> Logits<H> {
         Err(error.help("train again with a lower `train.learning_rate`").into())
     }
 
-    /// Checked first and clamped second, so that the clamp can't hide a NaN.
+    /// For users of the library; prediction streams rows instead. Checked first and clamped second, so that the clamp can't hide a NaN.
     pub fn probabilities(self) -> Result<Probabilities<H>> {
         let head = self.head;
         let mut values = self.download()?;

@@ -1,58 +1,13 @@
 //! The network. It is built anew from [`super::Weights`] for each pass, and never changes them.
 
-use super::Logits;
 use super::blocks::{Affine, DoubleConv, Norm, Shape};
 use super::inventory::Source;
 use super::resnet::{self, ResNet};
-use crate::config::{Encoder, Head, HeadKind, NormKind, Plan, Size};
-use crate::data::CheckedDataset;
+use super::{Architecture, Logits};
+use crate::config::{HeadKind, NormKind, Size};
 use crate::ops::{Engine, Images, Layers};
 use burn::module::Module;
 use burn::tensor::Tensor;
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Architecture<H> {
-    pub channels: usize,
-    /// The channels of each level, from the finest. With an encoder, those of the way up alone.
-    pub widths: Vec<usize>,
-    pub head: H,
-    #[serde(default)]
-    pub encoder: Option<Encoder>,
-    #[serde(default)]
-    pub norm: NormKind,
-}
-
-impl<H> Architecture<H> {
-    /// A plain UNet with batch norm.
-    pub fn new(channels: usize, widths: Vec<usize>, head: H) -> Self {
-        Self { channels, widths, head, encoder: None, norm: NormKind::Batch }
-    }
-
-    pub fn planned(plan: &Plan, channels: usize, head: H) -> Self {
-        Self { channels, widths: plan.widths.clone(), head, encoder: plan.encoder, norm: plan.norm }
-    }
-
-    /// What the sides of a padded image must be multiples of.
-    pub fn reduction(&self) -> usize {
-        1 << self.encoder.map_or(self.widths.len() - 1, |_| Encoder::HALVINGS)
-    }
-}
-
-impl<H> std::fmt::Display for Architecture<H> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "UNet {:?}", self.widths)?;
-        self.encoder.iter().try_for_each(|encoder| write!(f, " on {}", encoder.name()))?;
-        f.write_str(if self.norm == NormKind::Group { " with group norm" } else { "" })
-    }
-}
-
-impl Architecture<Head> {
-    /// The one that a plan and its data call for.
-    pub fn of(data: &CheckedDataset) -> Self {
-        Self::planned(&data.plan, data.reading().channels, data.reading().head)
-    }
-}
 
 #[derive(Module, Debug)]
 pub struct UNet {

@@ -20,6 +20,7 @@ pub struct Table {
     pub keys: Vec<String>,
     /// The validation score's name.
     pub score: &'static str,
+    pub caveats: Vec<&'static str>,
     pub rows: Vec<Row>,
 }
 
@@ -63,6 +64,9 @@ impl Table {
 
     pub fn lines(&self) -> Vec<String> {
         super::scores::aligned(self.cells("–"))
+            .into_iter()
+            .chain(self.caveats.iter().map(|&caveat| caveat.into()))
+            .collect()
     }
 
     /// Writes the table and the report into the sweep's folder, and returns their paths.
@@ -83,6 +87,7 @@ impl Table {
                 @for row in &cells[1..] { tr { @for text in row { td { (text) } } } }
             } }
             p.faint { "Validation scores at the masks' stored size: their mean and standard deviation over the finished folds." }
+            @for caveat in &self.caveats { p.concern { (caveat) } }
             @if !stories.is_empty() {
                 (sections::curves(&stories))
                 @if runs.len() > stories.len() { p.faint { "These are the runs of the best settings." } }

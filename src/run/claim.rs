@@ -133,7 +133,9 @@ impl RunFolder {
     /// Fails unless the run can go on with `data` and its plan.
     pub fn check_resumable(&self, data: &CheckedDataset) -> Result<()> {
         let (before, now) = (Draft::load(&self.path().join(CONFIG))?, data.resolved_config());
-        let changes: Vec<_> = before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key)).collect();
+        let is_chosen = |key: &str| key == "train.batch_size" && data.plan.train.batch_size_is_auto;
+        let changes: Vec<_> =
+            before.differences(&now).filter(|(key, _)| !MAY_CHANGE.contains(key) && !is_chosen(key)).collect();
         let epochs = self.epochs_logged();
         if epochs > 0 && self.serials().is_empty() {
             let error = Diagnostic::error(Code::CannotResume, "the run's checkpoints are gone")

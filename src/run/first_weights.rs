@@ -44,6 +44,7 @@ impl HubWeights {
     }
 }
 
+/// The weights of a new run on `data`. Those from the hub must have been fetched by [`crate::fetch::encoder`].
 pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
     let (plan, mut arrays) = (&data.plan, Architecture::of(data).initial(data.plan.seed));
     if let Some(init) = &plan.init {
@@ -89,8 +90,9 @@ fn take_from_timm(path: &Path, encoder: Encoder, arrays: &mut Arrays) -> std::re
         }
         file.read_to_end(&mut bytes)?;
         let tensors = SafeTensors::deserialize(&bytes).map_err(|_| "it is not a whole .safetensors file")?;
-        // ResNet-34 has every layer of ResNet-18, and more.
-        if tensors.tensor(&format!("layer1.{}.conv1.weight", resnet::blocks(encoder)[0])).is_ok() {
+        // ResNet-34 has every layer of ResNet-18, and ResNet-101 every layer of ResNet-50.
+        let has_block = |(stage, nth)| tensors.tensor(&format!("layer{stage}.{nth}.conv1.weight")).is_ok();
+        if (1..).zip(resnet::blocks(encoder)).any(has_block) {
             return Err("it holds a deeper network".into());
         }
         for (name, own) in arrays.iter_mut().filter_map(|(name, own)| Some((resnet::timm_name(name)?, own))) {

@@ -79,9 +79,11 @@ pub struct About {
     pub concern: Option<Diagnostic>,
 }
 
+/// A folder that holds a run. [`Claim`] makes one.
 pub struct RunFolder(PathBuf);
 
 impl RunFolder {
+    /// Fails unless `path` holds a run.
     pub fn open(path: &Path) -> Result<Self> {
         if path.join(CONFIG).is_file() && path.join(DIGESTS).is_file() {
             return Ok(Self(path.into()));

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 const FORMAT: Format = Format { name: "model", version: 2 };
 
+/// How a model reads images, and what its outputs mean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelCard {
     pub architecture: Architecture<Head>,
@@ -50,6 +51,7 @@ impl std::fmt::Display for Finish {
     }
 }
 
+/// A trained model, on a device.
 pub struct Model {
     pub card: ModelCard,
     pub weights: Weights<Head>,
@@ -115,6 +117,7 @@ impl Model {
         if path.is_dir() { path.join(super::MODEL) } else { path.into() }
     }
 
+    /// Reads a model file of any version so far.
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
         let (Description { card, selection }, arrays) = FORMAT.read(path)?;
         let weights = Weights::upload(card.architecture.clone(), arrays, engine).filter(|_| card.is_consistent());

@@ -39,6 +39,7 @@ use worker::Job;
 /// Without a new checkpoint in between.
 const MOST_RESTARTS: usize = 3;
 
+/// Runs whatever touches a driver in a worker process, and outlives its faults.
 pub struct Supervisor<'a> {
     /// A program that calls [`worker::serve`] when its argument is [`worker::ARGUMENT`].
     pub program: PathBuf,
@@ -128,8 +129,10 @@ fn most_samples(data: &CheckedDataset) -> usize {
 
 /// Fails unless the disk has room for the model and for the checkpoints that are kept at once.
 pub fn check_disk(data: &CheckedDataset, run: &Path) -> Result<()> {
-    // Four checkpoints of weights and two moments, and the model twice, while it is replaced.
-    let needed = (4 * 3 + 2) * size_of::<f32>() as u64 * Architecture::of(data).parameters() as u64;
+    // Four checkpoints of weights, two moments and any average, and the model twice, while it is replaced.
+    let needed = (4 * (3 + u64::from(data.plan.train.average.is_some())) + 2)
+        * size_of::<f32>() as u64
+        * Architecture::of(data).parameters() as u64;
     // A run that goes on has most of that already.
     let needed = if RunFolder::open(run).is_ok() { needed / 3 } else { needed };
     match host::disk(run).filter(|&free| free < needed) {
@@ -143,6 +146,7 @@ pub fn check_disk(data: &CheckedDataset, run: &Path) -> Result<()> {
 }
 
 impl Supervisor<'_> {
+    /// As [`crate::train::train`], on any device, with restarts and smaller micro-batches as needed.
     pub fn train(
         &self,
         data: &CheckedDataset,

@@ -210,6 +210,7 @@ impl Supervisor<'_> {
         })
     }
 
+    /// A device that has passed its self-test.
     pub fn choose(&self, request: Request) -> Result<Chosen> {
         let Request::Named(target) = request else { return self.choose_best() };
         self.tested(target).map_err(|failure| {

@@ -14,8 +14,8 @@ while kill -0 "$train" 2>/dev/null; do wait "$train"; done
 wait "$train"
 status=$?
 
-# 130 means that it has saved.
-if [ -n "$out_of_time" ] && [ $status = 130 ]; then
+# 130 means that it has saved, and 143 that it hadn't begun to train. That is worth a few more tries.
+if [ -n "$out_of_time" ] && ((status == 130 || (status == 143 && ${SLURM_RESTART_COUNT:-0} < 3))); then
     scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
 fi
 exit $status

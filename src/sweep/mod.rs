@@ -15,7 +15,7 @@ use crate::metrics::Spread;
 use crate::report::sweep::{Row, Table};
 use crate::run::{Claim, RunFolder, Start, first_arrays};
 use crate::train::Summary;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
 use surefoot_core::words::count;
@@ -40,6 +40,7 @@ pub struct Sweep {
     pub jobs: Vec<Job>,
     /// What the checks said, each finding once.
     pub findings: Diagnostics,
+    caveats: BTreeSet<&'static str>,
     keys: Vec<String>,
     /// Each combination's values.
     rows: Vec<Vec<String>>,
@@ -90,8 +91,15 @@ impl Sweep {
         problems.unless_error(())?;
 
         let keys = axes.iter().map(|axis| axis.key.clone()).collect();
-        let mut sweep = Self { folder: folder.into(), jobs: Vec::new(), findings: Diagnostics::default(), keys, rows };
-        let mut seen = HashMap::new();
+        let mut sweep = Self {
+            folder: folder.into(),
+            jobs: Vec::new(),
+            findings: Diagnostics::default(),
+            caveats: BTreeSet::new(),
+            keys,
+            rows,
+        };
+        let (mut seen, mut truths) = (HashMap::new(), HashMap::new());
         for (name, row, plan) in plans {
             let data = inspect(plan, cache, progress).into_checked();
             let data = data.and_then(|data| check_job(&data, &folder.join(&name), progress).map(|()| data));
@@ -103,6 +111,20 @@ impl Sweep {
                 return Err(error.help("give each value once").into());
             }
             add_new(&mut sweep.findings, data.diagnostics.clone());
+            let scored = Vec::from_iter(
+                data.fingerprint().filter(|(split, ..)| *split == Split::Val).map(|(.., digest)| digest),
+            );
+            let truth = (
+                scored,
+                data.reading().labels.classes.iter().map(|class| class.values.clone()).collect::<Vec<_>>(),
+                data.plan.data.ignore.clone(),
+            );
+            if *truths.entry(data.plan.data.fold).or_insert_with(|| truth.clone()) != truth {
+                sweep.caveats.insert("These settings differ in their validation images or labels, so their scores aren't on equal terms.");
+            }
+            if data.plan.train.tune_masks {
+                sweep.caveats.insert("Thresholds are chosen on the validation images, which flatters these scores.");
+            }
             sweep.jobs.push(Job { name, row, config });
         }
         Ok(sweep)
@@ -138,8 +160,10 @@ impl Sweep {
     pub fn failure(&self, jobs: &[&Job]) -> Diagnostic {
         let cause = |log: &Path| {
             let text = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
-            text.lines()
-                .rfind(|line| line.starts_with("error["))
+            // Each start begins by naming its config.
+            let mut last_start = text.lines().rev().take_while(|line| !line.starts_with("config "));
+            last_start
+                .find(|line| line.starts_with("error["))
                 .unwrap_or("it ended without an error of its own")
                 .to_owned()
         };
@@ -151,7 +175,12 @@ impl Sweep {
 
     /// The finished jobs' validation scores.
     pub fn table(&self) -> Table {
-        let mut table = Table { keys: self.keys.clone(), score: "score", rows: Vec::new() };
+        let mut table = Table {
+            keys: self.keys.clone(),
+            score: "score",
+            caveats: self.caveats.iter().copied().collect(),
+            rows: Vec::new(),
+        };
         for (jobs, values) in self.jobs.chunk_by(|a, b| a.row == b.row).zip(&self.rows) {
             let headlines = Vec::from_iter(jobs.iter().map(|job| Some(self.summary(job)?.val?.headline())));
             table.score = headlines.iter().flatten().next().map_or(table.score, |headline| headline.0);
@@ -175,7 +204,6 @@ fn check_job(data: &CheckedDataset, run: &Path, progress: &dyn Progress) -> Resu
         return Err(error.help("pass `--folds N`, or set `data.val_fraction` above 0").into());
     }
     match RunFolder::open(run).ok().filter(RunFolder::has_results) {
-        Some(run) if data.plan.train.batch_size_is_auto => run.check_same_data(data),
         Some(run) => run.check_resumable(data).map_err(|Diagnostics(errors)| {
             let help = "undo the change, or start a new sweep with `--out DIR`";
             Diagnostics(errors.into_iter().map(|error| Diagnostic { help: vec![], ..error }.help(help)).collect())

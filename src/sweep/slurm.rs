@@ -70,19 +70,27 @@ impl Array<'_> {
             .args(self.options)
             .arg(format!("--job-name={}", self.name()))
             .current_dir(&self.sweep.folder);
-        let answer = output(&mut sbatch, &self.script(jobs))?;
+        let answer = output(
+            &mut sbatch,
+            &self.script(jobs),
+            "pass what the cluster asks for, as in `--sbatch=--partition=gpu --sbatch=--gres=gpu:1`",
+        )?;
         Ok(answer.trim().split(';').next().unwrap_or_default().into())
     }
 
     /// This sweep's jobs that wait or run.
     pub fn queued(&self) -> Result<usize> {
-        Ok(output(Command::new("squeue").args(["--noheader", "--array", "--format=%i", "--name", &self.name()]), "")?
-            .lines()
-            .count())
+        Ok(output(
+            Command::new("squeue").args(["--noheader", "--array", "--format=%i", "--name", &self.name()]),
+            "",
+            "queued jobs go on; run the command again when Slurm answers",
+        )?
+        .lines()
+        .count())
     }
 }
 
-fn output(command: &mut Command, input: &str) -> Result<String> {
+fn output(command: &mut Command, input: &str, help: &str) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let output = child.and_then(|mut child| {
@@ -99,5 +107,5 @@ fn output(command: &mut Command, input: &str) -> Result<String> {
     }
     let error =
         Diagnostic::error(Code::Jobs, format!("{program} failed")).note(String::from_utf8_lossy(&output.stderr).trim());
-    Err(error.help("pass what the cluster asks for, as in `--sbatch=--partition=gpu --sbatch=--gres=gpu:1`").into())
+    Err(error.help(help).into())
 }

@@ -1,7 +1,7 @@
 //! How much memory a step needs, so that the CPU knows before the kernel kills the process.
 
 use super::trial::Workload;
-use crate::config::{HeadKind, Size};
+use crate::config::{HeadKind, Size, reduction};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::model::{Architecture, resnet};
@@ -40,7 +40,7 @@ impl Footprint {
             .zip(1..)
             .map(|((width, blocks), level)| maps * (width * (blocks + 1)) as f64 / 2.0 / 4_f64.powi(level));
         let floats = levels.chain(stages).sum::<f64>() + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
-        let reduction = architecture.reduction();
+        let reduction = reduction(*encoder, widths);
         let padded = size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
         let fixed = PROGRAM + 4 * 16 * architecture.parameters() as u64;

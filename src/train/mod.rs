@@ -28,6 +28,7 @@ use std::time::Instant;
 const MOST_FAILURES: usize = 3;
 const MOST_ROLLBACKS: u32 = 4;
 
+/// What may differ between two starts of one run.
 #[derive(Default)]
 pub struct Options {
     /// How many samples go through the device at a time. By default, the whole batch.
@@ -36,6 +37,7 @@ pub struct Options {
     pub stop: Arc<AtomicBool>,
 }
 
+/// What training tells its caller as it goes.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Started {
@@ -61,6 +63,7 @@ pub enum Event {
     Notice(Box<Diagnostic>),
 }
 
+/// How a run ended.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub epochs: usize,
@@ -91,6 +94,8 @@ struct Training<'a> {
     has_warned: bool,
 }
 
+/// Does what is left of `run`, in this process, and scores the model that it keeps.
+/// It times nothing, so it takes `train.batch_size = "auto"` as 8.
 pub fn train(
     data: &CheckedDataset,
     device: &ReadyDevice,

@@ -140,7 +140,7 @@ fn archives_that_escape_swell_or_are_damaged_are_refused() {
     let from_folder = "download isic2017 --from zips --ignore-checksums";
     place.run(from_folder).exits(3, &["lacks 6 archives"]);
     save_archives(&place, "zips");
-let mut damaged = archive("Training_Data");
+    let mut damaged = archive("Training_Data");
     damaged[200] ^= 0xff;
     let cases = [
         (zipped([("../../../escaped".into(), vec![1])]), "leads out of the folder"),

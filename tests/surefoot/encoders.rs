@@ -123,7 +123,7 @@ fn features_match_timms_for_any_number_of_channels() {
     };
     let discs = Workplace::with_discs(6, 64, 64);
     discs.run(&from_file("resnet50")).exits(2, &["C013", "a deeper network"]);
-discs.run(&(from_file("resnet18") + " --set model.encoder=resnet34")).exits(2, &["C013", "it has no layer1.2"]);
+    discs.run(&(from_file("resnet18") + " --set model.encoder=resnet34")).exits(2, &["C013", "it has no layer1.2"]);
     discs.run(&from_file("resnet18")).exits(0, &["on resnet18"]);
 }
 

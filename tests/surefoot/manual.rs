@@ -26,10 +26,12 @@ surefoot() {
 /// Each page's name, with its blocks in `language`.
 fn blocks(language: &str) -> Vec<(String, Vec<String>)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
+    let pages =
+        root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
     let of_page = |page: std::path::PathBuf| {
         let text = std::fs::read_to_string(&page).unwrap();
-        let own = text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+        let own =
+            text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
         (page.display().to_string(), own.map(String::from).collect())
     };
     pages.filter(|page| page.extension().is_some_and(|ending| ending == "md")).map(of_page).collect()
@@ -37,7 +39,9 @@ fn blocks(language: &str) -> Vec<(String, Vec<String>)> {
 
 #[test]
 fn every_config_in_the_manual_loads() {
-    let configs = Vec::from_iter(blocks("toml").into_iter().flat_map(|(page, own)| own.into_iter().map(move |text| (page.clone(), text))));
+    let configs = Vec::from_iter(
+        blocks("toml").into_iter().flat_map(|(page, own)| own.into_iter().map(move |text| (page.clone(), text))),
+    );
     assert!(configs.len() >= 3);
     for (page, text) in configs {
         let mut draft = Draft::parse(&page, &text, None).unwrap();
@@ -58,7 +62,10 @@ fn every_command_in_the_manual_runs() {
         }
         let place = Workplace::with_discs(8, 64, 48);
         crate::download::save_archives(&place, "zips");
-        let mut script = vec![SHRUNK, "mv data scans; cp -r scans other-hospital; cp -r scans/images photos; cp photos/0.png one.jpg"];
+        let mut script = vec![
+            SHRUNK,
+            "mv data scans; cp -r scans other-hospital; cp -r scans/images photos; cp photos/0.png one.jpg",
+        ];
         if !text.contains("surefoot download") {
             script.push("surefoot download isic2017");
         }
@@ -69,7 +76,8 @@ fn every_command_in_the_manual_runs() {
         commands += lines.len();
         let mut bash = Command::new("bash");
         bash.args(["-c", &[script, lines].concat().join("\n")]).current_dir(place.path("."));
-        let finished = finish(bash.env("PROGRAM", env!("CARGO_BIN_EXE_surefoot")).env("SUREFOOT_CACHE", place.path("cache")));
+        let finished =
+            finish(bash.env("PROGRAM", env!("CARGO_BIN_EXE_surefoot")).env("SUREFOOT_CACHE", place.path("cache")));
         assert_eq!(finished.code, Some(0), "{page}\n{}", finished.stderr);
     }
     assert!(commands >= 15);

@@ -80,7 +80,11 @@ fn the_schema_accepts_the_presets_and_what_init_writes_and_refuses_mistakes() {
     for (name, text) in surefoot::config::PRESETS {
         std::fs::write(place.path(&format!("good/{name}")), text).unwrap();
     }
-    std::fs::write(place.path("good/pasted.toml"), "[train]\nepochs = 3\ndata.ignore = 255\n").unwrap();
+    std::fs::write(
+        place.path("good/pasted.toml"),
+        "[data]\nimages = ['a']\nfolds = 9\nfold = 7\n[train]\ndata.ignore = 255\n",
+    )
+    .unwrap();
     let mistakes = ["train.epoch = 3", "train.epochs = 0", "model.encoder = 'vgg'", "loss.tversky = 1.0", "sed = 1"];
     for (nth, text) in mistakes.iter().enumerate() {
         std::fs::write(place.path(&format!("bad/{nth}.toml")), text).unwrap();

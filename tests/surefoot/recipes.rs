@@ -117,3 +117,35 @@ fn a_threshold_is_chosen_on_validation_and_travels_with_the_model() {
         number(&tuned["val"]["dice"])
     );
 }
+
+#[test]
+fn resumed_folds_work_out_their_own_class_weights() {
+    let place = Workplace::with_discs(8, 24, 24);
+    image::GrayImage::from_fn(24, 24, |x, _| image::Luma([255 * u8::from(x < 9)]))
+        .save(place.path("data/masks/0.png"))
+        .unwrap();
+    let folds = format!("{TRAIN} --set data.folds=2 --set loss.class_weights=auto --set train.epochs=1");
+    place.json(&format!("{folds} --fold 1 --out broken"));
+    place.json("train --resume --fold all --out broken");
+    place.json(&format!("{folds} --fold 2 --out whole"));
+    let weights = |run: &str| {
+        place.text(&format!("{run}/config.toml")).lines().find(|line| line.starts_with("class_w")).unwrap().to_owned()
+    };
+    assert!(
+        weights("broken/fold-2") == weights("whole/fold-2") && weights("broken/fold-2") != weights("broken/fold-1")
+    );
+}
+
+#[test]
+fn an_index_that_is_ignored_trains_and_predicts() {
+    let place = Workplace::with_discs(6, 16, 16);
+    for number in 0..6 {
+        let mask = image::GrayImage::from_fn(16, 16, |x, _| image::Luma([((x + number) % 16 / 4) as u8]));
+        mask.save(place.path(&format!("data/masks/{number}.png"))).unwrap();
+    }
+    let summary = place
+        .json(&format!("{TRAIN} --set data.labels=indices --set data.ignore=0 --set data.patch=8 --set data.size=16"));
+    assert!(summary["val"]["classes"][3]["dice"].is_number());
+    assert_eq!(place.json("predict --run runs/small data/images")["masks"], 6);
+    place.json("export --run runs/small");
+}

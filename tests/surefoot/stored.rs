@@ -1,13 +1,15 @@
-//! What users stored opens in every later release. fixtures/run-v1 holds version 1 of each format.
+//! What users stored opens in every later release. Each fixture is named after its model's format version. The second also
+//! has an average, group norm and a threshold.
 
 use crate::support::*;
 
-fn with_stored_run() -> Workplace {
-    let place = Workplace::with_discs(10, 32, 32);
-    for entry in walkdir::WalkDir::new(fixture("run-v1"))
-        .into_iter()
-        .map(Result::unwrap)
-        .filter(|entry| entry.file_type().is_file())
+/// With the validation Dice that it had.
+const RUNS: [(&str, f64); 2] = [("run-v1", 0.8987), ("run-v2", 0.9445)];
+
+fn with_stored(run: &str) -> Workplace {
+    let place = Workplace::with_discs(if run == "run-v1" { 10 } else { 24 }, 32, 32);
+    for entry in
+        walkdir::WalkDir::new(fixture(run)).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
     {
         let name = entry.path().strip_prefix(fixture("")).unwrap();
         std::fs::copy(entry.path(), place.path(name.to_str().unwrap())).unwrap();
@@ -16,25 +18,33 @@ fn with_stored_run() -> Workplace {
 }
 
 #[test]
-fn a_run_of_version_1_gives_the_score_that_it_recorded() {
-    let place = with_stored_run();
-    let recorded = place.metrics("run-v1").into_iter().rfind(|row| row["best"] == true).unwrap();
-    let found = place.json("eval --run run-v1 --data data");
-    assert!((number(&found["dice"]) - number(&recorded["val"]["dice"])).abs() < 0.003, "{found}");
+fn stored_runs_give_the_scores_and_masks_that_they_gave() {
+    for (run, dice) in RUNS {
+        let place = with_stored(run);
+        place.json(&format!("predict --run {run} data/images"));
+        for scored in [format!("--run {run}"), format!("--pred predictions --config {run}/config.toml --split val")] {
+            let found = place.json(&format!("eval {scored} --data data"));
+            assert!((number(&found["dice"]) - dice).abs() < 0.003, "{run}: {found}");
+        }
+    }
 }
 
 #[test]
-fn a_run_of_version_1_goes_on() {
-    let place = with_stored_run();
-    let before = place.history("run-v1");
-    place.run("train --resume --out run-v1 --data data --set train.epochs=8").exits(0, &["from step 12"]);
-    let after = place.history("run-v1");
-    assert!(after.len() == 8 && after[..6] == before && number(&after[7][2]) < 1.1 * number(&before[5][2]));
+fn stored_runs_go_on() {
+    for (run, _) in RUNS {
+        let place = with_stored(run);
+        let before = place.history(run);
+        place
+            .run(&format!("train --resume --out {run} --data data --set train.epochs=8"))
+            .exits(0, &[&format!("from step {}", before[5][1])]);
+        let after = place.history(run);
+        assert!(after.len() == 8 && after[..6] == before && number(&after[7][2]) < 1.1 * number(&before[5][2]));
+    }
 }
 
 #[test]
 fn a_damaged_or_newer_model_is_refused() {
-    let place = with_stored_run();
+    let place = with_stored("run-v1");
     let whole = place.read("run-v1/model.safetensors");
     let mut flipped = whole.clone();
     *flipped.last_mut().unwrap() ^= 1;

@@ -107,8 +107,12 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
     let queued = place.run(&format!("{sweep} --slurm --out queued --sbatch=--time=10")).exits(0, &["with 4 jobs"]);
     let array = queued.stderr.split("array ").nth(1).unwrap().split(',').next().unwrap();
     // The first as on pre-emption, and the second as before its time limit.
-    for (task, words) in
-        [format!("scontrol requeue {array}_0"), format!("scancel --batch --signal=USR1 $(squeue -h -j {array}_1 -t R -o %A)")].iter().enumerate()
+    for (task, words) in [
+        format!("scontrol requeue {array}_0"),
+        format!("scancel --batch --signal=USR1 $(squeue -h -j {array}_1 -t R -o %A)"),
+    ]
+    .iter()
+    .enumerate()
     {
         let checkpoints = place.path("queued").join(format!("learning_rate-0.03/fold-{}/checkpoint", task + 1));
         wait_until("the job is under way", || checkpoints.exists());
@@ -134,4 +138,13 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
     let last = place.json(&format!("{SWEEP} --slurm --wait --out waited"));
     assert!(last["unfinished"] == 0 && last["rows"][1]["deviation"].is_number());
     place.run(&format!("{SWEEP} --slurm --sbatch=--partition=none")).exits(4, &["sbatch failed", "partition"]);
+}
+
+#[test]
+fn a_job_keeps_an_automatic_batch_size_and_unequal_terms_are_said() {
+    let place = Workplace::with_discs(10, 16, 16);
+    place.run("sweep --config small.toml --vary seed=1,2 --set train.epochs=1").exits(0, &["aren't on equal terms"]);
+    // The job fails at once, so that nothing is timed.
+    place.run("sweep --config small.toml --set train.batch_size=auto --out auto --device cuda:63").exits(4, &[]);
+    assert!(place.text("auto/jobs/run.toml").contains("batch_size = \"auto\""));
 }

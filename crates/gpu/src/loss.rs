@@ -17,7 +17,8 @@ pub struct Scored {
     /// Each pixel's highest logit, and the log of its sum of exponentials below that.
     scales: Buffer,
     shape: [usize; 3],
-    focal: f32,
+    /// The power, and the least that its base counts as.
+    focal: [f32; 2],
 }
 
 /// The Dice term, or Tversky's form of it.
@@ -34,12 +35,13 @@ struct Counts {
     outputs: usize,
     classes: usize,
     focal: f32,
+    least_doubt: f32,
 }
 
 /// 1 − the probability, kept from 0, where the focal factor's slope can be infinite.
 #[cube]
-fn doubt(log: f32) -> f32 {
-    (1.0f32 - log.exp()).max(1.0e-7f32)
+fn doubt(of: &Counts, log: f32) -> f32 {
+    (1.0f32 - log.exp()).max(of.least_doubt)
 }
 
 #[cube]
@@ -88,7 +90,7 @@ fn class_sums(logits: &[f32], scales: &[f32], labels: &[u32], weights: &[f32], p
         let counted = f32::cast_from(label < of.classes);
         let mut weight = own * weights[class];
         if of.focal > 0.0f32 {
-            weight *= (of.focal * doubt(log).ln()).exp();
+            weight *= (of.focal * doubt(&of, log).ln()).exp();
         }
         sums += quad_of::<f32>(-log * weight, log.exp() * own, log.exp() * counted, 0.0f32);
     }
@@ -188,7 +190,8 @@ fn backward(
             let log = log_probability(logits, scales, &of, pixel, label);
             let mut weight = of_sums[first] * weights[label];
             if of.focal > 0.0f32 {
-                weight *= (of.focal * doubt(log).ln()).exp() * (1.0f32 - of.focal * log.exp() * log / doubt(log));
+                weight *=
+                    (of.focal * doubt(&of, log).ln()).exp() * (1.0f32 - of.focal * log.exp() * log / doubt(&of, log));
             }
             let own = of_sums[first + 1 + label] * log.exp();
             let mut mean = own;
@@ -217,7 +220,7 @@ impl Scored {
         logits: Buffer,
         labels: Buffer,
         class_weights: Buffer,
-        focal: f32,
+        focal: [f32; 2],
         shape: [usize; 3],
     ) -> Self {
         assert!(shape[0] <= u16::MAX.into(), "can't allocate buffer for more images than a grid is deep");
@@ -235,7 +238,7 @@ impl Scored {
     }
 
     fn counts(&self) -> CountsLaunch {
-        CountsLaunch::new(self.shape[1], self.shape[2], self.class_weights.len(), self.focal)
+        CountsLaunch::new(self.shape[1], self.shape[2], self.class_weights.len(), self.focal[0], self.focal[1])
     }
 
     fn inputs(&self) -> [BufferArg; 4] {

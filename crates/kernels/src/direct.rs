@@ -1,8 +1,9 @@
 //! Convolutions of any odd side and any stride, padded by half the side, as matrix products over gathered patches. They
 //! serve where [`crate::conv`] can't. Weights are `[outputs, inputs, side, side]`.
 
-use crate::features::{Source, Wide, narrow};
-use crate::gemm::{Left, Panels, Product, panel_width};
+use crate::features::{Source, Wide, narrow, windows_over};
+use crate::gemm::{Left, Panels, Product};
+use crate::matrix::{Matrix, pack_row};
 use crate::norm::{RawGradient, Statistics};
 use crate::parallel::{part_size, pieces, sum_parts, sum_rows};
 use crate::simd::{MOST_LANES, Vector, dispatch, vectorized};
@@ -232,25 +233,6 @@ impl Direct {
     }
 }
 
-/// Along one axis, each window that covers position `at`: the tap that does, and the window's own position.
-#[inline(always)]
-pub(crate) fn windows_over(at: usize, side: usize, stride: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
-    let reach = at + side / 2;
-    ((reach + 1).saturating_sub(side).div_ceil(stride)..len.min(reach / stride + 1))
-        .map(move |nth| (reach - nth * stride, nth))
-}
-
-/// Writes a matrix's `row`, whose words it may share with the row before.
-fn pack_row<S: Unit>(simd: S, values: &[f32], words: &mut [f32], row: usize) {
-    assert!(values.len() <= words.len() && values.len().is_multiple_of(S::LANES));
-    vectorized!(simd, {
-        for at in (0..values.len()).step_by(S::LANES) {
-            // SAFETY: the assertion covers it.
-            unsafe { Vector::load(simd, values, at).pack(words, at, row) };
-        }
-    });
-}
-
 /// `moments` is `[2, columns]`: sums, then sums of squares.
 fn add_moments<S: Unit>(simd: S, rows: &[f32], moments: &mut [f32]) {
     let columns = moments.len() / 2;
@@ -263,40 +245,4 @@ fn add_moments<S: Unit>(simd: S, rows: &[f32], moments: &mut [f32]) {
             }
         }
     });
-}
-
-/// Weights as the right operand of a product.
-struct Matrix {
-    words: Buffer,
-    layout: Panels,
-    /// Of words.
-    rows: usize,
-    columns: usize,
-}
-
-impl Matrix {
-    /// Row `r` and column `c` get the weight at `rows[r] + columns[c]`, or zero if either is `None`.
-    fn new<S: Unit>(simd: S, weights: &[f32], rows: &[Option<usize>], columns: &[Option<usize>]) -> Self {
-        let words_down = rows.len().div_ceil(S::PACKING);
-        let layout = Panels::packed::<S>(words_down, columns.len());
-        let mut words = Buffer::dirty(layout.packed_len(columns.len()));
-        let panels = words.par_chunks_mut(layout.packed_len(1)).zip(columns.par_chunks(panel_width::<S>()));
-        panels.for_each(|(panel, columns)| {
-            let mut values = vec![0.0; columns.len()];
-            for (nth, row) in rows.iter().enumerate() {
-                for (value, column) in values.iter_mut().zip(columns) {
-                    *value = row.zip(*column).map_or(0.0, |(row, column)| weights[row + column]);
-                }
-                pack_row(simd, &values, &mut panel[layout.at(nth / S::PACKING, 0)..], nth);
-            }
-        });
-        Self { words, layout, rows: words_down, columns: columns.len() }
-    }
-
-    /// Fills `result` with as many rows as it holds.
-    fn multiply<S: Unit>(&self, simd: S, left: Left, result: &mut [f32]) {
-        let product =
-            Product { rows: result.len() / self.columns, inner: self.rows, columns: self.columns, accumulate: false };
-        product.run(simd, left, (&self.words, self.layout), (result, Panels::row_major::<S>(self.columns)));
-    }
 }

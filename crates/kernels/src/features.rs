@@ -224,3 +224,11 @@ impl Source for Features<'_> {
         normed.if_below(floor, floor, normed)
     }
 }
+
+/// Along one axis, each window that covers position `at`: the tap that does, and the window's own position.
+#[inline(always)]
+pub(crate) fn windows_over(at: usize, side: usize, stride: usize, len: usize) -> impl Iterator<Item = (usize, usize)> {
+    let reach = at + side / 2;
+    ((reach + 1).saturating_sub(side).div_ceil(stride)..len.min(reach / stride + 1))
+        .map(move |nth| (reach - nth * stride, nth))
+}

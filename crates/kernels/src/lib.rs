@@ -21,6 +21,7 @@ pub mod upconv;
 mod buffer;
 mod features;
 mod gemm;
+mod matrix;
 mod parallel;
 mod simd;
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! What a ResNet needs besides convolutions: sums of maps, and overlapping pooling.
 
-use crate::direct::windows_over;
-use crate::features::Source;
+use crate::features::{Source, windows_over};
 use crate::norm::Rectified;
 use crate::simd::{Vector, dispatch, vectorized};
 use crate::unit::Unit;

@@ -23,7 +23,7 @@ impl Case {
         Layout { batch: self.batch, height: self.size[0], width: self.size[1], channels, isa }
     }
 
-    /// The outputs and gradients of a small network that uses every kernel, without padding.
+    /// The outputs and gradients of a small network that uses every layer, without padding.
     fn results(self, isa: Isa) -> Vec<Vec<f32>> {
         let [first, second, outputs] = self.channels;
         let layouts = [first, second].map(|channels| self.layout(channels, isa));
@@ -66,14 +66,17 @@ impl Case {
             let (direct, weights) =
                 (Direct::new(layouts[0], outputs, side, stride), noise(outputs * first * side * side, 10));
             let (layout, (raw, statistics)) = (direct.output_layout(), direct.forward(inputs[0], &weights));
+            let group = if side == 3 { outputs } else { 1 };
+            let statistics = statistics.pooled(group);
             let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout);
             let normed = Features::new(&raw, layout, &activation);
             let gradient = layout.import(&noise(layout.pixels() * outputs, 11), [layout.height, layout.width]);
-            let of_norm = Backward::new(normed, &statistics, 1, &gradient);
+            let of_norm = Backward::new(normed, &statistics, group, &gradient);
             results.push(plain(&residual::add([normed, normed]), layout));
             results.push(plain(&direct.input_gradient(&weights, of_norm.raw_gradient()), layouts[0]));
             results.push(direct.weight_gradient(inputs[0], of_norm.raw_gradient()));
         }
+        results.push(plain(&residual::rectify_backward(normed, &of_up.input), layout));
         let [pooled, winners] = residual::pool(inputs[1]);
         results.push(plain(&residual::pool_backward(layouts[1], &winners, &pooled), layouts[1]));
         results

@@ -11,14 +11,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use surefoot::config::Plan;
 use surefoot::data::{CheckedDataset, Split, inspect};
-
-use surefoot::diagnostic::Result;
+use surefoot::diagnostic::{Diagnostic, Result};
 use surefoot::fetch;
 use surefoot::metrics::Spread;
-
 use surefoot::run::{Claim, Finish, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::{Event, Summary};
+use surefoot_core::files;
 use surefoot_core::words::{count, shell_word};
 
 #[derive(clap::Args)]
@@ -50,13 +49,17 @@ enum Fold {
 pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     let out = args.out.take().unwrap_or_else(|| args.options.run_folder(""));
     let of_fold = |fold: usize| out.join(format!("fold-{fold}"));
-    if args.resume && args.options.config.is_none() {
-        let begun = match args.fold {
-            None => out.clone(),
-            Some(Fold::One(fold)) => of_fold(fold),
-            Some(Fold::All) => of_fold(1),
+    // Unlike a fold's own config, it leaves open what each fold works out from its own data.
+    let shared = out.join("folds.toml");
+    let own = |run: &Path| RunFolder::open(run).ok().map(|run| run.config_path());
+    let (takes_stored, of_all) =
+        (args.resume && args.options.config.is_none(), || Some(shared.clone()).filter(|file| file.exists()));
+    if takes_stored {
+        args.options.config = match args.fold {
+            None => own(&out),
+            Some(Fold::One(fold)) => own(&of_fold(fold)).or_else(of_all),
+            Some(Fold::All) => of_all().or_else(|| own(&of_fold(1))),
         };
-        args.options.config = RunFolder::open(&begun).ok().map(|run| run.config_path());
     }
     let start = match (args.resume, args.overwrite) {
         (true, _) => Start::Resume,
@@ -68,14 +71,27 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         Some(Fold::One(fold)) => fold..=fold,
         Some(Fold::All) => 1..=plan.data.folds,
         None => {
-            return train(plan, &out, start, &args.device, &supervisor, terminal)
+            return train(plan, &out, start, &args.device, &supervisor, terminal, &|| Ok(()))
                 .map(|(_, document)| terminal.document(&document));
         }
     };
     folds.clone().try_for_each(|fold| Claim::check_free(&of_fold(fold), start))?;
+    let record = || match args.fold {
+        Some(Fold::One(_)) if takes_stored => Ok(()),
+        _ => Ok(files::write(&shared, plan.with_defaults().to_toml(|_| None))
+            .map_err(|cause| Diagnostic::cannot_write(&shared, cause))?),
+    };
     let of_one = |fold| {
         terminal.fact("fold", format!("{fold} of {}", plan.data.folds));
-        train(plan.with([format!("data.fold = {fold}")])?, &of_fold(fold), start, &args.device, &supervisor, terminal)
+        train(
+            plan.with([format!("data.fold = {fold}")])?,
+            &of_fold(fold),
+            start,
+            &args.device,
+            &supervisor,
+            terminal,
+            &record,
+        )
     };
     let (summaries, documents): (Vec<_>, Vec<_>) = folds.clone().map(of_one).collect::<Result<_>>()?;
     let scores = Vec::from_iter(summaries.iter().filter_map(|summary| summary.val.as_ref()?.headline().1));
@@ -109,6 +125,7 @@ fn train(
     options: &DeviceOptions,
     supervisor: &Supervisor,
     terminal: &Terminal,
+    once_claimed: &dyn Fn() -> Result<()>,
 ) -> Result<(Summary, serde_json::Value)> {
     Claim::check_free(out, start)?;
     let mut data = inspect_data(plan, terminal).into_checked()?;
@@ -132,6 +149,7 @@ fn train(
 
     stop_on_signals(&supervisor.stop);
     let claim = Claim::new(out, start, &data)?;
+    once_claimed()?;
     let (run, mut is_first_start) = (&claim.run, true);
     let mut display = Display::new(run, terminal);
     let summary = supervisor.train(&data, &device, run, &mut |event| match event {

@@ -12,6 +12,7 @@ use bridge::{Values, buffer};
 use burn::tensor::Tensor;
 use std::ops::Range;
 use surefoot_gpu::{Buffer, Filters, Layout, NormForm, Overlap, Scored, Window};
+use surefoot_kernels::loss::LEAST_DOUBT;
 use surefoot_kernels::norm::EPSILON;
 
 const _: () = assert!(super::ALIGNMENT.is_multiple_of(surefoot_gpu::ALIGNMENT));
@@ -66,7 +67,7 @@ impl Card {
             buffer(&logits),
             self.send_masks(masks).clone(),
             weights,
-            objective.focal,
+            [objective.focal, LEAST_DOUBT],
             [batch, height * width, outputs],
         );
         let overlap = objective.smoothing.map(|smoothing| Overlap { smoothing, misses: objective.misses });

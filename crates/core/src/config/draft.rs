@@ -133,7 +133,14 @@ impl Draft {
 
     fn insert(&mut self, key: &'static str, entry: Entry) {
         // A flag overrides the file, also where the file has the setting's alternative.
-        let rivals = [("data.root", "data.synthetic"), ("data.patch", "data.size")];
+        let rivals = [
+            ("data.root", "data.synthetic"),
+            ("data.synthetic", "data.root"),
+            ("data.patch", "data.size"),
+            ("data.size", "data.patch"),
+            ("data.size", "data.patches"),
+            ("data.size", "data.foreground"),
+        ];
         rivals.iter().filter(|(own, _)| *own == key).for_each(|(_, rival)| _ = self.entries.remove(rival));
         self.entries.insert(key, entry);
     }

@@ -1,4 +1,4 @@
-//! The config's JSON Schema, for editors. It is what the code that reads a config asks of each key, so the two can't differ.
+//! The config's JSON Schema, for editors. It is what the code that reads a config asks of each key that is absent.
 
 use super::read::Reader;
 use super::{Draft, KEYS, Settings};

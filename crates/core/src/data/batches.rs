@@ -9,9 +9,6 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use std::sync::mpsc;
 
-/// From one image in an epoch, unless the config says how many.
-const MOST_PATCHES: usize = 64;
-
 #[derive(Clone)]
 pub struct Batch {
     /// `[batch, height, width, channels]`, not yet normalised.
@@ -113,8 +110,7 @@ impl<'a> Epoch<'a> {
         let size = store.framing().size;
         let of_sample = |sample: usize| {
             let mut random = random::stream(plan.seed, "pose", [epoch as u64, sample as u64]);
-            let count =
-                plan.data.patches.unwrap_or(store.size(sample).pixels().div_ceil(size.pixels()).min(MOST_PATCHES));
+            let count = plan.data.views_of(store.size(sample), size);
             (0..count).map(move |_| View::random(store, plan, sample, &mut random))
         };
         let mut views: Vec<_> = (0..store.names().len()).flat_map(of_sample).collect();

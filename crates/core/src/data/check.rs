@@ -199,7 +199,10 @@ fn training_size(samples: &[Sample]) -> Size {
 }
 
 fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnostic> {
-    let training = samples.iter().filter(|sample| sample.pair.split == Some(Split::Train)).count();
+    let training = samples.iter().filter(|sample| sample.pair.split == Some(Split::Train));
+    let training: usize = training
+        .map(|sample| plan.data.patch.map_or(1, |patch| plan.data.views_of(sample.facts.image.size, patch)))
+        .sum();
     let batch = plan.train.batch_size;
     if plan.needs_two_a_batch(size) && training == 1 {
         let error = Diagnostic::error(
@@ -216,7 +219,7 @@ fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnost
                 .mark(plan.origin("train.batch_size"), "one image at a time")
                 .note("predictions use averages over all images instead, so they can be much worse than the training loss suggests")
                 .fix("lower `data.size` if memory is short, and set", ["train.batch_size = 4"])
-.fix("or, without an encoder, normalise the same way in both", [setting("model.norm", "group")])
+                .fix("or, without an encoder, normalise the same way in both", [setting("model.norm", "group")])
         })
     }
 }

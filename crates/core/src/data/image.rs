@@ -1,6 +1,7 @@
 //! An image in memory: upright, without palette or opacity, at its own depth.
 
-use super::decode::{Fault, Raster, Values};
+use super::fault::Fault;
+use super::raster::{Raster, Values};
 use super::stamp;
 use crate::config::Size;
 use fast_image_resize::images::{TypedImage, TypedImageRef};

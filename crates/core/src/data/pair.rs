@@ -1,6 +1,6 @@
 //! Where a sample's image and mask are stored.
 
-use super::decode::shapes::Drawing;
+use super::shapes::Drawing;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
@@ -64,6 +64,11 @@ pub struct Part {
 impl Part {
     pub fn whole(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into().into(), member: None, slice: Slice::Whole }
+    }
+
+    /// `stem`, with the number of a stack's picture.
+    pub fn numbered(&self, stem: &str) -> String {
+        self.index().map_or_else(|| stem.into(), |index| format!("{stem}_{index:05}"))
     }
 
     pub fn index(&self) -> Option<usize> {
@@ -140,7 +145,12 @@ impl Pair {
         Self { name, image, more_channels: vec![], mask, split, group: None }
     }
 
-    pub fn image_parts(&self) -> impl Iterator<Item = &Part> {
+    /// Its name, without the place in a stack.
+    pub fn file_name(&self) -> &str {
+        self.image.index().and_then(|_| self.name.rsplit_once('[')).map_or(&self.name, |(name, _)| name)
+    }
+
+    fn image_parts(&self) -> impl Iterator<Item = &Part> {
         std::iter::once(&self.image).chain(&self.more_channels)
     }
 
@@ -151,4 +161,10 @@ impl Pair {
     pub fn stem(&self) -> String {
         self.image.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     }
+}
+
+/// The case and the channel of a stem such as `case_0001`, as nnU-Net names them.
+pub fn channel_suffix(stem: &str) -> Option<(&str, u16)> {
+    let (case, channel) = stem.rsplit_once('_').filter(|(_, channel)| channel.len() == 4)?;
+    Some((case, channel.parse().ok()?))
 }

@@ -1,8 +1,8 @@
 //! From a stored image to the numbers that the model sees. A model file carries this, so that use can't differ from
 //! training.
 
-use super::decode::Values;
 use super::image::Image;
+use super::raster::Values;
 use crate::config::Size;
 use serde::{Deserialize, Serialize};
 

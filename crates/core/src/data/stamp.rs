@@ -1,6 +1,7 @@
 //! The cache folder, and how a file or a setting is recognised as unchanged.
 
 use crate::config::Size;
+use crate::diagnostic::Diagnostic;
 use crate::files;
 use std::fs::{self, File};
 use std::hash::Hash;
@@ -88,4 +89,8 @@ impl Entry {
         }
         Ok(result)
     }
+}
+
+pub(super) fn cannot_cache(cache: &Path, cause: io::Error) -> Diagnostic {
+    Diagnostic::cannot_write(cache, cause).help("the environment variable SUREFOOT_CACHE moves the cache")
 }

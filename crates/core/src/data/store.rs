@@ -1,11 +1,11 @@
 //! A split's samples as the model takes them, in one memory-mapped cache file, so that epochs decode nothing.
 
 use super::check::CheckedDataset;
-use super::decode::Values;
 use super::image::Image;
 use super::labels::{IGNORE, LabelMap};
 use super::pair::Split;
 use super::preprocess::{Framing, Normalisation};
+use super::raster::Values;
 use super::survey::{Depth, Sample};
 use super::{Progress, stamp};
 use crate::config::Size;
@@ -14,7 +14,6 @@ use memmap2::Mmap;
 use rayon::prelude::*;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
 
 /// How many of its objects' pixels a record lists, for patches to be placed on.
 const SPOTS: usize = 1024;
@@ -46,10 +45,6 @@ impl Record {
     fn bytes(self, size: Size) -> usize {
         self.lengths(size).iter().sum::<usize>().next_multiple_of(8)
     }
-}
-
-pub(super) fn cannot_cache(cache: &Path, cause: io::Error) -> Diagnostic {
-    Diagnostic::cannot_write(cache, cause).help("the environment variable SUREFOOT_CACHE moves the cache")
 }
 
 fn changed(file: impl std::fmt::Display) -> Diagnostics {
@@ -93,8 +88,9 @@ impl Store {
         let contents: Vec<_> =
             samples.iter().map(|sample| (sample.facts.image.digest, sample.facts.mask.digest)).collect();
         let cache = data.decoder().scratch;
-        // Jobs that run side by side have an entry each, so that none removes a file that another is reading.
-        let purpose = (data.root.canonicalize().ok(), split, framing, data.plan.data.fold, data.plan.seed);
+        // Each set of samples has an entry of its own, so that no fold removes a file that another is reading.
+        let names = Vec::from_iter(samples.iter().map(|sample| &sample.pair.name));
+        let purpose = (data.root.canonicalize().ok(), names, framing);
         let entry = stamp::Entry::new(cache, "samples", purpose, (contents, record, data.reading().labels.settings()));
         let sizes = Vec::from_iter(samples.iter().map(|sample| framing.size_for(sample.facts.image.size)));
         let mut starts = vec![0];
@@ -113,7 +109,7 @@ impl Store {
             unsafe { Mmap::map(&File::open(&entry.path)?) }
         };
         let bytes = open().map_err(|error: io::Error| {
-            error.downcast::<Diagnostics>().unwrap_or_else(|cause| cannot_cache(cache, cause).into())
+            error.downcast::<Diagnostics>().unwrap_or_else(|cause| stamp::cannot_cache(cache, cause).into())
         })?;
         Ok(Self {
             bytes,

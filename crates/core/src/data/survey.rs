@@ -1,10 +1,12 @@
 //! Decodes every pair once and keeps a few facts about it. All later checks look only at the facts.
 
-use super::decode::{Decoder, FileFault, Values};
+use super::decode::Decoder;
+use super::fault::FileFault;
 use super::fingerprint::Fingerprint;
 use super::image::Image;
 use super::mask::{Encoding, Mask, Tally};
 use super::pair::Pair;
+use super::raster::Values;
 use super::{Progress, stamp};
 use crate::config::{MaskValue, Size};
 use rayon::prelude::*;
@@ -15,9 +17,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 use xxhash_rust::xxh3::xxh3_64;
-
-/// Past this, a value is a "no data" marker, and its square overflows.
-const LARGEST: f32 = 1e18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Depth {
@@ -80,7 +79,7 @@ impl ImageFacts {
             Values::U8(_) => (Depth::Eight, None),
             Values::U16(_) => (Depth::Sixteen, None),
             Values::F32(values) => {
-                let index = values.iter().position(|value| value.is_nan() || value.abs() > LARGEST);
+                let index = image.values.first_unusable();
                 (
                     Depth::Wide,
                     index.map(|index| (values[index], [index / channels / size.width, index / channels % size.width])),

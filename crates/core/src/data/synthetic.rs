@@ -27,7 +27,7 @@ pub fn generate(pairs: usize, cache: &Path) -> Result<PathBuf> {
     };
     // If it fails because another process got there first, all is well.
     match (!folder.is_dir()).then(write) {
-        Some(Err(cause)) if !folder.is_dir() => Err(super::store::cannot_cache(cache, cause).into()),
+        Some(Err(cause)) if !folder.is_dir() => Err(super::stamp::cannot_cache(cache, cause).into()),
         _ => Ok(folder),
     }
 }

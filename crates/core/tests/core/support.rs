@@ -133,7 +133,15 @@ impl Project {
         draft.set_root(&self.root);
         settings.iter().for_each(|line| draft.set(line));
         let plan = Plan::new(draft).unwrap_or_else(|problems| panic!("{settings:?}\n{problems}"));
-        inspect(plan, &self.outside("cache"), &())
+        let inspection = inspect(plan.clone(), &self.outside("cache"), &());
+        if inspection.diagnostics.first_error().is_none() {
+            // A run stores this, and its worker reads it again.
+            let stored =
+                inspect(plan, &self.outside("cache"), &()).into_checked().unwrap().resolved_config().to_toml(|_| None);
+            Plan::new(Draft::parse("config.toml", &stored, None).unwrap())
+                .unwrap_or_else(|problems| panic!("{problems}"));
+        }
+        inspection
     }
 
     /// Passes without a warning. Returns each class's pixels.

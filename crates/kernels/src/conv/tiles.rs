@@ -207,6 +207,7 @@ impl Transformed {
         mut moments: Option<[&mut [f32]; 2]>,
     ) {
         let (lanes, stride) = (S::LANES, layout.stride());
+        assert!([lanes, S::PACKING] == [layout.isa.lanes(), layout.isa.packing()]);
         assert!(channels.len().is_multiple_of(lanes) && channels.end <= stride);
         assert!(tiles.len() <= self.tiles && column + channels.len() <= self.channels);
         let (values, row_stride, point_stride) = (&*self.values, self.row_stride, self.point_stride);

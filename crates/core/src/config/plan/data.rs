@@ -130,7 +130,7 @@ pub struct DataPlan {
     pub skip: Skip,
 }
 
-pub const SPLIT_KEYS: [&str; 3] = ["data.train", "data.val", "data.test"];
+const SPLIT_KEYS: [&str; 3] = ["data.train", "data.val", "data.test"];
 const MOST_SIDE: usize = 16_384;
 
 impl DataPlan {
@@ -141,10 +141,12 @@ impl DataPlan {
         let values =
             "a value or a list of values: numbers, colours such as \"#ff0000\", ranges such as \"1..9\", or names";
         let folds = reader.whole("data.folds", 2..=100).unwrap_or(5);
+        // Without a fold there is nothing to compare, and the schema learns the widest range.
+        let last_fold = reader.draft.origin("data.fold").map_or(100, |_| folds);
         let plan = Self {
             root,
             folds,
-            fold: reader.whole("data.fold", 1..=folds),
+            fold: reader.whole("data.fold", 1..=last_fold),
             images: SidePlan::read(reader, &folder, ["data.images", "data.image_pattern", "data.image_axes"]),
             masks: SidePlan::read(reader, &folder, ["data.masks", "data.mask_pattern", "data.mask_axes"]),
             manifest: reader.path_under(&folder, "data.manifest"),
@@ -188,6 +190,12 @@ impl DataPlan {
         };
         plan.report_conflicts(reader);
         plan
+    }
+
+    /// How often an epoch shows an image of size `stored`, when the model sees `seen` at a time.
+    pub fn views_of(&self, stored: Size, seen: Size) -> usize {
+        const MOST_PATCHES: usize = 64;
+        self.patches.unwrap_or(stored.pixels().div_ceil(seen.pixels()).min(MOST_PATCHES))
     }
 
     /// The setting that gives the size of what the model sees.
@@ -291,7 +299,7 @@ fn read_labels(reader: &mut Reader) -> Option<StatedLabels> {
 
 impl SidePlan {
     fn read(reader: &mut Reader, root: &Path, [places, pattern, axes]: [&str; 3]) -> Self {
-        let is_list = reader.draft.entries.get(places).is_some_and(|entry| entry.value.is_array());
+        let is_list = reader.draft.entries.get(places).is_none_or(|entry| entry.value.is_array());
         Self {
             places: if is_list {
                 let names = reader.get(places, "a folder or a list of folders", |value| read::each(value, read::text));

@@ -9,7 +9,7 @@ mod model;
 pub use augment::{Augment, Flip};
 pub use data::*;
 pub use loss::LossPlan;
-pub use model::{Encoder, NormKind, Pretrained};
+pub use model::{Encoder, NormKind, Pretrained, reduction};
 
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, VERSION, setting};
@@ -105,6 +105,7 @@ impl Settings {
 }
 
 impl Plan {
+    /// Fails with every mistake in `draft` at once.
     pub fn new(draft: Draft) -> Result<Self> {
         let mut reader = Reader::new(&draft);
         let settings = Settings::read(&mut reader);
@@ -146,7 +147,11 @@ impl Plan {
             setting("data.test_fraction", data.test_fraction),
             format!("model.widths = {widths:?}"),
             format!("train.epochs = {}", train.epochs),
-            format!("train.batch_size = {}", train.batch_size),
+            if train.batch_size_is_auto {
+                setting("train.batch_size", "auto")
+            } else {
+                format!("train.batch_size = {}", train.batch_size)
+            },
             setting("train.learning_rate", train.learning_rate),
             setting("train.weight_decay", train.weight_decay),
             setting("train.warmup", train.warmup),
@@ -172,7 +177,7 @@ impl Plan {
 
     /// How much smaller than the image the UNet's coarsest level is.
     pub fn reduction(&self) -> usize {
-        1 << self.encoder.map_or(self.widths.len() - 1, |_| Encoder::HALVINGS)
+        reduction(self.encoder, &self.widths)
     }
 
     /// Whether the coarsest level is a single pixel, which batch norm can't normalise alone.

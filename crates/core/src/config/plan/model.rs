@@ -31,6 +31,11 @@ impl Encoder {
     }
 }
 
+/// How much smaller than the image a network's coarsest level is.
+pub fn reduction(encoder: Option<Encoder>, widths: &[usize]) -> usize {
+    1 << encoder.map_or(widths.len() - 1, |_| Encoder::HALVINGS)
+}
+
 /// Where an encoder's first weights come from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pretrained {
@@ -90,23 +95,27 @@ impl super::Plan {
         let conflict = |message: &str| {
             Diagnostic::error(Code::Conflict, message).mark(self.origin("model.encoder"), "the encoder")
         };
+        let widths = (self.widths.len() != Encoder::HALVINGS).then(|| format!("model.widths = {WIDTHS:?}"));
         match self.encoder {
             None if self.pretrained != Pretrained::No && self.origin("model.pretrained").is_some() => Some(
                 conflict("only an encoder can be pretrained")
                     .mark(self.origin("model.pretrained"), "has no effect")
-                    .fix("name the encoder", [setting("model.encoder", Encoder::Resnet18.name())])
+                    .fix(
+                        "name the encoder",
+                        [setting("model.encoder", Encoder::Resnet18.name())].into_iter().chain(widths.clone()),
+                    )
                     .help("to start from an earlier run, use `model.init`"),
             ),
-            Some(_) if self.widths.len() != Encoder::HALVINGS => Some(
+            Some(_) if widths.is_some() => Some(
                 conflict("a ResNet needs 5 widths, one for each level of the way up")
                     .mark(self.origin("model.widths"), format!("{} given", self.widths.len()))
-                    .fix("set", [format!("model.widths = {WIDTHS:?}")]),
+                    .fix("set", widths),
             ),
             Some(_) if self.norm == NormKind::Group => Some(
                 conflict("a ResNet's weights are made for batch norm")
                     .mark(self.origin("model.norm"), "another norm")
                     .fix("keep the encoder", [setting("model.norm", "batch")])
-                    .fix("or keep group norm", [setting("model.encoder", "none")]),
+                    .fix("or keep group norm", [setting("model.encoder", "none"), setting("model.pretrained", false)]),
             ),
             _ => None,
         }

@@ -1,8 +1,8 @@
 //! Faults that make a single pair unusable. Such pairs are taken out, so that the other checks can go on.
 
 use crate::config::{Plan, setting};
-use crate::data::decode::{Fault, FileFault};
 use crate::data::discover::{name_under, side_settings};
+use crate::data::fault::{Fault, FileFault};
 use crate::data::pair::Part;
 use crate::data::survey::{Facts, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};

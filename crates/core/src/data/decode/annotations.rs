@@ -1,8 +1,8 @@
 //! COCO, LabelMe and YOLO files become [`Drawing`]s.
 
 use super::Fault;
-use super::shapes::{Drawing, Outline, Point};
 use crate::config::{MaskValue, Size};
+use crate::data::shapes::{Drawing, Outline, Point};
 use crate::{files, limits};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -62,7 +62,7 @@ pub fn labelme(path: &Path) -> Result<Drawing, Fault> {
 }
 
 /// The name of a YOLO class, given the data set's list or none.
-pub fn yolo_name(names: &[String], class: usize) -> String {
+fn yolo_name(names: &[String], class: usize) -> String {
     names.get(class).cloned().unwrap_or_else(|| format!("class {class}"))
 }
 
@@ -70,7 +70,7 @@ pub fn yolo(path: &Path, names: &[String], size: Size) -> Result<Drawing, Fault>
     parse_yolo(&files::read_text(path, limits::TEXT_BYTES)?, names, size)
 }
 
-pub fn parse_yolo(text: &str, names: &[String], size: Size) -> Result<Drawing, Fault> {
+fn parse_yolo(text: &str, names: &[String], size: Size) -> Result<Drawing, Fault> {
     let mut drawing = Drawing::default();
     for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
         let bad = |cause: &str| Fault::unreadable(format!("line {}: {cause}", index + 1));
@@ -197,7 +197,7 @@ fn outlines(segmentation: Option<Segmentation>) -> Result<Vec<Outline>, Fault> {
 
 /// COCO's text form: signed numbers in groups of 5 bits, lowest first, each group offset by 48 and carrying a sixth bit
 /// if more follow. From the fourth on, a number is the difference to the run two before.
-pub fn unpack_runs(text: &str) -> Option<Vec<u32>> {
+fn unpack_runs(text: &str) -> Option<Vec<u32>> {
     let mut runs: Vec<u32> = Vec::new();
     for groups in text.as_bytes().split_inclusive(|byte| byte.wrapping_sub(48) & 32 == 0) {
         let last = groups.last()?.wrapping_sub(48);

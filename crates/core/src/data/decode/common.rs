@@ -1,7 +1,7 @@
 //! PNG, JPEG, GIF, BMP and WebP.
 
-use super::raster::unpack;
 use super::{Fault, Raster, Values};
+use crate::data::raster::unpack;
 use image::ImageDecoder;
 use image::codecs::{bmp::BmpDecoder, webp::WebPDecoder};
 use image::metadata::Orientation;

@@ -3,15 +3,15 @@
 pub mod annotations;
 mod common;
 pub mod npy;
-mod raster;
-pub mod shapes;
+
 pub mod tiff;
 
-pub use raster::{Raster, Values};
-
+use super::fault::{Fault, FileFault};
 use super::image::Image;
 use super::mask::Mask;
 use super::pair::{MaskSource, Pair, Part, Slice};
+use super::raster::{Raster, Values};
+use super::shapes::Drawing;
 use crate::config::{Decoding, Size};
 use crate::files;
 use memmap2::{MmapMut, MmapOptions};
@@ -19,51 +19,6 @@ use std::fmt::Display;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-
-/// Why a file gives no picture.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fault {
-    Unreadable(String),
-    /// Recognised and sound, but not something that Surefoot reads.
-    Unsupported {
-        cause: String,
-        fix: &'static str,
-    },
-}
-
-impl Fault {
-    pub fn unreadable(cause: impl Display) -> Self {
-        Self::Unreadable(cause.to_string())
-    }
-
-    pub fn unsupported(cause: impl Display, fix: &'static str) -> Self {
-        Self::Unsupported { cause: cause.to_string(), fix }
-    }
-
-    pub fn nifti() -> Self {
-        Self::unsupported(
-            "NIfTI volumes are not supported yet",
-            "save each volume as slices, which stay in one split: tifffile.imwrite(\"case.tif\", \
-             nibabel.load(\"case.nii.gz\").get_fdata(dtype=\"f4\").transpose(2, 1, 0), photometric=\"minisblack\")",
-        )
-    }
-
-    pub fn dicom() -> Self {
-        Self::unsupported(
-            "DICOM files are not supported yet",
-            "save each as an array, which keeps its depth: np.save(\"scan.npy\", pydicom.dcmread(\"scan.dcm\").pixel_array)",
-        )
-    }
-}
-
-impl<E: std::error::Error> From<E> for Fault {
-    fn from(error: E) -> Self {
-        Self::unreadable(error.to_string().trim())
-    }
-}
-
-/// A fault, with the file that has it.
-pub type FileFault = (String, Fault);
 
 /// How to read files, and where compressed arrays may be unpacked.
 #[derive(Clone, Copy)]
@@ -86,7 +41,7 @@ impl Decoder<'_> {
             MaskSource::LabelMe(path) => annotations::labelme(path)?.paint(size),
             MaskSource::Yolo(path, names) => annotations::yolo(path, names, size)?.paint(size),
             MaskSource::Coco(_, drawing) => drawing.paint(size),
-            MaskSource::Empty => shapes::Drawing::default().paint(size),
+            MaskSource::Empty => Drawing::default().paint(size),
         })
     }
 

@@ -3,8 +3,8 @@
 //! The `tiff` crate refuses palettes and drops bands past RGB. So the page is relabelled, in a private copy, as plain
 //! bands, which the crate hands over untouched, and the colour model is applied here.
 
-use super::raster::unpack;
 use super::{Fault, Raster, Values, map};
+use crate::data::raster::unpack;
 use crate::limits;
 use std::io::Cursor;
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! The pairs of a data folder, with everything that didn't become one.
 
-use super::super::decode::FileFault;
+use super::super::fault::FileFault;
 use super::super::pair::{MaskSource, Pair, Split};
 use super::conventions::Convention;
 use super::lists::spellings;

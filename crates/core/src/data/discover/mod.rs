@@ -3,25 +3,24 @@
 mod annotated;
 mod conventions;
 mod found;
-mod inputs;
+
 mod lists;
 mod manifest;
-mod pairing;
-mod predictions;
-mod roles;
-mod sides;
-mod stacks;
-mod walk;
+pub(super) mod pairing;
+
+pub(super) mod roles;
+pub(super) mod sides;
+pub(super) mod stacks;
+pub(super) mod walk;
 
 pub use conventions::Convention;
 pub use found::Found;
-pub use inputs::{AREAS, Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
-pub use predictions::Predictions;
+
 pub use sides::settings as side_settings;
 pub use walk::name_under;
 
-use super::decode::Fault;
-use super::pair::{MaskSource, Pair, Part, Split};
+use super::fault::Fault;
+use super::pair::{MaskSource, Pair, Part, Split, channel_suffix};
 use crate::config::{DataPlan, Plan, SidePlan};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::words::{count, list, shell_word};
@@ -191,12 +190,7 @@ fn settle_rivals(found: &mut Found, images: &HashSet<&str>, plan: &DataPlan, exc
 
 /// nnU-Net stores each channel as a file: `case_0000`, `case_0001`. Returns those after the first, by case.
 fn take_later_channels<'a>(images: &mut Vec<&'a Entry>) -> HashMap<&'a str, Vec<Part>> {
-    let is_later = |image: &mut &Entry| {
-        image
-            .stem()
-            .rsplit_once('_')
-            .is_some_and(|(_, channel)| channel.len() == 4 && channel.parse().is_ok_and(|channel: u16| channel > 0))
-    };
+    let is_later = |image: &mut &Entry| channel_suffix(image.stem()).is_some_and(|(_, channel)| channel > 0);
     let mut channels = HashMap::<_, Vec<_>>::new();
     if images.iter().any(|image| image.stem().ends_with("_0000")) {
         for image in images.extract_if(.., is_later) {

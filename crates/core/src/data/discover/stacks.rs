@@ -1,6 +1,7 @@
 //! Files that hold more than one picture: arrays and TIFFs with pages.
 
-use super::super::decode::{Fault, guarded, npy, tiff};
+use super::super::decode::{guarded, npy, tiff};
+use super::super::fault::Fault;
 use super::super::pair::{MaskSource, Pair, Part, Slice};
 use super::Found;
 use super::walk::extension;

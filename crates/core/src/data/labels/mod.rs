@@ -3,9 +3,11 @@
 mod census;
 mod map;
 mod questions;
+mod style;
 
 pub use census::Census;
 pub use map::{Class, IGNORE, LabelMap};
+pub use style::MaskStyle;
 
 use super::discover::Convention;
 use super::mask::Encoding;
@@ -97,7 +99,10 @@ impl Reader<'_> {
         };
         let binary = classes.len() == 2;
         let stated_names = self.plan.data.names.as_ref().filter(|names| names.len() == classes.len());
-        let class = |(id, (name, values)): (usize, (Option<String>, _))| {
+        let class = |(id, (name, mut values)): (usize, (Option<String>, Vec<Selector>))| {
+            // An index that is ignored keeps its place, but stands for nothing.
+            values.retain(|value| !self.ignore.contains(value));
+            let name = name.filter(|name| !name.is_empty());
             let default = || if binary { ["background", "foreground"][id].into() } else { format!("class {id}") };
             Class { name: stated_names.map(|names| names[id].clone()).or(name).unwrap_or_else(default), values }
         };

@@ -1,11 +1,8 @@
 //! A mask in memory: rows of runs, each naming one of the mask's distinct values.
 
 mod read;
-mod style;
 
-pub use style::MaskStyle;
-
-use super::decode::Fault;
+use super::fault::Fault;
 use super::stamp;
 use crate::config::{MaskValue, Size};
 use crate::limits;

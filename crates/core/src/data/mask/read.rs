@@ -2,7 +2,8 @@
 
 use super::{Encoding, Mask};
 use crate::config::{Level, MaskValue};
-use crate::data::decode::{Fault, Raster, Values};
+use crate::data::fault::Fault;
+use crate::data::raster::{Raster, Values};
 
 impl Encoding {
     /// The value of a pixel that is set in this channel of a one-hot mask.

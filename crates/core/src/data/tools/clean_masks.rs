@@ -13,14 +13,7 @@ use std::path::{Component, Path, PathBuf};
 /// The image's path under the folders that all images share, as a PNG.
 fn names(samples: &[Sample]) -> Vec<PathBuf> {
     let parts = |sample: &Sample| {
-        let path = Path::new(
-            sample
-                .pair
-                .image
-                .index()
-                .and_then(|_| sample.pair.name.rsplit_once('['))
-                .map_or(&*sample.pair.name, |(name, _)| name),
-        );
+        let path = Path::new(sample.pair.file_name());
         path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>()
     };
     let paths: Vec<_> = samples.iter().map(parts).collect();
@@ -30,7 +23,7 @@ fn names(samples: &[Sample]) -> Vec<PathBuf> {
     let name = |(path, sample): (&PathBuf, &Sample)| {
         let mut name =
             path.strip_prefix(shared.unwrap_or(Path::new(""))).unwrap_or(path).with_extension("").into_os_string();
-        name.push(sample.pair.image.index().map_or(".png".into(), |index| format!("_{index:05}.png")));
+        name.push(sample.pair.image.numbered("") + ".png");
         name.into()
     };
     paths.iter().zip(samples).map(name).collect()

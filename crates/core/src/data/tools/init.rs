@@ -86,6 +86,8 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
         .iter()
         .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain(recipe::derive(&inspection, reading)));
     defaults.into_iter().chain(found).for_each(|line| draft.set(&line));
+    // Again, because what it finds depends on the size.
+    let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
     draft.set_root(root_as_written);
 
     let mut comments: HashMap<_, _> = COMMENTS.iter().map(|&(key, comment)| (key, comment.to_owned())).collect();

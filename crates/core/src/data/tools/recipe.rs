@@ -13,7 +13,7 @@ const MOST_PIXELS: f64 = 512.0 * 512.0;
 const PATCH: usize = 256;
 const MOST_PATCHES: usize = 16;
 
-/// Mild enough for any kind of picture. Rotation is slight, because up and down may matter.
+/// Mild enough for any kind of picture.
 const ALWAYS: [(&str, f64); 9] = [
     ("augment.rotate", 15.0),
     ("augment.scale", 0.3),

@@ -1,13 +1,15 @@
 //! Images without masks: what `predict` is given, and what each one's results are called.
 
-use super::super::decode::{Decoder, Fault, FileFault, Values, guarded};
-use super::super::image::Image;
-use super::super::pair::{MaskSource, Pair, Part};
-use super::super::{CheckedDataset, Framing, Split};
-use super::roles::{self, Role};
-use super::walk::{self, Entry, Kind, without_extension};
-use super::{pairing, sides, stacks};
+use crate::data::decode::{Decoder, guarded};
+use crate::data::fault::{Fault, FileFault};
+
 use crate::config::{Decoding, Pages, setting};
+use crate::data::discover::roles::{self, Role};
+use crate::data::discover::walk::{self, Entry, Kind, without_extension};
+use crate::data::discover::{pairing, sides, stacks};
+use crate::data::image::Image;
+use crate::data::pair::{MaskSource, Pair, Part, channel_suffix};
+use crate::data::{CheckedDataset, Framing, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::count;
 use rayon::prelude::*;
@@ -78,11 +80,6 @@ pub(super) fn faulty((file, fault): FileFault) -> Diagnostic {
     }
 }
 
-/// `name`, without its ending, and with the number of a stack's picture.
-pub(super) fn stem(name: &str, part: &Part) -> String {
-    part.index().map_or_else(|| name.into(), |index| format!("{name}_{index:05}"))
-}
-
 impl Input {
     /// As messages name it.
     pub fn file(&self) -> &Part {
@@ -91,7 +88,7 @@ impl Input {
 
     pub fn decode(&self, intake: &Intake, cache: &Path) -> Result<Image> {
         let image = Decoder { options: intake.decoding, scratch: cache }.image(&self.pair).map_err(faulty)?;
-        if matches!(&image.values, Values::F32(values) if !values.iter().all(|value| (value * value).is_finite())) {
+        if image.values.first_unusable().is_some() {
             let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
             return Err(error.file(self.file()).help("replace those values, as with `np.nan_to_num`").into());
         }
@@ -208,7 +205,7 @@ fn without_masks<'a>(pictures: &'a [Entry], diagnostics: &mut Diagnostics) -> Ve
 
 fn unfold(name: &str, mut parts: Vec<Part>, pages: Option<Pages>) -> Vec<Input> {
     let input = |name: String, part| Input { pair: Pair::new(name.clone(), part, MaskSource::Empty, None), name };
-    let Some(pages) = pages else { return parts.into_iter().map(|part| input(stem(name, &part), part)).collect() };
+    let Some(pages) = pages else { return parts.into_iter().map(|part| input(part.numbered(name), part)).collect() };
     let mut first = input(name.into(), parts.remove(0));
     if pages == Pages::Channels {
         first.pair.more_channels = parts;
@@ -218,10 +215,7 @@ fn unfold(name: &str, mut parts: Vec<Part>, pages: Option<Pages>) -> Vec<Input> 
 
 /// `images` are in the order of their names.
 fn join_channels(images: Vec<Input>) -> Vec<Input> {
-    let case = |input: &Input| {
-        let (case, channel) = input.name.rsplit_once('_')?;
-        (channel.len() == 4 && channel.parse::<u16>().is_ok()).then(|| case.to_owned())
-    };
+    let case = |input: &Input| channel_suffix(&input.name).map(|(case, _)| case.to_owned());
     let mut joined = Vec::<Input>::new();
     for image in images {
         match (case(&image), joined.last_mut()) {

@@ -1,6 +1,6 @@
 //! Pixels as a file holds them, before anyone knows whether they are an image or a mask.
 
-use super::Fault;
+use super::fault::Fault;
 use crate::config::Size;
 use crate::limits;
 
@@ -24,6 +24,14 @@ macro_rules! map_values {
 }
 
 impl Values {
+    /// Of the first NaN, or value so large that it must be a "no data" marker.
+    pub(super) fn first_unusable(&self) -> Option<usize> {
+        // Not far past this, a square overflows.
+        const LARGEST: f32 = 1e18;
+        let Self::F32(values) = self else { return None };
+        values.iter().position(|value| value.is_nan() || value.abs() > LARGEST)
+    }
+
     pub fn get(&self, index: usize) -> f32 {
         match self {
             Self::U8(values) => values[index].into(),

@@ -1,13 +1,13 @@
 //! A folder of predicted masks, from any program, paired with a data set's samples and read as classes.
 
-use super::super::decode::guarded;
-use super::super::mask::Mask;
-use super::super::pair::{MaskSource, Part};
-use super::super::{CheckedDataset, IGNORE, LabelMap, MaskStyle, Sample};
-use super::inputs::{OVERLAYS, PROBABILITIES, faulty, stem};
-use super::walk::{self, Entry, extension, file_name, without_extension};
-use super::{pairing, roles, stacks};
+use super::inputs::{OVERLAYS, PROBABILITIES, faulty};
 use crate::config::{MaskValue, Unlisted};
+use crate::data::decode::guarded;
+use crate::data::discover::walk::{self, Entry, extension, file_name, without_extension};
+use crate::data::discover::{pairing, roles, stacks};
+use crate::data::mask::Mask;
+use crate::data::pair::{MaskSource, Part};
+use crate::data::{CheckedDataset, IGNORE, LabelMap, MaskStyle, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::words::{count, list};
 use rayon::prelude::*;
@@ -40,11 +40,10 @@ fn bare(name: &str) -> String {
 /// What a sample's prediction may be called, the plainest first.
 fn names(sample: &Sample) -> [String; 4] {
     let image = &sample.pair.image;
-    let name =
-        image.index().and_then(|_| sample.pair.name.rsplit_once('[')).map_or(&*sample.pair.name, |(name, _)| name);
-    let own = stem(without_extension(file_name(name)), image);
+    let name = sample.pair.file_name();
+    let own = image.numbered(without_extension(file_name(name)));
     let mask = sample.pair.mask.path().and_then(Path::file_stem).unwrap_or_default().to_string_lossy();
-    [own.clone(), stem(file_name(name), image), stem(&mask, image), bare(&own)]
+    [own.clone(), image.numbered(file_name(name)), image.numbered(&mask), bare(&own)]
 }
 
 /// Those that tell samples apart, from the innermost.
@@ -108,7 +107,7 @@ impl<'a> Predictions<'a> {
         let mut files = Vec::new();
         for entry in entries.iter().filter(|entry| entry.has_pixels() && !is_extra(entry)) {
             let parts = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1)).map_err(faulty)?;
-            files.extend(parts.into_iter().map(|part| (stem(without_extension(&entry.name), &part), part)));
+            files.extend(parts.into_iter().map(|part| (part.numbered(without_extension(&entry.name)), part)));
         }
         let found = pair(&files, &data.samples, samples)?;
         let (paired, parts): (Vec<_>, _) = samples

@@ -1,6 +1,7 @@
 //! Annotations as shapes, and their painting into a mask. A pixel is inside a shape if its centre is.
 
-use super::{Fault, Raster};
+use super::fault::Fault;
+use super::raster::Raster;
 use crate::config::{MaskValue, Size};
 use crate::data::mask::{Encoding, Mask};
 use std::collections::HashMap;

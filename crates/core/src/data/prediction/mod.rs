@@ -1,0 +1,7 @@
+//! The files on either side of a prediction: the images that go in, and the masks that come out.
+
+mod inputs;
+mod masks;
+
+pub use inputs::{AREAS, Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
+pub use masks::Predictions;

@@ -1,0 +1,54 @@
+//! Operands of a product in the stored number type, two rows to a word in bf16.
+
+use crate::Buffer;
+use crate::gemm::{Left, Panels, Product, panel_width};
+use crate::simd::{Vector, vectorized};
+use crate::unit::Unit;
+use rayon::prelude::*;
+
+/// Writes a matrix's `row`, whose words it may share with the row before.
+pub fn pack_row<S: Unit>(simd: S, values: &[f32], words: &mut [f32], row: usize) {
+    assert!(values.len() <= words.len() && values.len().is_multiple_of(S::LANES));
+    vectorized!(simd, {
+        for at in (0..values.len()).step_by(S::LANES) {
+            // SAFETY: the assertion covers it.
+            unsafe { Vector::load(simd, values, at).pack(words, at, row) };
+        }
+    });
+}
+
+/// Weights as the right operand of a product.
+pub struct Matrix {
+    words: Buffer,
+    layout: Panels,
+    /// Of words.
+    rows: usize,
+    columns: usize,
+}
+
+impl Matrix {
+    /// Row `r` and column `c` get the weight at `rows[r] + columns[c]`, or zero if either is `None`.
+    pub fn new<S: Unit>(simd: S, weights: &[f32], rows: &[Option<usize>], columns: &[Option<usize>]) -> Self {
+        let words_down = rows.len().div_ceil(S::PACKING);
+        let layout = Panels::packed::<S>(words_down, columns.len());
+        let mut words = Buffer::dirty(layout.packed_len(columns.len()));
+        let panels = words.par_chunks_mut(layout.packed_len(1)).zip(columns.par_chunks(panel_width::<S>()));
+        panels.for_each(|(panel, columns)| {
+            let mut values = vec![0.0; columns.len()];
+            for (nth, row) in rows.iter().enumerate() {
+                for (value, column) in values.iter_mut().zip(columns) {
+                    *value = row.zip(*column).map_or(0.0, |(row, column)| weights[row + column]);
+                }
+                pack_row(simd, &values, &mut panel[layout.at(nth / S::PACKING, 0)..], nth);
+            }
+        });
+        Self { words, layout, rows: words_down, columns: columns.len() }
+    }
+
+    /// Fills `result` with as many rows as it holds.
+    pub fn multiply<S: Unit>(&self, simd: S, left: Left, result: &mut [f32]) {
+        let product =
+            Product { rows: result.len() / self.columns, inner: self.rows, columns: self.columns, accumulate: false };
+        product.run(simd, left, (&self.words, self.layout), (result, Panels::row_major::<S>(self.columns)));
+    }
+}

@@ -9,6 +9,9 @@ use surefoot_core::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The data folder, as for --data
+    #[arg(value_name = "DIR", conflicts_with = "data")]
+    folder: Option<PathBuf>,
     #[command(flatten)]
     options: ConfigOptions,
     /// Write a contact sheet of masks over images, suspects first
@@ -19,7 +22,8 @@ pub struct Args {
     write_masks: Option<PathBuf>,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
+    args.options.data = args.options.data.or(args.folder.take());
     let mut document = json!({ "samples": 0, "classes": [] });
     let result = check(args, terminal, &mut document);
     let (Ok(diagnostics) | Err(diagnostics)) = &result;

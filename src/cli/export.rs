@@ -2,9 +2,10 @@ use super::options::check_ending;
 use super::terminal::Terminal;
 use std::path::PathBuf;
 use surefoot::config::HeadKind;
-use surefoot::diagnostic::Result;
+use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
 use surefoot::run::{Finish, Model, ModelCard};
+use surefoot_core::files;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +21,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let model = Model::file(&args.run);
     let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
     check_ending(&out, "onnx")?;
+    if out.exists() && !files::starts_with_mark(&out, onnx::PRODUCER) {
+        let error = Diagnostic::error(Code::OutputExists, "this file exists, and Surefoot didn't write it");
+        return Err(error.file(out.display()).help("name another with `--out FILE.onnx`").into());
+    }
     let ModelCard { architecture, framing, finish, .. } = onnx::export(&model, &out)?;
     let (channels, outputs) = (architecture.channels, architecture.head.outputs());
     let mut lines = vec![

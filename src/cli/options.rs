@@ -29,9 +29,11 @@ pub struct ConfigOptions {
 impl ConfigOptions {
     pub fn plan(&self, terminal: &Terminal) -> Result<Plan> {
         if self.config.is_none() && self.data.is_none() {
-            return Err(Diagnostic::error(Code::Usage, "pass `--config FILE` or `--data DIR`")
-                .help("to try Surefoot, pass `--config demo.toml`")
-                .into());
+            let help = match Path::new("surefoot.toml").exists() {
+                true => "for the config that is here, pass `--config surefoot.toml`",
+                false => "to try Surefoot, pass `--config demo.toml`",
+            };
+            return Err(Diagnostic::error(Code::Usage, "pass `--config FILE` or `--data DIR`").help(help).into());
         }
         self.applied_to(Draft::default(), terminal)
     }

@@ -15,3 +15,4 @@ pub use network::Network;
 pub use predict::{Outputs, Predicted, predict};
 pub use predictor::{Options, Prediction, Predictor};
 pub use score::{TOLERANCE, measure_predictions};
+pub use tune::FEWEST_TO_TUNE;

@@ -7,8 +7,8 @@ use crate::diagnostic::Result;
 use crate::metrics::{self, Scores};
 use crate::run::Finish;
 
-/// With fewer, a choice would follow chance.
-const FEWEST_IMAGES: usize = 10;
+/// Validation images. With fewer, a choice would follow chance.
+pub const FEWEST_TO_TUNE: usize = 10;
 /// What a change must add to the score.
 const LEAST_GAIN: f64 = 0.001;
 /// The nearest to one half first.
@@ -18,7 +18,7 @@ impl<'a> Network<'a> {
     /// The threshold first, then the tidying. `alive` is called after each batch.
     pub fn tune(&'a self, val: &Store, alive: &mut dyn FnMut()) -> Result<Finish> {
         let mut best = Finish::default();
-        if val.names().len() < FEWEST_IMAGES {
+        if val.names().len() < FEWEST_TO_TUNE {
             return Ok(best);
         } else if self.card.labels.classes.len() == 2 {
             let thresholds = THRESHOLDS.map(|threshold| Finish { threshold: Some(threshold), ..best });

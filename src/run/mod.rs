@@ -82,6 +82,16 @@ pub struct About {
 /// A folder that holds a run. [`Claim`] makes one.
 pub struct RunFolder(PathBuf);
 
+/// For a folder of folds or a sweep's: which runs to name instead.
+fn runs_within(folder: &Path) -> Option<String> {
+    let within = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let places = within(folder).flat_map(|place| within(&place).chain([place]));
+    let mut runs = Vec::from_iter(places.filter(|place| place.join(DIGESTS).is_file()).map(words::shell_word));
+    runs.sort();
+    (!runs.is_empty())
+        .then(|| format!("it holds runs; name one, or several with `--run` before each: {}", words::list(runs)))
+}
+
 impl RunFolder {
     /// Fails unless `path` holds a run.
     pub fn open(path: &Path) -> Result<Self> {
@@ -89,7 +99,9 @@ impl RunFolder {
             return Ok(Self(path.into()));
         }
         let error = Diagnostic::error(Code::NotARun, "this is not a run folder").file(path.display());
-        Err(error.help(format!("name the folder that `train` wrote, which holds {CONFIG} and {MODEL}")).into())
+        let help = runs_within(path)
+            .unwrap_or_else(|| format!("name the folder that `train` wrote, which holds {CONFIG} and {MODEL}"));
+        Err(error.help(help).into())
     }
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {

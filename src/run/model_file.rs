@@ -3,7 +3,7 @@
 use super::tensor_file::Format;
 use crate::config::{Flip, Head, HeadKind};
 use crate::data::{Familiar, Framing, Intake, LabelMap, Normalisation};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Architecture, Arrays, Weights};
 use crate::ops::Engine;
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,13 @@ impl ModelCard {
     }
 
     pub(super) fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
+        let folder = path.parent().filter(|_| path.ends_with(super::MODEL) && !path.exists());
+        if let Some((folder, help)) = folder.and_then(|folder| Some((folder, super::runs_within(folder)?))) {
+            return Err(Diagnostic::error(Code::NotARun, "this folder has no model of its own")
+                .file(folder.display())
+                .help(help)
+                .into());
+        }
         let (Description { card, .. }, arrays) = FORMAT.read(path)?;
         if card.is_consistent() && card.architecture.fits(&arrays) {
             Ok((card, arrays))

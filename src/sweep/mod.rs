@@ -11,6 +11,7 @@ pub use grid::Axis;
 use crate::config::{Draft, Plan};
 use crate::data::{CheckedDataset, Progress, Split, inspect};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::infer::FEWEST_TO_TUNE;
 use crate::metrics::Spread;
 use crate::report::sweep::{Row, Table};
 use crate::run::{Claim, RunFolder, Start, first_arrays};
@@ -122,8 +123,8 @@ impl Sweep {
             if *truths.entry(data.plan.data.fold).or_insert_with(|| truth.clone()) != truth {
                 sweep.caveats.insert("These settings differ in their validation images or labels, so their scores aren't on equal terms.");
             }
-            if data.plan.train.tune_masks {
-                sweep.caveats.insert("Thresholds are chosen on the validation images, which flatters these scores.");
+            if data.plan.train.tune_masks && data.split(Split::Val).count() >= FEWEST_TO_TUNE {
+                sweep.caveats.insert("Masks are tuned on the validation images, which flatters these scores.");
             }
             sweep.jobs.push(Job { name, row, config });
         }

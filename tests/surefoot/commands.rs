@@ -161,3 +161,28 @@ fn explain_takes_a_code_or_a_pasted_error() {
         .exits(0, &["all-zero image", "surefoot check"]);
     place.run("explain X999").exits(2, &["lists the codes"]);
 }
+
+#[test]
+fn what_surefoot_writes_into_the_data_folder_is_not_taken_for_data() {
+    let place = Workplace::empty();
+    for number in 0..6 {
+        let (image, mask) = disc_pair(number, 32, 32);
+        image.save(place.path(&format!("{number}.bmp"))).unwrap();
+        mask.save(place.path(&format!("{number}.png"))).unwrap();
+    }
+    place.json("check . --sheet sheet.png");
+    place.json("init .");
+    place.run("train").exits(2, &["--config surefoot.toml"]);
+    let train = "train --config surefoot.toml --set train.max_steps=1 --set model.widths=[4]";
+    place.run(train).exits(0, &["aren't tuned"]);
+    place.run(&format!("{train} --resume")).exits(0, &["a higher `train.max_steps`"]);
+    place.json("predict --run runs/surefoot 0.bmp --overlays");
+    assert_eq!(place.json("check .")["samples"], 6);
+
+    place.run("export --run runs").exits(2, &["no model of its own", "runs/surefoot"]);
+    (0..2).for_each(|_| _ = place.json("export --run runs/surefoot --out ours.onnx"));
+    std::fs::write(place.path("theirs.onnx"), "another model").unwrap();
+    place.run("export --run runs/surefoot --out theirs.onnx").exits(2, &["didn't write it"]);
+    place.run(&format!("{train} --fold all --set data.folds=7 --out folds")).exits(3, &["7 folds"]);
+    assert!(!place.path("folds").exists());
+}

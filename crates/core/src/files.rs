@@ -70,3 +70,10 @@ pub const PARTIAL: &str = ".partial-";
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
     write_with(path, |file| file.write_all(bytes.as_ref()))
 }
+
+/// Whether `mark` stands in the file's first few bytes.
+pub fn starts_with_mark(path: &Path, mark: &str) -> bool {
+    let mut start = Vec::new();
+    let read = open(path).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 128), &mut start));
+    read.is_ok() && start.windows(mark.len()).any(|bytes| bytes == mark.as_bytes())
+}

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use surefoot::config::Plan;
 use surefoot::data::{CheckedDataset, Split, inspect};
-use surefoot::diagnostic::{Diagnostic, Result};
+use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::fetch;
+use surefoot::infer::FEWEST_TO_TUNE;
 use surefoot::metrics::Spread;
 use surefoot::run::{Claim, Finish, RunFolder, Start};
 use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
@@ -76,6 +77,14 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         }
     };
     folds.clone().try_for_each(|fold| Claim::check_free(&of_fold(fold), start))?;
+    if matches!(args.fold, Some(Fold::All)) {
+        // The last is the first to be left without images.
+        let last = inspect(plan.with([format!("data.fold = {}", plan.data.folds)])?, &supervisor.cache, terminal);
+        last.diagnostics
+            .with_code(Code::EmptySplit)
+            .filter(|finding| finding.is_error())
+            .map_or(Ok(()), |error| Err(error.clone()))?;
+    }
     let record = || match args.fold {
         Some(Fold::One(_)) if takes_stored => Ok(()),
         _ => Ok(files::write(&shared, plan.with_defaults().to_toml(|_| None))
@@ -159,6 +168,9 @@ fn train(
                 match step {
                     0 => {}
                     _ if step < steps => terminal.fact("resume", format!("from step {step}")),
+                    _ if data.plan.train.max_steps == Some(steps) => {
+                        terminal.fact("resume", "the run is finished; a higher `train.max_steps` makes it longer")
+                    }
                     _ => terminal.fact("resume", "the run is finished; a higher `train.epochs` makes it longer"),
                 }
             }
@@ -193,7 +205,9 @@ fn train(
     ];
     lines.extend(summary.stopped_early.then(|| "It stopped early, because validation had stopped improving.".into()));
     lines.extend(summary.val.iter().flat_map(table));
-    if summary.finish != Finish::default() {
+    if data.plan.train.tune_masks && summary.val.as_ref().map_or(0, |val| val.images) < FEWEST_TO_TUNE {
+        lines.push(format!("Its masks aren't tuned, which needs {FEWEST_TO_TUNE} validation images."));
+    } else if summary.finish != Finish::default() {
         lines.push(format!(
             "Its masks are made with {}. That was chosen on these images, which flatters these scores.",
             summary.finish

@@ -16,6 +16,8 @@ use std::cell::RefCell;
 use std::path::Path;
 
 pub const INPUT: &str = "image";
+/// It stands at the start of the file.
+pub const PRODUCER: &str = "surefoot";
 pub const OUTPUT: &str = "probabilities";
 /// The first with a `Resize` that averages as it shrinks.
 pub const OPSET: i64 = 18;
@@ -219,7 +221,7 @@ pub fn export(model: &Path, out: &Path) -> Result<ModelCard> {
     ];
     let file = proto::Model {
         ir_version: 8,
-        producer_name: "surefoot".into(),
+        producer_name: PRODUCER.into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: graph(&model),
         opset_import: vec![OperatorSet { version: OPSET }],

@@ -31,7 +31,7 @@ impl Diagnostic {
         }
         if self.files.len() > FILES_SHOWN {
             let more = self.files.len() - FILES_SHOWN;
-            group = group.element(Origin::path(format!("and {more} more, which `check --json` lists")));
+            group = group.element(Origin::path(format!("and {more} more, which `--json` lists")));
         }
         for marks in self.marks.chunk_by(|a, b| a.0.source == b.0.source) {
             let source = &marks[0].0.source;

@@ -129,14 +129,23 @@ impl Entry {
     }
 }
 
-/// What operating systems and tools leave behind.
+/// The table that `predict` writes, by which a folder is known to hold its results.
+pub const AREAS: &str = "areas.csv";
+/// In the header of a contact sheet.
+pub const SHEET_MARK: &str = "Surefoot's contact sheet";
+
+/// What operating systems and tools leave behind, Surefoot included.
 fn is_litter(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy().to_lowercase();
     let is_run = || entry.file_type().is_dir() && entry.path().join("splits/digests.txt").exists();
+    let is_predicted = || name == "predictions" && entry.path().join(AREAS).exists();
+    let is_sheet = || name.contains("sheet") && files::starts_with_mark(entry.path(), SHEET_MARK);
     name.starts_with(['.', '$'])
         || ["thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir"].contains(&name.as_str())
         || name.ends_with("_superpixels.png")
         || is_run()
+        || is_predicted()
+        || is_sheet()
 }
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use crate::data::fault::{Fault, FileFault};
 
 use crate::config::{Decoding, Pages, setting};
 use crate::data::discover::roles::{self, Role};
-use crate::data::discover::walk::{self, Entry, Kind, without_extension};
+use crate::data::discover::walk::{self, AREAS, Entry, Kind, without_extension};
 use crate::data::discover::{pairing, sides, stacks};
 use crate::data::image::Image;
 use crate::data::pair::{MaskSource, Pair, Part, channel_suffix};
@@ -20,9 +20,6 @@ use std::path::{Path, PathBuf};
 /// The folders that `predict` writes beside the masks.
 pub const OVERLAYS: &str = "overlays";
 pub const PROBABILITIES: &str = "probabilities";
-
-/// Its table, by which a folder is known to hold its results.
-pub const AREAS: &str = "areas.csv";
 
 /// How a model's training files became images.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,5 +3,5 @@
 mod inputs;
 mod masks;
 
-pub use inputs::{AREAS, Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
+pub use inputs::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
 pub use masks::Predictions;

@@ -35,7 +35,10 @@ pub fn pitfalls(inspection: &Inspection) -> Option<Diagnostic> {
             "the labels are palette indices: cv2.imread and Image.convert(\"L\") return their colours instead".into(),
         );
     }
-    let remark = Diagnostic::remark(Code::PyTorch, "as stored, these masks would trip PyTorch's losses");
+    let remark = Diagnostic::remark(
+        Code::PyTorch,
+        "as stored, these masks would trip PyTorch's losses; Surefoot needs no change",
+    );
     (!notes.is_empty()).then(|| {
         notes
             .into_iter()

@@ -1,14 +1,14 @@
 //! A contact sheet: masks over their images, the suspects first.
 
+use crate::data::discover::walk::SHEET_MARK;
 use crate::data::picture::{COLOURS, Picture, fitted};
 use crate::data::{Census, IGNORE, Inspection, Sample};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::files;
 use font8x8::legacy::BASIC_LEGACY;
-use image::{ImageFormat, Rgb, RgbImage, imageops};
+use image::{Rgb, RgbImage, imageops};
 use rayon::prelude::*;
 use std::collections::HashMap;
-use std::io::{self, Cursor};
 use std::path::Path;
 
 const MOST_TILES: usize = 48;
@@ -63,11 +63,14 @@ pub fn write(inspection: &Inspection, path: &Path) -> Result<[usize; 2]> {
     for (index, tile) in tiles.iter().enumerate() {
         imageops::replace(&mut sheet, tile, corner(index)[0] as i64, corner(index)[1] as i64);
     }
-    let mut png = Cursor::new(Vec::new());
-    let written = sheet
-        .write_to(&mut png, ImageFormat::Png)
-        .map_err(io::Error::other)
-        .and_then(|()| files::write(path, png.get_ref()));
+    let written = files::write_with(path, |file| {
+        let mut png = png::Encoder::new(std::io::BufWriter::new(file), sheet.width(), sheet.height());
+        png.set_color(png::ColorType::Rgb);
+        // So that a sheet in the data folder isn't taken for data.
+        png.add_text_chunk("Title".into(), SHEET_MARK.into())?;
+        let mut png = png.write_header()?;
+        Ok(png.write_image_data(&sheet).and_then(|()| png.finish())?)
+    });
     written.map_err(|cause| Diagnostic::cannot_write(path, cause))?;
     Ok([tiles.len(), suspects.len()])
 }

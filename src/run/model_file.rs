@@ -86,14 +86,7 @@ impl ModelCard {
     }
 
     pub(super) fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
-        let folder = path.parent().filter(|_| path.ends_with(super::MODEL) && !path.exists());
-        if let Some((folder, help)) = folder.and_then(|folder| Some((folder, super::runs_within(folder)?))) {
-            return Err(Diagnostic::error(Code::NotARun, "this folder has no model of its own")
-                .file(folder.display())
-                .help(help)
-                .into());
-        }
-        let (Description { card, .. }, arrays) = FORMAT.read(path)?;
+        let (Description { card, .. }, arrays) = read(path)?;
         if card.is_consistent() && card.architecture.fits(&arrays) {
             Ok((card, arrays))
         } else {
@@ -114,6 +107,15 @@ impl ModelCard {
     }
 }
 
+fn read(path: &Path) -> Result<(Description, Arrays)> {
+    let folder = path.parent().filter(|_| path.ends_with(super::MODEL) && !path.exists());
+    if let Some((folder, help)) = folder.and_then(|folder| Some((folder, super::runs_within(folder)?))) {
+        let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
+        return Err(error.file(folder.display()).help(help).into());
+    }
+    FORMAT.read(path)
+}
+
 fn misfit(path: &Path) -> Diagnostic {
     FORMAT.unreadable(path, "its weights don't fit its description")
 }
@@ -126,7 +128,7 @@ impl Model {
 
     /// Reads a model file of any version so far.
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
-        let (Description { card, selection }, arrays) = FORMAT.read(path)?;
+        let (Description { card, selection }, arrays) = read(path)?;
         let weights = Weights::upload(card.architecture.clone(), arrays, engine).filter(|_| card.is_consistent());
         Ok(Self { weights: weights.ok_or_else(|| misfit(path))?, card, selection })
     }

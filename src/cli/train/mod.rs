@@ -80,10 +80,9 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     if matches!(args.fold, Some(Fold::All)) {
         // The last is the first to be left without images.
         let last = inspect(plan.with([format!("data.fold = {}", plan.data.folds)])?, &supervisor.cache, terminal);
-        last.diagnostics
-            .with_code(Code::EmptySplit)
-            .filter(|finding| finding.is_error())
-            .map_or(Ok(()), |error| Err(error.clone()))?;
+        if let Some(error) = last.diagnostics.with_code(Code::EmptySplit).filter(|finding| finding.is_error()) {
+            return Err(error.clone().into());
+        }
     }
     let record = || match args.fold {
         Some(Fold::One(_)) if takes_stored => Ok(()),
@@ -118,7 +117,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         ),
         format!(
             "As an ensemble: surefoot predict{} INPUT",
-            String::from_iter(folds.map(|fold| format!(" --run {}", shell_word(&of_fold(fold)))))
+            String::from_iter(folds.map(|fold| format!(" --run {}", shell_word(of_fold(fold)))))
         ),
     ];
     terminal

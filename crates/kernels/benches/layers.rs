@@ -69,7 +69,7 @@ fn main() {
             let (raw, statistics) = conv::forward(&features, &weights, width);
             let activation = statistics.activation(&vec![1.0; width], &vec![0.0; width], layout(width));
             let backward =
-                || norm::Backward::new(Features::new(&raw, layout(width), &activation), &statistics, &gradient);
+                || norm::Backward::new(Features::new(&raw, layout(width), &activation), &statistics, 1, &gradient);
             let (normed, passes) = (backward(), if channels == 3 { 2 } else { 3 });
             let times = [
                 seconds(|| conv::forward(&features, &weights, width)),

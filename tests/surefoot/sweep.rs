@@ -106,16 +106,13 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
     let slurm = |words: &str| finish(Command::new("bash").args(["-c", words])).exits(0, &[]).stdout;
     let queued = place.run(&format!("{sweep} --slurm --out queued --sbatch=--time=10")).exits(0, &["with 4 jobs"]);
     let array = queued.stderr.split("array ").nth(1).unwrap().split(',').next().unwrap();
-    // The first as on pre-emption, and the second as before its time limit.
-    for (task, words) in [
-        format!("scontrol requeue {array}_0"),
-        format!("scancel --batch --signal=USR1 $(squeue -h -j {array}_1 -t R -o %A)"),
-    ]
-    .iter()
-    .enumerate()
-    {
-        let checkpoints = place.path("queued").join(format!("learning_rate-0.03/fold-{}/checkpoint", task + 1));
-        wait_until("the job is under way", || checkpoints.exists());
+    // The first as on pre-emption, and the last as before its time limit. scancel fails while other tasks have yet to start.
+    let stops = [
+        ("learning_rate-0.03/fold-1", format!("scontrol requeue {array}_0")),
+        ("learning_rate-0.0001/fold-2", format!("scancel --batch --signal=USR1 {array}_3")),
+    ];
+    for (job, words) in &stops {
+        wait_until("the job is under way", || place.path("queued").join(job).join("checkpoint").exists());
         slurm(words);
     }
     place.run(&format!("{sweep} --slurm --out queued")).exits(0, &["nothing is added"]);
@@ -128,11 +125,10 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
     let (there, here) =
         (place.json(&format!("{sweep} --slurm --wait --out queued")), place.json(&format!("{sweep} --out here")));
     assert!(there["rows"] == here["rows"] && there["unfinished"] == 0, "{there}");
-    for fold in 1..=2 {
-        let log = place.text(&format!("queued/jobs/learning_rate-0.03.fold-{fold}.log"));
+    for (job, _) in stops {
+        let log = place.text(&format!("queued/jobs/{}.log", job.replace('/', ".")));
         assert!(log.contains("which is saved") && log.contains("resume  from step"), "{log}");
-        let [there, here] = ["queued", "here"]
-            .map(|out| place.read(&format!("{out}/learning_rate-0.03/fold-{fold}/model.safetensors")));
+        let [there, here] = ["queued", "here"].map(|out| place.read(&format!("{out}/{job}/model.safetensors")));
         assert!(there == here);
     }
     let last = place.json(&format!("{SWEEP} --slurm --wait --out waited"));

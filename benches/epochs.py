@@ -1,4 +1,4 @@
-"""Trains on ISIC 2017 in turns with a PyTorch script, and prints each one's wall time and validation Dice.
+"""Trains the default recipe in turns with a PyTorch script, and prints each one's wall time and validation Dice.
 
 The script is run as `SCRIPT train DATA --size N --epochs N --precision P --seed N --compile`, and prints a line of JSON
 for each epoch, with `val.dice` and the `seconds` so far.
@@ -39,7 +39,6 @@ def main() -> None:
             command = [
                 surefoot,
                 "train",
-                "--config=isic2017",
                 "--device=cpu",
                 "--json",
                 "--data",

@@ -4,7 +4,7 @@ use super::worker::Job;
 use super::{Chosen, Supervisor};
 use crate::config::Plan;
 use crate::data::{CheckedDataset, Epoch, Split, Store};
-use crate::device::{Kernels, host};
+use crate::device::{Kernels, Target, host};
 use crate::diagnostic::{Code, Result};
 use crate::report::bench::{Row, Status};
 use crate::train::memory::Footprint;
@@ -45,7 +45,8 @@ impl<'a> Bench<'a> {
     /// Also times the loader, alone, for up to a second.
     pub fn on_data(supervisor: &'a Supervisor, device: &'a Chosen, data: &CheckedDataset) -> Result<Self> {
         let store = Store::open(data, Split::Train, supervisor.progress)?;
-        let (epoch, started) = (Epoch::training(&store, &data.plan, 1), Instant::now());
+        let (epoch, started) =
+            (Epoch::training(&store, &data.plan, 1).for_gpu(device.target != Target::Cpu), Instant::now());
         let sizes = |batches: &mut dyn Iterator<Item = usize>| {
             let times = batches.scan(0, |all, size| {
                 *all += size;

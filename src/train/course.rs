@@ -4,7 +4,7 @@ use super::schedule::Schedule;
 use super::{Learner, Options, Parts, StepSettings};
 use crate::config::Head;
 use crate::data::{Batch, CheckedDataset, Epoch, Familiar, Progress, Split, Store};
-use crate::device::ReadyDevice;
+use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::Network;
 use crate::loss::Loss;
@@ -81,10 +81,15 @@ impl<'a> Course<'a> {
         step / self.steps_an_epoch + 1
     }
 
+    fn epoch(&self, step: usize) -> Epoch<'_> {
+        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step))
+            .for_gpu(self.device.target() != Target::Cpu)
+    }
+
     /// The batches from `step` to the end of its epoch, or to `end`.
     pub fn batches(&self, step: usize, end: usize) -> Epoch<'_> {
         let first = step % self.steps_an_epoch;
-        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step)).only(first..first + (end - step))
+        self.epoch(step).only(first..first + (end - step))
     }
 
     pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
@@ -122,7 +127,7 @@ impl<'a> Course<'a> {
     /// What is scored and kept after `step`. `alive` is called for each batch that this takes.
     pub fn model(&self, learner: &Learner<Head>, step: usize, alive: &mut dyn FnMut()) -> Weights<Head> {
         let batches = self.data.plan.train.average.map_or(0, |_| CALIBRATING_BATCHES);
-        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step)).only(0..batches).run(|batches| {
+        self.epoch(step).only(0..batches).run(|batches| {
             let parts = batches.flat_map(|batch| self.parts(batch, self.micro_batch)).flatten();
             learner.model(parts.map(|(images, _)| images).inspect(|_| alive()))
         })

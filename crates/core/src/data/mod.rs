@@ -24,6 +24,7 @@ mod stamp;
 mod store;
 mod survey;
 mod synthetic;
+mod view;
 
 pub use self::image::Image;
 pub use batches::{Batch, Epoch};

@@ -152,7 +152,7 @@ impl Store {
     }
 
     pub fn image(&self, sample: usize) -> Image {
-        let bytes = self.part(sample, 1);
+        let bytes = self.image_bytes(sample);
         let values =
             if self.record.floats { Values::F32(bytemuck::cast_slice(bytes).into()) } else { Values::U8(bytes.into()) };
         Image {
@@ -162,6 +162,10 @@ impl Store {
             had_alpha: false,
             orientation: 1,
         }
+    }
+
+    pub(super) fn image_bytes(&self, sample: usize) -> &[u8] {
+        self.part(sample, 1)
     }
 
     pub fn labels(&self, sample: usize) -> &[u8] {
@@ -185,7 +189,7 @@ impl Store {
                     .collect(),
             }
         }
-        let (stored, channels) = (self.part(sample, 1), self.record.framing.channels);
+        let (stored, channels) = (self.image_bytes(sample), self.record.framing.channels);
         match self.record.floats {
             true => Values::F32(pixels(bytemuck::cast_slice(stored), channels, sources)),
             false => Values::U8(pixels(stored, channels, sources)),

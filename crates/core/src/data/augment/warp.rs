@@ -26,7 +26,7 @@ fn between_knots(len: usize) -> impl Iterator<Item = (usize, f32)> {
 }
 
 fn blend(from: [f32; 2], to: [f32; 2], share: f32) -> [f32; 2] {
-    [0, 1].map(|axis| from[axis] + share * (to[axis] - from[axis]))
+    [from[0] + share * (to[0] - from[0]), from[1] + share * (to[1] - from[1])]
 }
 
 impl Warp {
@@ -53,6 +53,7 @@ impl Warp {
     }
 
     /// `[y, x]`, which may lie outside the sample.
+    #[inline]
     pub fn source(&self, y: usize, x: usize) -> [f32; 2] {
         let (Self { centre, turn: [cosine, sine], shift, .. }, (knot, share)) = (self, self.columns[x]);
         let bend = blend(self.rows[y][knot], self.rows[y][knot + 1], share);

@@ -87,11 +87,7 @@ impl ModelCard {
 
     pub(super) fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
         let (Description { card, .. }, arrays) = read(path)?;
-        if card.is_consistent() && card.architecture.fits(&arrays) {
-            Ok((card, arrays))
-        } else {
-            Err(misfit(path).into())
-        }
+        Ok((card, arrays))
     }
 
     pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
@@ -113,11 +109,11 @@ fn read(path: &Path) -> Result<(Description, Arrays)> {
         let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
         return Err(error.file(folder.display()).help(help).into());
     }
-    FORMAT.read(path)
-}
-
-fn misfit(path: &Path) -> Diagnostic {
-    FORMAT.unreadable(path, "its weights don't fit its description")
+    let (description, arrays): (Description, _) = FORMAT.read(path)?;
+    if !description.card.is_consistent() || !description.card.architecture.fits(&arrays) {
+        return Err(FORMAT.unreadable(path, "its weights don't fit its description").into());
+    }
+    Ok((description, arrays))
 }
 
 impl Model {
@@ -129,7 +125,7 @@ impl Model {
     /// Reads a model file of any version so far.
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
         let (Description { card, selection }, arrays) = read(path)?;
-        let weights = Weights::upload(card.architecture.clone(), arrays, engine).filter(|_| card.is_consistent());
-        Ok(Self { weights: weights.ok_or_else(|| misfit(path))?, card, selection })
+        let weights = Weights::upload(card.architecture.clone(), arrays, engine).expect("they were read as fitting");
+        Ok(Self { weights, card, selection })
     }
 }

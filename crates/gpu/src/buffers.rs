@@ -170,6 +170,30 @@ pub(crate) fn store_quad(values: &mut [f32], first: usize, quad: Quad<f32>) {
     }
 }
 
+/// Zeros unless `wanted`.
+#[cube]
+pub(crate) fn read_if<E: Float, N: Size, Words: Size>(
+    wanted: bool,
+    values: &[Vector<E, N>],
+    at: usize,
+) -> Vector<E, N> {
+    let size = E::size();
+    if comptime![size == 2] {
+        // As whole words, or NVRTC chooses each half on its own.
+        let mut words = Vector::<u32, Words>::new(0u32);
+        if wanted {
+            words = Vector::<u32, Words>::reinterpret(values[at]);
+        }
+        Vector::<E, N>::reinterpret(words)
+    } else {
+        let mut value = Vector::<E, N>::new(E::new(0.0f32));
+        if wanted {
+            value = values[at];
+        }
+        value
+    }
+}
+
 #[cube]
 pub(crate) fn byte_at(words: &[u32], index: usize) -> u32 {
     (words[index / 4] >> (8 * (index % 4) as u32)) & 255

@@ -2,7 +2,7 @@
 //!
 //! Feature maps are channels-last, with channels padded with zeros to a multiple of 16, and stored as f32 or bf16. All
 //! arithmetic outside the tensor cores is f32. Sizes are arguments, never constants, so a new shape compiles nothing.
-//! Every launch is in CubeCL's checked mode, and no sum uses atomics.
+//! Each kernel guards its own indices, because CubeCL's checked mode adds no checks on CUDA. No sum uses atomics.
 
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::needless_range_loop, reason = "kernel code")]
 

@@ -4,7 +4,7 @@
 
 use super::Window;
 use crate::Arithmetic;
-use crate::buffers::{Extent, GROUP, Quad, quad_at, quad_of};
+use crate::buffers::{Extent, GROUP, Quad, quad_at, quad_of, read_if};
 use crate::reduce::{Scratch, sum_in};
 use crate::tensor_core::{WARP, WARPS, multiply_add, scratch};
 use cubecl::prelude::*;
@@ -106,6 +106,7 @@ fn products<E: Float>(
 ) -> Array<Quad<f32>> {
     let groups = comptime![form.groups];
     let side = comptime![form.window.side];
+    let unrolls = comptime![form.arithmetic == Arithmetic::Bf16];
     let g = UNIT_POS as usize % WARP / 4;
     let t = UNIT_POS as usize % 4;
     let first_group = CUBE_POS_Y as usize * groups;
@@ -128,26 +129,30 @@ fn products<E: Float>(
     }
 
     let mut starts = Array::<usize>::new(4usize);
-    for tap in 0..side * side {
-        #[unroll]
-        for p in 0..4usize {
-            let y = reach(ys[p], tap / side, from.height, form);
-            let x = reach(xs[p], tap % side, from.width, form);
-            let start = ((images[p] * from.height + y) * from.width + x) * from.groups * 4;
-            starts[p] = select(y < from.height && x < from.width, start, source.len());
-        }
+    for tap_y in 0..side {
         for read in 0..from.groups {
-            let filter = ((tap * from.groups + read) * to.groups + first_group) * GROUP * 4;
-            if comptime![form.arithmetic == Arithmetic::F32] {
-                for quad in 0..4usize {
-                    let pixels = load::<E>(source, &starts, 4 * read + quad);
-                    add_plainly::<E>(&pixels, filters, filter + GROUP * t + quad, &mut sums, groups);
+            // Tensor cores would otherwise wait for each load in turn.
+            #[unroll(unrolls)]
+            for tap_x in 0..side {
+                #[unroll]
+                for p in 0..4usize {
+                    let y = reach(ys[p], tap_y, from.height, form);
+                    let x = reach(xs[p], tap_x, from.width, form);
+                    let start = ((images[p] * from.height + y) * from.width + x) * from.groups * 4;
+                    starts[p] = select(y < from.height && x < from.width, start, source.len());
                 }
-            } else {
-                let pixels = load::<E>(source, &starts, 4 * read + t);
-                // Chosen so that the columns that a lane gets from two products are one quad.
-                let column = g / 2 * 4 + g % 2;
-                add_on_cores::<E>(shared, &pixels, filters, filter + 4 * column + t, &mut sums, form);
+                let filter = (((tap_y * side + tap_x) * from.groups + read) * to.groups + first_group) * GROUP * 4;
+                if comptime![form.arithmetic == Arithmetic::F32] {
+                    for quad in 0..4usize {
+                        let pixels = load::<E>(source, &starts, 4 * read + quad);
+                        add_plainly::<E>(&pixels, filters, filter + GROUP * t + quad, &mut sums, groups);
+                    }
+                } else {
+                    let pixels = load::<E>(source, &starts, 4 * read + t);
+                    // Chosen so that the columns that a lane gets from two products are one quad.
+                    let column = g / 2 * 4 + g % 2;
+                    add_on_cores::<E>(shared, &pixels, filters, filter + 4 * column + t, &mut sums, form);
+                }
             }
         }
     }
@@ -160,10 +165,7 @@ fn load<E: Float>(source: &[Quad<E>], starts: &Array<usize>, quad: usize) -> Arr
     let mut pixels = Array::<Quad<E>>::new(4usize);
     #[unroll]
     for p in 0..4usize {
-        pixels[p] = Quad::<E>::new(E::new(0.0f32));
-        if starts[p] < source.len() {
-            pixels[p] = source[starts[p] + quad];
-        }
+        pixels[p] = read_if::<E, Const<4>, Const<2>>(starts[p] < source.len(), source, starts[p] + quad);
     }
     pixels
 }

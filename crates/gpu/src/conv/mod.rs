@@ -7,8 +7,9 @@
 mod correlate;
 mod gather;
 
-use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, cube};
+use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, Quad, THREADS, cube};
 use crate::norm::Moments;
+use crate::reduce::cube_sum;
 use crate::tensor_core::{WARP, WARPS};
 use cubecl::calculate_cube_count_elemwise;
 use cubecl::prelude::*;
@@ -66,30 +67,36 @@ fn pack<E: Float>(weights: &[f32], down: &mut [E], up: &mut [E], of: Selection, 
     }
 }
 
-/// Adds up `[parts, tap, large, small]`, into the weights' own order.
+/// Adds up `[parts, tap, large, small]`, into the weights' own order. A cube has `quads` of them.
 #[cube(launch)]
-fn unpack(parts: &[f32], weights: &mut [f32], of: Selection) {
+fn unpack(parts: &[Quad<f32>], weights: &mut [f32], of: Selection, #[comptime] quads: usize) {
     let smalls = (of.small + GROUP - 1) / GROUP * GROUP;
     let larges = (of.large + GROUP - 1) / GROUP * GROUP;
-    let small = ABSOLUTE_POS % smalls;
-    let large = ABSOLUTE_POS / smalls % larges;
-    let tap = ABSOLUTE_POS / smalls / larges;
-    if small < of.small && large < of.large && tap < of.taps {
-        let len = of.taps * larges * smalls;
-        let mut total = 0.0f32;
-        for part in 0..parts.len() / len {
-            total += parts[part * len + ABSOLUTE_POS];
+    let len = of.taps * larges * smalls / 4;
+    let quad = CUBE_POS * quads + UNIT_POS as usize % quads;
+    let mut own = Quad::<f32>::new(0.0f32);
+    for at in range_stepped(UNIT_POS as usize / quads * len + quad, parts.len(), comptime![THREADS / quads] * len) {
+        own += parts[at];
+    }
+    let total = cube_sum(own, quads);
+    let large = 4 * quad / smalls % larges;
+    if (UNIT_POS as usize) < quads && quad < len && large < of.large {
+        #[unroll]
+        for lane in 0..4usize {
+            let small = 4 * quad % smalls + lane;
+            if small < of.small {
+                weights[weight_index(&of, small, large, 4 * quad / smalls / larges)] = total.extract(lane);
+            }
         }
-        weights[weight_index(&of, small, large, tap)] = total;
     }
 }
 
 /// Enough to fill any card. It is a constant so that rounding is the same on all of them.
 const CUBES: usize = 512;
 
-/// How many groups of channels one warp takes.
-fn groups_at_once(layout: Layout) -> usize {
-    [4, 2].into_iter().find(|groups| layout.groups().is_multiple_of(*groups)).unwrap_or(1)
+/// How many groups of channels one warp takes: as many as `suits` allows.
+fn groups_at_once(layout: Layout, suits: impl Fn(usize) -> bool) -> usize {
+    [4, 2].into_iter().find(|&groups| layout.groups().is_multiple_of(groups) && suits(groups)).unwrap_or(1)
 }
 
 fn warps() -> CubeDim {
@@ -142,11 +149,12 @@ impl Filters {
     ) -> (Map, Moments) {
         let (gpu, layout) = (&self.gpu, self.layouts[usize::from(upwards)]);
         assert_eq!(source.layout, self.layouts[usize::from(!upwards)]);
-        let (adds, groups) = (onto.is_some(), groups_at_once(layout));
+        let (adds, runs) = (onto.is_some(), layout.pixels().div_ceil(WARPS * WARP));
+        // A small map needs more cubes, with fewer channels each.
+        let groups = groups_at_once(layout, |groups| runs * layout.groups() / groups >= CUBES / 4);
         let (output, across) = (onto.unwrap_or_else(|| gpu.map(layout)), layout.groups() / groups);
         // The norm adds up a part from each cube, so it wants few.
-        let along =
-            layout.pixels().div_ceil(WARPS * WARP).min(if measures { CUBES.div_ceil(across) } else { 32 * CUBES });
+        let along = runs.min(if measures { CUBES.div_ceil(across) } else { 32 * CUBES });
         let moments = gpu.pairs(layout, if measures { along } else { 1 });
         gather::gather::launch(
             &gpu.client,
@@ -176,11 +184,14 @@ impl Filters {
     /// Writes these filters' share of the weights' gradient. One map holds values, and the other their gradient.
     pub fn gradient(&self, small: &Map, large: &Map, of_weights: &Buffer) {
         assert_eq!([small.layout, large.layout], self.layouts);
-        let (gpu, groups) = (&self.gpu, groups_at_once(small.layout));
-        let tiles = self.down.len() / (GROUP * GROUP * groups);
-        let runs = small.layout.batch * small.layout.height * small.layout.width.div_ceil(correlate::RUN);
-        let cubes_a_tile = CUBES.div_ceil(tiles).min(runs.div_ceil(WARPS));
-        let parts = gpu.floats(cubes_a_tile * WARPS * self.down.len());
+        let (gpu, side) = (&self.gpu, self.window.side);
+        // More sums than these don't fit a thread's registers.
+        let groups = groups_at_once(small.layout, |groups| side * groups <= 12);
+        let (tiles, rows) =
+            (self.down.len() / (GROUP * GROUP * groups * side), small.layout.batch * small.layout.height);
+        let rows_a_warp = rows.div_ceil(WARPS * CUBES.div_ceil(tiles));
+        let cubes_a_tile = rows.div_ceil(WARPS * rows_a_warp);
+        let parts = gpu.floats(cubes_a_tile * self.down.len());
         correlate::correlate::launch(
             &gpu.client,
             self.cubes(cubes_a_tile * tiles),
@@ -190,19 +201,14 @@ impl Filters {
             parts.arg(),
             small.layout.arg(),
             large.layout.arg(),
-            runs.div_ceil(cubes_a_tile * WARPS),
+            rows_a_warp,
             self.window,
             groups,
             gpu.arithmetic,
             gpu.stored(),
         );
-        unpack::launch(
-            &gpu.client,
-            gpu.cubes_for(self.down.len()),
-            cube(),
-            parts.arg(),
-            of_weights.arg(),
-            self.selection(),
-        );
+        let quads = if cubes_a_tile > 8 { THREADS / 16 } else { THREADS };
+        let cubes = gpu.cubes_for(self.down.len() / 4 * (THREADS / quads));
+        unpack::launch(&gpu.client, cubes, cube(), parts.arg(), of_weights.arg(), self.selection(), quads);
     }
 }

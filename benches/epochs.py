@@ -1,4 +1,4 @@
-"""Trains the default recipe in turns with a PyTorch script, and prints each one's wall time and validation Dice.
+"""Trains a config, or the default recipe, in turns with a PyTorch script, and prints each one's wall time and validation Dice.
 
 The script is run as `SCRIPT train DATA --size N --epochs N --precision P --seed N --compile`, and prints a line of JSON
 for each epoch, with `val.dice` and the `seconds` so far.
@@ -18,6 +18,7 @@ from measure import build, run
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
+    parser.add_argument("--config", help="as `surefoot train` takes it")
     parser.add_argument("--baseline", help="the PyTorch script")
     parser.add_argument("--precisions", nargs="+", default=["f32"])
     parser.add_argument("--seeds", nargs="+", default=["42"])
@@ -36,16 +37,8 @@ def main() -> None:
 
         with tempfile.TemporaryDirectory() as out:
             settings = {"data.size": args.size, "train.epochs": args.epochs, "train.precision": precision, "seed": seed}
-            command = [
-                surefoot,
-                "train",
-                "--device=cpu",
-                "--json",
-                "--data",
-                args.data,
-                "--out",
-                out,
-            ]
+            config = ["--config", args.config] if args.config else []
+            command = [surefoot, "train", *config, "--device=cpu", "--json", "--data", args.data, "--out", out]
             ours = run([*command, *(f"--set={key}={value}" for key, value in settings.items())])
             epochs = [json.loads(line)["seconds"] for line in Path(out, "metrics.jsonl").read_text().splitlines()]
         show("Surefoot", epochs, ours.seconds, json.loads(ours.stdout)["val"]["dice"])

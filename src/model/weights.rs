@@ -46,7 +46,11 @@ fn joined(findings: Findings, inventory: &Inventory, statistics: Vec<(String, St
 
 struct Binder<'a, H> {
     weights: &'a Weights<H>,
-    pass: Option<Pass<'a>>,
+    /// Set if the layers measure the batch.
+    statistics: Option<&'a Findings>,
+    /// Set if a backward pass follows. Burn keeps a graph, with all its maps, until one does.
+    gradient: Option<&'a Findings>,
+    leaves: Vec<(Range<usize>, Leaf)>,
 }
 
 impl<H> Source for Binder<'_, H> {
@@ -57,14 +61,14 @@ impl<H> Source for Binder<'_, H> {
             if is_trained { (&inventory.trained, trained) } else { (&inventory.statistics, statistics) };
         let range = shelf.range(&name);
         let value = engine.view(flat, range.clone()).reshape(shape);
-        match &mut self.pass {
+        match if is_trained { self.gradient } else { self.statistics } {
             None => value.into(),
-            Some(pass) if !is_trained => pass.statistics.parameter(value, range),
-            Some(pass) => {
+            Some(statistics) if !is_trained => statistics.parameter(value, range),
+            Some(gradient) => {
                 let value = value.autodiff().require_grad();
                 let (leaf, len) = (value.clone(), range.len());
-                pass.leaves.push((range.clone(), Box::new(move |all| Some(leaf.grad_remove(all)?.reshape([len])))));
-                pass.gradient.parameter(value, range)
+                self.leaves.push((range.clone(), Box::new(move |all| Some(leaf.grad_remove(all)?.reshape([len])))));
+                gradient.parameter(value, range)
             }
         }
     }
@@ -110,22 +114,28 @@ impl<H: HeadKind> Weights<H> {
     /// Makes batch norm's statistics the mean of those of `batches`, as these weights see them.
     pub(crate) fn calibrate(&mut self, batches: impl Iterator<Item = Images>) {
         for (seen, images) in batches.enumerate() {
-            let ((model, pass), mut statistics) = (self.for_training(), Vec::new());
+            let (found, mut statistics) = (self.engine.findings(self.inventory.statistics.length()), Vec::new());
+            let (model, _) = self.bind(Some(&found), None);
             model.forward(&self.engine, self.architecture.head, images, Norm::Batch(&mut statistics));
-            let of_batch = joined(pass.statistics, &self.inventory, statistics);
+            let of_batch = joined(found, &self.inventory, statistics);
             self.statistics = self.engine.blend(self.statistics.clone(), of_batch, 1.0 / (seen + 1) as f32);
         }
     }
 
     pub fn for_inference(&self) -> UNet {
-        UNet::new(&self.architecture, &mut Binder { weights: self, pass: None })
+        self.bind(None, None).0
     }
 
     pub fn for_training(&self) -> (UNet, Pass<'_>) {
         let inventory = &self.inventory;
         let [gradient, statistics] =
             [&inventory.trained, &inventory.statistics].map(|shelf| self.engine.findings(shelf.length()));
-        let mut binder = Binder { weights: self, pass: Some(Pass { inventory, gradient, statistics, leaves: vec![] }) };
-        (UNet::new(&self.architecture, &mut binder), binder.pass.expect("the binder keeps its pass"))
+        let (model, leaves) = self.bind(Some(&statistics), Some(&gradient));
+        (model, Pass { inventory, gradient, statistics, leaves })
+    }
+
+    fn bind(&self, statistics: Option<&Findings>, gradient: Option<&Findings>) -> (UNet, Vec<(Range<usize>, Leaf)>) {
+        let mut binder = Binder { weights: self, statistics, gradient, leaves: vec![] };
+        (UNet::new(&self.architecture, &mut binder), binder.leaves)
     }
 }

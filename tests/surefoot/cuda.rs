@@ -291,6 +291,17 @@ fn a_step_reads_once_and_after_the_rehearsal_nothing_is_allocated_or_compiled() 
 }
 
 #[test]
+fn calibrating_averaged_weights_takes_no_more_memory_than_a_step() {
+    let [plain, averaged] = ["0", "0.99"].map(|decay| {
+        let machine = Machine::new("12.8").trusted().with("STAND_IN_LOG", "reads");
+        let settings = "--set model.widths=[16,32] --set data.size=512 --set train.batch_size=1 --set train.epochs=1";
+        machine.run(&format!("{TRAIN} {settings} --set train.average={decay}")).exits(0, &[]);
+        number(&machine.reads().last().unwrap()["peak"])
+    });
+    assert!(averaged < 1.2 * plain, "{averaged} against {plain}");
+}
+
+#[test]
 fn the_sweep_finds_the_largest_batch_that_the_card_holds() {
     let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 3000);
     let results = machine

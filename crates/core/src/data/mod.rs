@@ -1,4 +1,4 @@
-//! discover → decode → survey → labels → audit → store → batches. Source data is only ever read.
+//! discover → decode → survey → labels → audit → store → views → batches. Source data is only ever read.
 
 pub mod picture;
 pub mod tools;

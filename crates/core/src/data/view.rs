@@ -109,7 +109,7 @@ impl View {
     /// As [`Self::cut`], but each value is blended from four pixels. Its label is the nearest one's.
     fn warped(&self, store: &Store, warp: &Warp) -> (Values, Vec<u8>) {
         let image = store.image_bytes(self.sample);
-        // A known number of channels makes the common case several times faster.
+        // A known number of channels lets the common case be unrolled.
         match (store.has_bytes(), store.framing().channels) {
             (true, 3) => self.blended(store, warp, image, 3),
             (true, channels) => self.blended(store, warp, image, channels),

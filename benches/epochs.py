@@ -1,4 +1,4 @@
-"""Trains a config, or the default recipe, in turns with a PyTorch script, and prints each one's wall time and validation Dice.
+"""Trains Surefoot in turns with a PyTorch script, and prints each one's wall time and validation Dice.
 
 The script is run as `SCRIPT train DATA --size N --epochs N --precision P --seed N --compile`, and prints a line of JSON
 for each epoch, with `val.dice` and the `seconds` so far.

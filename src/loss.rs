@@ -1,7 +1,7 @@
 //! Cross-entropy, plain or focal, alone or with Dice or Tversky. It is computed from logits, so it needs no clamp, and a
 //! confidently wrong pixel keeps its whole gradient. A NaN in the logits comes out as a NaN.
 
-use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
+use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, Size};
 use crate::model::{Labels, Logits};
 use crate::ops::{Engine, Objective};
 use burn::tensor::Tensor;
@@ -58,6 +58,23 @@ impl<H: HeadKind> Loss<H> {
         let is_valid = class_weights.len() == self.head.classes()
             && class_weights.iter().all(|weight| (0.0..f32::INFINITY).contains(weight));
         is_valid.then_some(Self { class_weights, ..self })
+    }
+
+    /// `share` of the weighted mean of the levels' losses. A level with a step of n pixels weighs 1/n. `size` is the labels'.
+    pub(crate) fn of_levels(
+        &self,
+        engine: &Engine,
+        levels: Vec<(usize, Logits<H>)>,
+        labels: &Labels<H>,
+        size: Size,
+        share: f32,
+    ) -> Tensor<1> {
+        let total: f32 = levels.iter().map(|&(step, _)| (step as f32).recip()).sum();
+        let losses = levels.into_iter().map(|(step, logits)| {
+            let coarser = (step > 1).then(|| labels.coarser(size, step));
+            self.of(engine, logits, coarser.as_ref().unwrap_or(labels)) * (share / (total * step as f32))
+        });
+        losses.reduce(|all, next| all + next).expect("the finest level has a head")
     }
 
     /// # Panics

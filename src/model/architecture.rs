@@ -15,16 +15,25 @@ pub struct Architecture<H> {
     pub encoder: Option<Encoder>,
     #[serde(default)]
     pub norm: NormKind,
+    /// The coarser levels of the way up have heads too, which only training uses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deep_supervision: bool,
 }
 
 impl<H> Architecture<H> {
     /// A plain UNet with batch norm.
     pub fn new(channels: usize, widths: Vec<usize>, head: H) -> Self {
-        Self { channels, widths, head, encoder: None, norm: NormKind::Batch }
+        Self { channels, widths, head, encoder: None, norm: NormKind::Batch, deep_supervision: false }
     }
 
     pub fn planned(plan: &Plan, channels: usize, head: H) -> Self {
-        Self { channels, widths: plan.widths.clone(), head, encoder: plan.encoder, norm: plan.norm }
+        let (encoder, norm, deep_supervision) = (plan.encoder, plan.norm, plan.deep_supervision);
+        Self { channels, widths: plan.widths.clone(), head, encoder, norm, deep_supervision }
+    }
+
+    /// Without what only training uses.
+    pub fn for_inference(self) -> Self {
+        Self { deep_supervision: false, ..self }
     }
 }
 

@@ -121,6 +121,11 @@ impl<H: HeadKind> Architecture<H> {
         self.inventory().items().map(draw).collect()
     }
 
+    /// Those of `arrays` that this network has.
+    pub(crate) fn select(&self, mut arrays: Arrays) -> Arrays {
+        self.inventory().items().filter_map(|item| arrays.remove_entry(&item.name)).collect()
+    }
+
     /// Whether `arrays` are exactly this network's.
     pub fn fits(&self, arrays: &Arrays) -> bool {
         let is_valid = (1..=16).contains(&self.widths.len())

@@ -1,6 +1,6 @@
 //! Logits, probabilities and labels are different types, so an activation can't be applied twice or left out.
 
-use crate::config::HeadKind;
+use crate::config::{HeadKind, Size};
 use crate::data::IGNORE;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::ops::{Masks, download};
@@ -118,6 +118,17 @@ impl<H: HeadKind> Labels<H> {
             values: mask.to_vec().into(),
             counts: counts.into(),
         })
+    }
+
+    /// The label in the middle of each square of `step` pixels a side. `size` is that of these masks.
+    pub(crate) fn coarser(&self, size: Size, step: usize) -> Self {
+        let middles = |len: usize| (0..len).step_by(step).map(move |start| (start + step / 2).min(len - 1));
+        let masks = self.values.chunks_exact(size.pixels());
+        let (batch, mut values) = (masks.len(), Vec::new());
+        for row in masks.flat_map(|mask| middles(size.height).map(move |y| &mask[y * size.width..])) {
+            values.extend(middles(size.width).map(|x| row[x]));
+        }
+        Self::new(self.head, values, batch).expect("these labels were checked")
     }
 
     pub fn all_ignored(&self) -> bool {

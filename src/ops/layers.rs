@@ -81,6 +81,13 @@ pub trait Layers: Sized {
     fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self::Logits;
 }
 
+impl FeatureMap {
+    /// A map that is coarser than the images by `step`, so that its logits are cut to what they cover of them.
+    pub(crate) fn coarser(self, step: usize) -> Self {
+        Self(self.0, Size { height: self.1.height.div_ceil(step), width: self.1.width.div_ceil(step) })
+    }
+}
+
 impl Layers for FeatureMap {
     /// `[batch, height, width, outputs]`
     type Logits = Tensor<4>;

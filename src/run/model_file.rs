@@ -91,7 +91,8 @@ impl ModelCard {
     }
 
     pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
-        FORMAT.write(path, &Description { card: self.clone(), selection }, &weights.download()?)
+        let arrays = self.architecture.select(weights.download()?);
+        FORMAT.write(path, &Description { card: self.clone(), selection }, &arrays)
     }
 
     fn is_consistent(&self) -> bool {

@@ -38,7 +38,7 @@ impl<'a> Course<'a> {
         let train = Store::open(data, Split::Train, progress)?;
         let val = data.split(Split::Val).next().map(|_| Store::open(data, Split::Val, progress)).transpose()?;
         let card = ModelCard {
-            architecture: Architecture::of(data),
+            architecture: Architecture::of(data).for_inference(),
             framing: train.framing(),
             normalisation: train.normalisation(),
             labels: reading.labels.clone(),
@@ -56,7 +56,7 @@ impl<'a> Course<'a> {
 
     /// From a checkpoint, or from the seed.
     pub fn start(&self, checkpoint: Option<Checkpoint>) -> Result<(Learner<Head>, State)> {
-        let (engine, architecture) = (self.device.engine(), self.card.architecture.clone());
+        let (engine, architecture) = (self.device.engine(), Architecture::of(self.data));
         let loss = Loss::planned(architecture.head, &self.data.reading().loss)
             .expect("the data check compared the class weights with the head");
         let (learner, state) = match checkpoint {

@@ -137,8 +137,9 @@ impl<H: HeadKind> Learner<H> {
         let (engine, pixels) = (self.weights.engine(), parts.iter().map(|part| part.1.values().len()).sum::<usize>());
         let of_part = |(images, labels): (Images, Labels<H>)| {
             let ((model, pass), mut statistics) = (self.weights.for_training(), Vec::new());
-            let logits = model.forward(engine, labels.head(), images, Norm::Batch(&mut statistics));
-            let loss = self.loss.of(engine, logits, &labels) * (labels.values().len() as f32 / pixels as f32);
+            let (size, share) = (images.size(), labels.values().len() as f32 / pixels as f32);
+            let levels = model.forward_deeply(engine, labels.head(), images, Norm::Batch(&mut statistics));
+            let loss = self.loss.of_levels(engine, levels, &labels, size, share);
             let [gradient, statistics] = pass.finish(&loss, statistics);
             Lesson { loss: loss.without_autodiff(), gradient, statistics: vec![statistics] }
         };

@@ -367,11 +367,11 @@ fn a_card_under_a_cuda_11_7_driver_trains_through_cuda() {
 
 #[test]
 #[ignore = "needs NVIDIA's NVRTC wheels in the Python environment that SUREFOOT_TEST_NVRTC names"]
-fn the_kernels_of_encoders_and_group_norm_compile() {
+fn the_kernels_of_encoders_group_norm_and_deep_supervision_compile() {
     let machine = Machine::with_real_nvrtc("SUREFOOT_TEST_NVRTC").trusted();
     let encoder =
         "model.encoder=resnet18 --set model.pretrained=false --set model.widths=[16,16,16,16,16] --set data.size=64";
-    for setting in [encoder, "model.norm=group"] {
+    for setting in [encoder, "model.norm=group --set model.deep_supervision=true"] {
         machine.run(&format!("{ONE_STEP} --set {setting}")).exits(0, &["bf16", "Trained 1 step"]);
         assert!(!machine.place.path("runs/small/recoveries.json").exists());
     }

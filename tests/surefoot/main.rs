@@ -5,6 +5,7 @@ mod commands;
 mod compile_fail;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;
+mod deep_supervision;
 mod download;
 mod encoders;
 mod eval;

@@ -17,7 +17,7 @@ fn python(place: &Workplace, script: &str, arguments: &str) -> Value {
 fn onnx_runtime_gives_our_probabilities() {
     let (binary, multiclass) = (Workplace::with_discs(10, 48, 32), Workplace::with_halves(10, 48, 32));
     let cases = [
-        (&binary, "data.size=[30,45]", 2),
+        (&binary, "data.size=[30,45] --set model.deep_supervision=true", 2),
         (&multiclass, "data.rescale=true", 3),
         (&multiclass, "data.patch=128", 3),
         (&binary, "model.norm=group", 2),

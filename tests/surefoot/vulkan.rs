@@ -1,7 +1,7 @@
 //! The GPU kernels' numbers on a wgpu device, which may be a software one.
 
 use crate::support::*;
-use crate::{layers, losses};
+use crate::{deep_supervision, layers, losses};
 use surefoot::burn::tensor::Device;
 use surefoot::config::Size;
 use surefoot::ops::{Arithmetic, Engine};
@@ -55,6 +55,12 @@ fn the_gpus_loss_guard_and_optimiser_match_pytorch() {
     losses::compare_with_pytorch(&on_wgpu()[..1]);
     layers::train_as_pytorch_did(on_wgpu());
     layers::disturb(on_wgpu().into_iter().take(1).collect());
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn deep_supervision_on_the_gpu_matches_the_cpus() {
+    deep_supervision::compare(&engines()[1], &on_wgpu()[..1]);
 }
 
 #[test]

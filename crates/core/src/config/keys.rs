@@ -59,6 +59,7 @@ pub const KEYS: &[&str] = &[
     "model.encoder",
     "model.pretrained",
     "model.norm",
+    "model.deep_supervision",
     "model.init",
     "loss.kind",
     "loss.class_weights",

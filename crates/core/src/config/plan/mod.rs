@@ -37,6 +37,8 @@ pub struct Settings {
     pub encoder: Option<Encoder>,
     pub pretrained: Pretrained,
     pub norm: NormKind,
+    /// The coarser levels of the way up are scored too.
+    pub deep_supervision: bool,
     /// A run or a model whose weights training starts from.
     pub init: Option<PathBuf>,
     pub loss: LossPlan,
@@ -97,6 +99,7 @@ impl Settings {
             encoder: model::read_encoder(reader),
             pretrained: model::read_pretrained(reader),
             norm: model::read_norm(reader),
+            deep_supervision: reader.flag("model.deep_supervision").unwrap_or(false),
             init: reader.path("model.init"),
             loss: LossPlan::read(reader, dice),
             train: TrainPlan::read(reader),

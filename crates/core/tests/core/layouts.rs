@@ -87,7 +87,7 @@ fn isic_reads_as_unzipped() {
     }
     assert_paired(
         &project,
-        include_str!("../../../../configs/isic2017.toml").replace("size = [80, 112]", "").as_str(),
+        include_str!("../../../../configs/isic2017.toml").replace("size = [96, 128]", "").as_str(),
         6,
     );
     assert_eq!(split_sizes(&project.check("")), [3, 1, 2]);

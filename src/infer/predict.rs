@@ -18,7 +18,7 @@ pub struct Outputs {
     pub folder: PathBuf,
     pub overlays: bool,
     pub probabilities: bool,
-    /// Replace earlier results. An input is never replaced.
+    /// Replace earlier results. Inputs and other people's masks are never replaced.
     pub overwrite: bool,
 }
 
@@ -42,17 +42,23 @@ impl Outputs {
         )
     }
 
-    /// Fails if a result would replace an input or, unasked, anything else.
+    /// Fails if a result would replace an input or ground truth or, unasked, anything else.
     pub fn check(&self, inputs: &Inputs) -> Result<()> {
         let paths = inputs.images.iter().flat_map(|input| self.paths(input)).flatten().chain([self.folder.join(AREAS)]);
         let (own, others): (Vec<_>, Vec<_>) = paths
             .filter(|path| path.exists())
             .partition(|path| path.canonicalize().is_ok_and(|path| inputs.files.contains(&path)));
-        let (message, files, help) = match (&own[..], &others[..]) {
-            ([_, ..], _) => {
+        let truth = inputs.truth_in(&self.folder);
+        let (message, files, help) = match (&own[..], &truth[..], &others[..]) {
+            ([_, ..], ..) => {
                 ("the results would replace input files".into(), own, "choose another folder with `--out DIR`")
             }
-            (_, [_, ..]) if !self.overwrite => (
+            (_, [_, ..], _) => (
+                format!("the folder holds {} of these images that Surefoot didn't predict", count(truth.len(), "mask")),
+                truth,
+                "choose another folder with `--out DIR`: not even `--overwrite` touches what may be ground truth",
+            ),
+            (.., [_, ..]) if !self.overwrite => (
                 format!("the results would replace {}", count(others.len(), "file")),
                 others,
                 "choose another folder with `--out DIR`, or pass `--overwrite`",

@@ -94,6 +94,44 @@ fn no_input_is_ever_replaced_and_no_result_unasked() {
 }
 
 #[test]
+fn ground_truth_is_neither_replaced_nor_mixed_with_predictions() {
+    let place = trained(Workplace::with_discs(10, 16, 16), "");
+    let before = place.read("data/masks/0.png");
+    for flag in ["", " --overwrite"] {
+        place.run(&format!("{PREDICT} data/images --out data/masks{flag}")).exits(2, &["10 masks", "didn't predict"]);
+    }
+    assert!(place.read("data/masks/0.png") == before && !place.path("data/masks/areas.csv").exists());
+
+    disc_pair(0, 16, 16).0.save(place.path("new/left/a.jpg")).unwrap();
+    disc_pair(1, 16, 16).0.save(place.path("new/b.jpg")).unwrap();
+    for (out, truth) in [("one", "left/a.png"), ("two", "left/A_segmentation.png"), ("labels", "b.bmp")] {
+        disc_pair(0, 16, 16).1.save(place.path(&format!("{out}/{truth}"))).unwrap();
+        place.run(&format!("{PREDICT} new --out {out} --overwrite")).exits(2, &["1 mask of", truth]);
+    }
+
+    // Other images' masks and unrelated pictures are no obstacle, nor is a prediction whose table was never written.
+    for other in ["c_mask.png", "img_b.jpg"] {
+        disc_pair(0, 16, 16).1.save(place.path(&format!("mixed/{other}"))).unwrap();
+    }
+    place.json(&format!("{PREDICT} new --out mixed"));
+    std::fs::remove_file(place.path("mixed/areas.csv")).unwrap();
+    assert_eq!(place.json(&format!("{PREDICT} new --out mixed --overwrite"))["masks"], 2);
+}
+
+#[test]
+fn a_prediction_is_known_by_its_header_behind_the_longest_palette() {
+    let place = Workplace::with_discs(10, 16, 16);
+    for number in 0..10 {
+        let (name, mut truth) = (format!("data/masks/{number}.png"), disc_pair(number, 16, 16).1);
+        truth.iter_mut().for_each(|value| *value = (*value).max(254));
+        truth.save(place.path(&name)).unwrap();
+    }
+    let place = trained(place, "--set data.labels=[254,255]");
+    assert_eq!(place.json(&format!("{PREDICT} data/images"))["style"], "indices with a palette");
+    assert_eq!(place.json(&format!("{PREDICT} data/images --overwrite"))["masks"], 10);
+}
+
+#[test]
 fn each_option_changes_the_mask_as_it_says() {
     let place = trained(Workplace::with_discs(30, 32, 32), "--set data.patch=24");
     // A large ring and a small disc.

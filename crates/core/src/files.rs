@@ -71,9 +71,9 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
     write_with(path, |file| file.write_all(bytes.as_ref()))
 }
 
-/// Whether `mark` stands in the file's first few bytes.
+/// Whether `mark` stands in the file's first KiB, which reaches past a PNG's palette.
 pub fn starts_with_mark(path: &Path, mark: &str) -> bool {
     let mut start = Vec::new();
-    let read = open(path).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 128), &mut start));
+    let read = open(path).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 1024), &mut start));
     read.is_ok() && start.windows(mark.len()).any(|bytes| bytes == mark.as_bytes())
 }

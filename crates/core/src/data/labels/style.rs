@@ -3,10 +3,14 @@
 use crate::config::{MaskValue, Selector, Size};
 use crate::data::LabelMap;
 use crate::data::picture::class_colour;
+use crate::files;
 use png::{BitDepth, ColorType, Compression, Encoder, EncodingError};
+use std::path::Path;
 
 /// Grey levels that are so far apart can be told apart without a palette.
 const VISIBLE_GAP: i64 = 32;
+/// In the header, where it tells a prediction from ground truth.
+const MARK: &str = "Surefoot's prediction";
 
 pub struct MaskStyle {
     /// What each class is written as.
@@ -58,6 +62,11 @@ impl MaskStyle {
         }
     }
 
+    /// Whether the file came from [`Self::encode`].
+    pub(crate) fn is_predicted(path: &Path) -> bool {
+        files::starts_with_mark(path, MARK)
+    }
+
     /// A PNG file. Each of `labels` must be a class.
     pub fn encode(&self, labels: &[u8], size: Size) -> Result<Vec<u8>, EncodingError> {
         let bytes = |value: &MaskValue| match (value, value.as_whole().unwrap_or(0) as u16) {
@@ -75,6 +84,7 @@ impl MaskStyle {
         encoder.set_color(self.colour);
         encoder.set_depth(self.depth);
         encoder.set_compression(Compression::Fast);
+        encoder.add_text_chunk("Title".into(), MARK.into())?;
         if self.colour == ColorType::Indexed {
             let mut palette = vec![[0; 3]; 1 + table.iter().map(|value| usize::from(value[0])).max().unwrap_or(0)];
             for (class, value) in table.iter().enumerate().skip(1) {

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod masks;
+mod truth;
 
 pub use inputs::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
 pub use masks::Predictions;

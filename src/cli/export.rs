@@ -1,11 +1,10 @@
-use super::options::check_ending;
+use super::options::check_own;
 use super::terminal::Terminal;
 use std::path::PathBuf;
 use surefoot::config::HeadKind;
-use surefoot::diagnostic::{Code, Diagnostic, Result};
+use surefoot::diagnostic::Result;
 use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
 use surefoot::run::{Finish, Model, ModelCard};
-use surefoot_core::files;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,11 +19,7 @@ pub struct Args {
 pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let model = Model::file(&args.run);
     let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
-    check_ending(&out, "onnx")?;
-    if out.exists() && !files::starts_with_mark(&out, onnx::PRODUCER) {
-        let error = Diagnostic::error(Code::OutputExists, "this file exists, and Surefoot didn't write it");
-        return Err(error.file(out.display()).help("name another with `--out FILE.onnx`").into());
-    }
+    check_own(&out, "onnx", onnx::PRODUCER)?;
     let ModelCard { architecture, framing, finish, .. } = onnx::export(&model, &out)?;
     let (channels, outputs) = (architecture.channels, architecture.head.outputs());
     let mut lines = vec![

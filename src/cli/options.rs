@@ -112,6 +112,16 @@ pub fn check_ending(path: &Path, ending: &str) -> Result<()> {
     Err(error.help(format!("name a file such as {}", path.with_extension(ending).display())).into())
 }
 
+/// Fails if `path` holds a file without the `mark` that Surefoot gives its own.
+pub fn check_own(path: &Path, ending: &str, mark: &str) -> Result<()> {
+    check_ending(path, ending)?;
+    if !path.exists() || surefoot_core::files::starts_with_mark(path, mark) {
+        return Ok(());
+    }
+    let error = Diagnostic::error(Code::OutputExists, "this file exists, and Surefoot didn't write it");
+    Err(error.file(path.display()).help(format!("name another with `--out FILE.{ending}`")).into())
+}
+
 /// Checks the plan's data, and says what it is.
 pub fn inspect_data(plan: Plan, terminal: &Terminal) -> Inspection {
     match &plan.data.root {

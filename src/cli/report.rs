@@ -1,4 +1,4 @@
-use super::options::{DeviceOptions, check_ending};
+use super::options::{DeviceOptions, check_own};
 use super::terminal::Terminal;
 use std::path::{Path, PathBuf};
 use surefoot::diagnostic::{Diagnostic, Diagnostics, Result, Severity};
@@ -25,7 +25,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     let runs = args.run.iter().map(|run| RunFolder::open(run)).collect::<Result<Vec<_>>>()?;
     let out =
         args.out.unwrap_or_else(|| if let [run] = &runs[..] { run.report_path() } else { "comparison.html".into() });
-    check_ending(&out, "html")?;
+    check_own(&out, "html", report::TITLE)?;
     let (unreviewed, mut warnings) =
         (Vec::from_iter(runs.iter().filter(|run| needs_review(run))), Diagnostics::default());
     if !unreviewed.is_empty() {

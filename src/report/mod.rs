@@ -11,6 +11,6 @@ mod review;
 mod sections;
 mod tensorboard;
 
-pub use page::write;
+pub use page::{TITLE, write};
 pub use review::Review;
 pub use tensorboard::TensorBoard;

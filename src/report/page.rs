@@ -68,6 +68,9 @@ pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
     save(&title, body, path)
 }
 
+/// How each page's title begins, by which it is known as ours.
+pub const TITLE: &str = "Surefoot: ";
+
 pub(super) fn save(title: &str, body: Markup, path: &Path) -> Result<()> {
     let page = html! {
         (DOCTYPE)
@@ -76,7 +79,7 @@ pub(super) fn save(title: &str, body: Markup, path: &Path) -> Result<()> {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'";
-                title { "Surefoot: " (title) }
+                title { (TITLE) (title) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {

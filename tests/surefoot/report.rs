@@ -76,4 +76,7 @@ fn report_compares_runs_and_does_without_their_data() {
     place.json("report --run weak --data moved");
     assert!(place.text("weak/report.html").contains("<img"));
     place.run("report --run weak --out small.toml").exits(2, &["must end in .html"]);
+    std::fs::write(place.path("index.html"), "<title>My page</title>").unwrap();
+    place.run("report --run weak --out index.html").exits(2, &["C007", "Surefoot didn't write it"]);
+    assert_eq!(place.text("index.html"), "<title>My page</title>");
 }

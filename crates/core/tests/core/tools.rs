@@ -52,5 +52,17 @@ fn the_sheet_shows_suspects_first() {
             .sum::<u32>()
     };
     assert_eq!((0..6).max_by_key(|&tile| blue(tile)), Some(0));
-    assert!(sheet::write(&project.check(""), &project.path("masks/1.png")).is_err());
+}
+
+#[test]
+fn a_sheet_replaces_only_a_sheet() {
+    let project = Project::clean();
+    let write = |path: &std::path::Path| sheet::write(&project.check(""), path).map_err(|error| error.0[0].code);
+    photo(0).save(project.outside("figure.png")).unwrap();
+    for taken in [project.path("masks/1.png"), project.outside("figure.png")] {
+        let before = std::fs::read(&taken).unwrap();
+        assert_eq!(write(&taken), Err(Code::OutputExists));
+        assert!(std::fs::read(&taken).unwrap() == before);
+    }
+    assert_eq!([(); 2].map(|()| write(&project.outside("sheet.png"))), [Ok([10, 0]); 2]);
 }

@@ -21,9 +21,8 @@ const PAPER: Rgb<u8> = Rgb([24; 3]);
 /// Returns how many samples the sheet shows, and how many of those are suspects.
 pub fn write(inspection: &Inspection, path: &Path) -> Result<[usize; 2]> {
     let all = || inspection.faulty.iter().chain(&inspection.samples);
-    let target = path.canonicalize().ok();
-    if target.is_some() && all().flat_map(|sample| sample.pair.paths()).any(|file| file.canonicalize().ok() == target) {
-        return Err(Diagnostic::error(Code::OutputExists, "the sheet would overwrite the data")
+    if path.exists() && !files::starts_with_mark(path, SHEET_MARK) {
+        return Err(Diagnostic::error(Code::OutputExists, "this file exists, and isn't an earlier sheet")
             .file(path.display())
             .help("choose another name")
             .into());

@@ -16,6 +16,7 @@ CASES = {
     "batch-1": ["--batch-size", "1"],
     "inference": ["--inference"],
     "resnet18": ["--encoder", "resnet18"],
+    "resnet18-small": ["--encoder", "resnet18", "--batch-size", "16", "--height", "128", "--width", "160"],
     "resnet34": ["--encoder", "resnet34"],
     "resnet50": ["--encoder", "resnet50"],
 }

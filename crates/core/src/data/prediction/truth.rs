@@ -5,7 +5,7 @@ use crate::data::MaskStyle;
 use crate::data::discover::pairing::bare_name;
 use crate::data::discover::roles::{self, Role};
 use crate::data::discover::walk::{Entry, file_name};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 impl Inputs {
@@ -17,16 +17,14 @@ impl Inputs {
             let name = file_name(&input.name);
             folders.entry(out.join(&input.name[..input.name.len() - name.len()])).or_default().push(name);
         }
-        let mut truth = Vec::from_iter(folders.iter().flat_map(|(folder, names)| masks_of(names, folder)));
+        let mut truth = BTreeSet::from_iter(folders.iter().flat_map(|(folder, names)| masks_of(names, folder)));
         truth.retain(|path| !MaskStyle::is_predicted(path));
         if !truth.is_empty() {
             let images = self.images.iter().filter_map(|input| input.file().path.canonicalize().ok());
             let images = HashSet::<_>::from_iter(images);
             truth.retain(|path| !path.canonicalize().is_ok_and(|path| images.contains(&path)));
         }
-        truth.sort();
-        truth.dedup();
-        truth
+        Vec::from_iter(truth)
     }
 }
 

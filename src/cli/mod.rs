@@ -69,6 +69,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    surefoot::supervisor::survive_file_size_limit();
     if std::env::args_os().nth(1).is_some_and(|argument| argument == worker::ARGUMENT) {
         worker::serve();
     }

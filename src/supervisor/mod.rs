@@ -14,7 +14,7 @@ pub use bench::Bench;
 pub use failure::of_panic;
 pub use preflight::{Candidate, Chosen, Verdict};
 pub(crate) use signals::ask_to_stop;
-pub use signals::stop_on_signals;
+pub use signals::{stop_on_signals, survive_file_size_limit};
 pub use worker::Ensemble;
 
 use crate::config::{Plan, Precision, setting};

@@ -13,11 +13,16 @@ pub(super) fn set_on_termination(stop: &Arc<AtomicBool>) {
     }
     #[cfg(unix)]
     {
-        use signal_hook::consts::{SIGHUP, SIGXFSZ};
+        use signal_hook::consts::SIGHUP;
         let _ = (!is_ignored(SIGHUP)).then(|| flag::register(SIGHUP, stop.clone()));
-        // A file past `ulimit -f` then fails to be written, like one on a full disk.
-        let _ = flag::register(SIGXFSZ, Arc::default());
     }
+    survive_file_size_limit();
+}
+
+/// A file past `ulimit -f` then fails to be written, like one on a full disk, instead of ending the process.
+pub fn survive_file_size_limit() {
+    #[cfg(unix)]
+    let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
 }
 
 /// Under `nohup`, a hang-up must go on meaning nothing.

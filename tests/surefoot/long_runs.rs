@@ -230,6 +230,14 @@ fn a_write_that_fails_leaves_the_last_checkpoint_whole() {
 }
 
 #[test]
+fn a_file_size_limit_is_reported_even_if_the_data_check_meets_it_first() {
+    let place = Workplace::with_discs(10, 32, 32);
+    // The check caches only what it knows of files that are two seconds old.
+    std::thread::sleep(Duration::from_millis(2100));
+    finish(&mut after(&place, "ulimit -f 0", TRAIN)).exits(4, &["S003"]);
+}
+
+#[test]
 fn resuming_with_other_settings_or_data_is_refused_with_the_difference() {
     let place = Workplace::with_discs(10, 32, 32);
     place.json(&format!("{TRAIN} --set train.max_steps=2"));

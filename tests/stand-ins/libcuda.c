@@ -1,9 +1,14 @@
-/* A stand-in for NVIDIA's driver: one 24 GiB card of compute capability 8.6 that runs no kernels.
- * It hands out addresses, not memory, and every read gives zeros. These variables make it misbehave:
+/* A stand-in for NVIDIA's driver: one 24 GiB card of compute capability 8.6. Built with -DEXECUTES, it has tests/simulator
+ * keep its memory and run its kernels. Otherwise it runs nothing, hands out addresses and not memory, and every read gives
+ * zeros. With -DSTUB it is the stub that a toolkit has for linking. These variables make it misbehave:
  *
+ *   STAND_IN_NAME        the card's name
+ *   STAND_IN_CARDS       how many cards there are
+ *   STAND_IN_BROKEN_CARD, STAND_IN_FULL_CARD     the one that answers nothing, or has no memory left
  *   STAND_IN_DRIVER      the driver's CUDA version, as 11070 for 11.7
  *   STAND_IN_CAPABILITY  the card's compute capability, as 75 for 7.5
  *   STAND_IN_FREE_MIB    the memory that other processes have left
+ *   STAND_IN_LIMIT_KIB   what can really be allocated, if that is less
  *   STAND_IN_HANG_INIT   never return from cuInit
  *   STAND_IN_FAIL_LAUNCH, STAND_IN_HANG_LAUNCH   fail with an illegal address, or hang, at this process's Nth launch
  *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard; the first two are rehearsals
@@ -11,15 +16,41 @@
  *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
  *
  * With STAND_IN_LOG, each read from the card appends a line of JSON to that file: its size, and this process's counts so far.
+ * With STAND_IN_KERNELS, each kernel's name is appended to that file before its first launch.
  */
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, UNSUPPORTED_PTX = 222, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
+enum {
+    OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, STUB_LIBRARY = 34, NO_DEVICE = 100, INVALID_PTX = 218, UNSUPPORTED_PTX = 222,
+    ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801, UNKNOWN = 999,
+};
+
+#ifdef EXECUTES
+#define CARD "Simulated card"
+uint64_t simulator_allocate(size_t size);
+size_t simulator_free(uint64_t address);
+bool simulator_write(uint64_t to, const void *from, size_t len);
+bool simulator_read(void *to, uint64_t from, size_t len);
+bool simulator_copy(uint64_t to, uint64_t from, size_t len);
+void *simulator_load(const char *ptx);
+bool simulator_launch(void *module, const unsigned grid[3], const unsigned block[3], unsigned shared, void **parameters);
+#else
+#define CARD "Stand-in card"
+/* An address carries its allocation's size, in units of 512 bytes, above a 36-bit offset. */
+static uint64_t simulator_allocate(size_t size) { return (uint64_t)size / 512 << 36; }
+static size_t simulator_free(uint64_t address) { return 512 * (address >> 36); }
+static bool simulator_write(uint64_t to, const void *from, size_t len) { return true; }
+static bool simulator_read(void *to, uint64_t from, size_t len) { return memset(to, 0, len); }
+static bool simulator_copy(uint64_t to, uint64_t from, size_t len) { return true; }
+static void *simulator_load(const char *ptx) { return (void *)16; }
+static bool simulator_launch(void *module, const unsigned grid[3], const unsigned block[3], unsigned shared, void **parameters) { return true; }
+#endif
 
 static const uint64_t TOTAL = 24ull << 30;
 static uint64_t used, peak, launches, steps, handles, allocations, modules, uploaded, waits;
@@ -32,6 +63,9 @@ static long setting(const char *name, long otherwise) {
 
 static long driver(void) { return setting("STAND_IN_DRIVER", 13020); }
 static uint64_t available(void) { return (uint64_t)setting("STAND_IN_FREE_MIB", TOTAL >> 20) << 20; }
+
+static int unless(bool is_sound) { return is_sound ? fault : (fault = ILLEGAL_ADDRESS); }
+static int health(int card) { return card == setting("STAND_IN_BROKEN_CARD", -1) ? UNKNOWN : OK; }
 
 static int is_due(const char *name, uint64_t count) {
     const char *once = getenv("STAND_IN_ONCE");
@@ -56,18 +90,21 @@ static int handle(void **out) { *out = (void *)(uintptr_t)(16 * __atomic_add_fet
 
 int cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+#ifdef STUB
+    return STUB_LIBRARY;
+#endif
     while (getenv("STAND_IN_HANG_INIT")) pause();
     return visible && visible[0] != '0' ? NO_DEVICE : OK;
 }
 
 int cuDriverGetVersion(int *version) { *version = driver(); return OK; }
 int cuGetExportTable(const void **table, const void *id) { return NOT_SUPPORTED; }
-int cuDeviceGetCount(int *count) { *count = 1; return OK; }
+int cuDeviceGetCount(int *count) { *count = setting("STAND_IN_CARDS", 1); return OK; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return OK; }
-int cuDeviceGetName(char *name, int len, int device) { snprintf(name, len, "Stand-in card"); return OK; }
+int cuDeviceGetName(char *name, int len, int device) { snprintf(name, len, "%s", getenv("STAND_IN_NAME") ?: CARD); return health(device); }
 int cuDeviceGetLuid(char *luid, unsigned *mask, int device) { return NOT_SUPPORTED; }
 int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, 7, 16); return OK; }
-int cuDeviceGetPCIBusId(char *id, int len, int device) { snprintf(id, len, "0000:01:00.0"); return OK; }
+int cuDeviceGetPCIBusId(char *id, int len, int device) { snprintf(id, len, "0000:%02X:00.0", 10 + device); return health(device); }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = TOTAL; return OK; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = available() - used; *total = TOTAL; return OK; }
 
@@ -92,44 +129,54 @@ int cuGetErrorString(int code, const char **text) {
     return OK;
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int device) { return available() < 256 << 20 ? OUT_OF_MEMORY : handle(context); }
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    if (available() < 256 << 20 || device == setting("STAND_IN_FULL_CARD", -1)) return OUT_OF_MEMORY;
+    return health(device) ?: handle(context);
+}
+
 int cuCtxGetCurrent(void **context) { return handle(context); }
 int cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0; *greatest = -5; return OK; }
 int cuStreamCreate(void **stream, unsigned flags) { return handle(stream); }
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return handle(stream); }
 int cuEventCreate(void **event, unsigned flags) { return handle(event); }
-int cuModuleGetFunction(void **function, void *module, const char *name) { return handle(function); }
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) { *milliseconds = 20; return fault; }
 
-/* A driver refuses the PTX of a newer NVRTC. */
-int cuModuleLoadData(void **module, const char *ptx) {
-    const char *release = strstr(ptx, "release ");
+/* A driver refuses the PTX of a newer NVRTC. A cubin is an ELF file, which needs no compiling. */
+int cuModuleLoadData(void **module, const char *image) {
+    const char *release = strncmp(image, "\177ELF", 4) ? strstr(image, "release ") : NULL;
     int major = 0, minor = 0;
     modules++;
     if (release) sscanf(release, "release %d.%d", &major, &minor);
-    return 1000 * major + 10 * minor > driver() ? UNSUPPORTED_PTX : handle(module);
+    if (1000 * major + 10 * minor > driver()) return UNSUPPORTED_PTX;
+    return (*module = simulator_load(image)) ? OK : INVALID_PTX;
 }
 
-/* An address carries its allocation's size, in units of 512 bytes, above a 36-bit offset. */
-int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
-    uint64_t units = bytes / 512 + 1;
-    if (fault) return fault;
-    if (used + 512 * units > available()) return OUT_OF_MEMORY;
-    used += 512 * units;
-    peak = used > peak ? used : peak;
-    allocations++;
-    *address = units << 36;
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+    FILE *log = getenv("STAND_IN_KERNELS") ? fopen(getenv("STAND_IN_KERNELS"), "a") : NULL;
+    if (log) fprintf(log, "%s\n", name), fclose(log);
+    *function = module;
     return OK;
 }
 
-int cuMemFree_v2(uint64_t address) { used -= 512 * (address >> 36); return OK; }
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+    size_t size = (bytes / 512 + 1) * 512;
+    if (fault) return fault;
+    if (used + size > available() || used + size > (uint64_t)setting("STAND_IN_LIMIT_KIB", TOTAL >> 10) << 10) return OUT_OF_MEMORY;
+    used += size;
+    peak = used > peak ? used : peak;
+    allocations++;
+    *address = simulator_allocate(size);
+    return OK;
+}
+
+int cuMemFree_v2(uint64_t address) { used -= simulator_free(address); return OK; }
 int cuMemAllocAsync(uint64_t *address, size_t bytes, void *stream) { return cuMemAlloc_v2(address, bytes); }
 int cuMemFreeAsync(uint64_t address, void *stream) { return cuMemFree_v2(address); }
 int cuMemAllocHost_v2(void **memory, size_t bytes) { return (*memory = aligned_alloc(4096, (bytes / 4096 + 1) * 4096)) ? OK : OUT_OF_MEMORY; }
 int cuMemFreeHost(void *memory) { free(memory); return OK; }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
-    memset(to, 0, bytes);
+    unless(simulator_read(to, from, bytes));
     log_read(bytes);
     if (bytes != 12) return fault;
     steps++;
@@ -144,22 +191,35 @@ int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
     enum { HOST = 1 };
     if (copy->to.type == HOST) log_read(copy->width * copy->height);
     if (copy->from.type == HOST) uploaded += copy->width * copy->height;
-    for (size_t row = 0; copy->to.type == HOST && row < copy->height; row++) memset((char *)copy->to.host + row * copy->to.pitch, 0, copy->width);
+    for (size_t row = 0; row < copy->height; row++) {
+        size_t from = (copy->from.y + row) * copy->from.pitch + copy->from.x, to = (copy->to.y + row) * copy->to.pitch + copy->to.x;
+        if (copy->to.type == HOST) unless(simulator_read((char *)copy->to.host + to, copy->from.device + from, copy->width));
+        else if (copy->from.type == HOST) unless(simulator_write(copy->to.device + to, (char *)copy->from.host + from, copy->width));
+        else unless(simulator_copy(copy->to.device + to, copy->from.device + from, copy->width));
+    }
     return fault;
 }
 
-int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z) {
-    if (!x || !y || !z || y > 65535 || z > 65535) return INVALID_VALUE;
-    return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches);
+int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,
+                   unsigned shared, void *stream, void **parameters) {
+    const unsigned grid[] = {x, y, z}, block[] = {width, height, depth};
+    if (!x || !y || !z || x > INT32_MAX || y > 65535 || z > 65535) return INVALID_VALUE;
+    if (width * height * depth > 1024 || depth > 64 || shared > 101376) return INVALID_VALUE;
+    return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches) ?: unless(simulator_launch(function, grid, block, shared, parameters));
 }
 
-int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) { uploaded += bytes; return fault; }
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) {
+    uploaded += bytes;
+    return unless(simulator_write(to, from, bytes));
+}
+
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) { return unless(simulator_copy(to, from, bytes)); }
 
 #define WAIT(name) int name(void) { waits++; return fault; }
 WAIT(cuCtxSynchronize) WAIT(cuStreamSynchronize) WAIT(cuEventSynchronize)
 
 #define IDLE(name) int name(void) { return fault; }
-IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute) IDLE(cuEventRecord) IDLE(cuEventQuery) IDLE(cuMemcpyDtoDAsync_v2)
+IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute) IDLE(cuEventRecord) IDLE(cuEventQuery)
 
 #define HARMLESS(name) int name(void) { return OK; }
 HARMLESS(cuCtxSetCurrent) HARMLESS(cuDevicePrimaryCtxRelease_v2) HARMLESS(cuEventDestroy_v2) HARMLESS(cuStreamDestroy_v2)

@@ -1,0 +1,23 @@
+//! Executes PTX on the CPU, one warp at a time, and stops on what a card would let pass. README.md has its limits.
+
+#![allow(clippy::needless_range_loop, reason = "a lane's number indexes several rows")]
+
+mod access;
+mod arithmetic;
+mod ffi;
+mod kernel;
+mod launch;
+mod memory;
+mod mma;
+mod planted;
+mod races;
+mod registers;
+mod signature;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod warp;
+
+/// Why a kernel can't be loaded, or was stopped.
+type Fault = String;
+type Result<T> = std::result::Result<T, Fault>;

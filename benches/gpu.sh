@@ -3,14 +3,15 @@
 #
 #   gpu.sh [BINARY [DEVICE [FOLDER]]]     defaults: surefoot cuda gpu-results
 #
-# SIZE (256), WIDTHS (the default UNet's) and EPOCHS (16) make it lighter for a slow device.
-# PYTHON (python3) is asked for PyTorch.
+# SIZE (256), WIDTHS (the default UNet's), EPOCHS (16) and IMAGES (400) make it lighter for a slow device.
+# PYTHON (python3) is asked for PyTorch. SAMPLE is a folder of ISIC's images and masks to try isic2017.toml on.
 set -uo pipefail
 export LC_ALL=C
 surefoot=${1:-surefoot} device=${2:-cuda} out=${3:-gpu-results}
 size=${SIZE:-256} python=${PYTHON:-python3} peer="$(dirname "$0")/torch_peer.py"
 mkdir "$out" || exit 2
-workload=(--config demo --device "$device" --set "model.widths=[${WIDTHS:-16,32,64,128,256}]")
+model=(--config demo --set "model.widths=[${WIDTHS:-16,32,64,128,256}]")
+workload=("${model[@]}" --device "$device")
 failed=0
 
 # Runs the function of that name. Its output is the finding, and all else goes to its log.
@@ -38,7 +39,7 @@ fastest_kernels() {
 }
 
 agreement() {
-    local short=(--config demo --set data.size=32 --set data.synthetic=20 --set train.epochs=3 --set train.learning_rate=0.001)
+    local short=("${model[@]}" --set data.size=32 --set data.synthetic=20 --set train.epochs=3 --set train.learning_rate=0.001)
     train cpu "${short[@]}" --device cpu --set train.precision=f32 || return
     for pair in f32:0.01 auto:0.05; do
         local precision=${pair%:*}
@@ -71,8 +72,19 @@ kill_and_resume() {
 }
 
 training() {
-    train demo --config demo --device "$device" --set "data.size=$((size < 64 ? size : 64))" --set "train.epochs=${EPOCHS:-16}" &&
+    train demo "${workload[@]}" --set "data.size=$((size < 64 ? size : 64))" --set "train.epochs=${EPOCHS:-16}" \
+        --set "data.synthetic=${IMAGES:-400}" &&
         ! grep -q 'went badly' "$out/training.log" && grep -E '^(Trained|round)' "$out/training.log"
+}
+
+isic_preset() {
+    if [ -z "${SAMPLE:-}" ]; then
+        echo "Skipped: no SAMPLE."
+        return
+    fi
+    local preset=(--config isic2017.toml --data "$SAMPLE" --device "$device" --set "data.size=$size")
+    "$surefoot" bench "${preset[@]}" --batch-sizes 1,2,4,8,16,32 --seconds 1 --out "$out/isic" >&2 &&
+        train isic "${preset[@]}" --set "train.epochs=${EPOCHS:-16}" && grep -E '^(Trained|lesion)' "$out/isic_preset.log"
 }
 
 pytorch() {
@@ -81,23 +93,23 @@ pytorch() {
         echo "Skipped: no PyTorch for this device."
         return
     fi
-    precision=$(awk -F, 'NR == 2 { print $1 }' "$out/bench.csv")
+    precision=$(awk -F, 'END { print $1 }' "$out/bench.csv")
     local time_step=(timeout 180 "$python" "$peer" --device "$device" --precision "$precision" --height "$size" --width "$size" --steps 5)
     local deadline=$((SECONDS + 60))
-    for batch in $(awk -F, '$5 == "ok" { print $4 }' "$out/bench.csv"); do
+    for batch in $(awk -F, -v own="$precision" '$1 == own && $5 == "ok" { print $4 }' "$out/bench.csv"); do
         [ $SECONDS -lt $deadline ] && "${time_step[@]}" --batch-size "$batch" >>"$out/pytorch.jsonl" || break
     done
     # Compiling takes a minute for each size, so only the goal's size gets it.
     "${time_step[@]}" --batch-size 8 --compile >>"$out/pytorch.jsonl" || return
     grep '"batch_size": 8,' "$out/pytorch.jsonl" | grep -o '"step_seconds": [0-9.e-]*' | sort -g -k2 | head -1 |
-        awk -v ours="$(awk -F, '$4 == 8 { print $6 }' "$out/bench.csv")" '
+        awk -v ours="$(awk -F, -v own="$precision" '$1 == own && $4 == 8 { print $6 }' "$out/bench.csv")" '
             ours { printf "At batch 8, %.2f times the speed of PyTorch at its best.\n", $2 / ours } END { exit !(NR && ours) }'
 }
 
 printf '%s on %s\n\n| Check | Result | Seconds | Finding |\n|---|---|---|---|\n' "$("$surefoot" --version)" "$device" | tee "$out/summary.md"
 check doctor
 [ $failed = 0 ] || exit 1
-for name in fastest_kernels agreement sweep out_of_memory kill_and_resume training pytorch; do
+for name in fastest_kernels agreement sweep out_of_memory kill_and_resume training isic_preset pytorch; do
     check $name
 done
 exit $failed

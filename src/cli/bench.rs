@@ -2,18 +2,21 @@ use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::terminal::Terminal;
 use std::path::PathBuf;
 use surefoot::config::{Draft, Precision, Root};
+use surefoot::device::Kernels;
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::report::bench::{Recommendation, Results, Row};
-use surefoot::supervisor::Bench;
+use surefoot::supervisor::{Bench, Coverage};
+use surefoot::train::trial::Workload;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     options: ConfigOptions,
-    /// Such as 1,2,4,8 [default: doubling until memory runs out, then the largest that fits]
+    /// Such as 1,2,4,8 [default: doubling until memory runs out, then the largest that fits; on the CPU, until a step
+    /// takes 10 s]
     #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=65_536))]
     batch_sizes: Vec<u32>,
-    /// f32, bf16 or both [default: the config's]
+    /// f32, bf16 or both [default: the config's if it names one, else all that the device has]
     #[arg(long, value_name = "P,…", value_delimiter = ',', value_parser = ["f32", "bf16"])]
     precisions: Vec<String>,
     /// Such as 256,480x360, width first [default: the config's]
@@ -45,11 +48,20 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     };
     let plans =
         if args.sizes.is_empty() { vec![plan.clone()] } else { args.sizes.iter().map(sized).collect::<Result<_>>()? };
-    let asked = args.precisions.iter().map(|name| if name == "f32" { Precision::F32 } else { Precision::Bf16 });
-    let precisions = Vec::from_iter(asked.chain(args.precisions.is_empty().then_some(plan.train.precision)));
     std::fs::create_dir_all(&args.out).map_err(|cause| Diagnostic::cannot_write(&args.out, cause))?;
     let supervisor = args.device.supervisor(terminal)?;
-    let device = args.device.choose(&supervisor, terminal)?;
+    let needed = Coverage::of([&Workload::assumed(&plan).architecture]);
+    let device = args.device.choose(&supervisor, needed, terminal)?;
+    let mut precisions =
+        Vec::from_iter(args.precisions.iter().map(|name| if name == "f32" { Precision::F32 } else { Precision::Bf16 }));
+    if precisions.is_empty() {
+        precisions.push(plan.train.precision);
+        match (plan.train.precision, device.kernels) {
+            (Precision::Auto, Kernels::Bf16) => precisions.insert(0, Precision::F32),
+            (Precision::Auto, _) => terminal.fact("", "it has no bf16, so only f32 is timed"),
+            _ => {}
+        }
+    }
     let all_kernels =
         precisions.iter().map(|&precision| device.kernels_for(precision, &plan)).collect::<Result<Vec<_>>>()?;
 

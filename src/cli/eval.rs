@@ -176,7 +176,7 @@ impl Scorer<'_> {
             }
         }
         supervisor.measure(
-            &self.args.device.choose(&supervisor, self.terminal)?,
+            &self.args.device.choose(&supervisor, ensemble.coverage(), self.terminal)?,
             &ensemble,
             self.data,
             samples,

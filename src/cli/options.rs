@@ -10,7 +10,7 @@ use surefoot::device::Request;
 use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::infer;
 use surefoot::run::{Finish, Model, ModelCard};
-use surefoot::supervisor::{Chosen, Ensemble, Supervisor};
+use surefoot::supervisor::{Chosen, Coverage, Ensemble, Supervisor};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -169,8 +169,8 @@ impl DeviceOptions {
         supervisor(Duration::from_secs(self.patience.into()), terminal)
     }
 
-    pub fn choose(&self, supervisor: &Supervisor, terminal: &Terminal) -> Result<Chosen> {
-        let device = supervisor.choose(self.request)?;
+    pub fn choose(&self, supervisor: &Supervisor, needed: Coverage, terminal: &Terminal) -> Result<Chosen> {
+        let device = supervisor.choose_for(self.request, needed)?;
         let reason = device.reason.as_ref().map(|reason| format!(", chosen because {reason}"));
         terminal.fact("device", device.description.clone() + &reason.unwrap_or_default());
         terminal.report(&device.warnings);

@@ -38,7 +38,8 @@ pub fn run(
     let (ensemble, supervisor) = (masks.ensemble(&run), device.supervisor(terminal)?);
     masks.checked(&run, terminal)?;
     let outputs = Outputs { folder: out.clone(), overlays, probabilities, overwrite };
-    let predicted = supervisor.predict(&device.choose(&supervisor, terminal)?, &ensemble, inputs, outputs)?;
+    let device = device.choose(&supervisor, ensemble.coverage(), terminal)?;
+    let predicted = supervisor.predict(&device, &ensemble, inputs, outputs)?;
     let mut document = serde_json::json!(predicted);
     (document["ok"], document["out"]) =
         (predicted.diagnostics.first_error().is_none().into(), out.to_string_lossy().into());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use surefoot::diagnostic::{Diagnostic, Diagnostics, Result, Severity};
 use surefoot::report::{self, Review};
 use surefoot::run::RunFolder;
-use surefoot::supervisor::{Chosen, Supervisor};
+use surefoot::supervisor::{Chosen, Ensemble, Supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         (Vec::from_iter(runs.iter().filter(|run| needs_review(run))), Diagnostics::default());
     if !unreviewed.is_empty() {
         let supervisor = args.device.supervisor(terminal)?;
-        let device = args.device.choose(&supervisor, terminal)?;
+        let models = unreviewed.iter().map(|run| run.model_path()).collect();
+        let needed = Ensemble { models, options: Default::default() }.coverage();
+        let device = args.device.choose(&supervisor, needed, terminal)?;
         unreviewed
             .into_iter()
             .for_each(|run| warnings.extend(review(&supervisor, &device, run, args.data.as_deref()).0));

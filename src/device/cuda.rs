@@ -29,8 +29,37 @@ pub struct Card {
     pub holders: Vec<String>,
 }
 
+/// All that a probe learns of the driver.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    #[serde(flatten)]
+    pub driver: Driver,
+    /// Each card's place on the PCI bus, by which Vulkan knows it too.
+    pub addresses: Vec<Option<String>>,
+    /// Why a card doesn't answer. It keeps its place among the driver's cards, with no memory.
+    pub faults: Vec<Option<String>>,
+}
+
+impl Survey {
+    /// Fails unless the card answers and has room.
+    pub fn check_free(&self, index: usize) -> Result<()> {
+        if let Some(Some(fault)) = self.faults.get(index) {
+            let error = Diagnostic::error(Code::DeviceFault, format!("cuda:{index} doesn't answer: {fault}"));
+            return Err(error
+                .help("check `nvidia-smi` and `dmesg`, or choose another card with `--device cuda:N`")
+                .into());
+        }
+        self.driver.card(index)?.check_room()
+    }
+
+    /// The number of the visible card at this PCI address.
+    pub fn card_at(&self, address: &str) -> Option<usize> {
+        self.addresses.iter().position(|own| own.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(address)))
+    }
+}
+
 impl Card {
-    /// Whether this CUDA can compile for it.
+    /// Whether this CUDA can compile for it, going by its version alone.
     pub fn is_known_to(&self, cuda: Version) -> bool {
         let first = match self.capability {
             Version(10.., _) => Version(12, 8),
@@ -45,6 +74,14 @@ impl Card {
         self.capability >= Version(8, 0)
     }
 
+    fn check_room(&self) -> Result<()> {
+        if self.free_bytes >= LEAST_FREE {
+            return Ok(());
+        }
+        let error = Diagnostic::error(Code::FullCard, format!("the {} is full", self.name)).note(self.memory());
+        Err(error.help("wait for those processes or stop them, or choose another card with `--device cuda:N`").into())
+    }
+
     pub fn memory(&self) -> String {
         let holders = if self.holders.is_empty() {
             String::new()
@@ -56,15 +93,27 @@ impl Card {
 }
 
 impl Driver {
-    /// The card, with the newest of `installed` that can compile for it and that this driver can run.
+    fn card(&self, index: usize) -> Result<&Card> {
+        self.cards.get(index).ok_or_else(|| {
+            let message = format!("there is no cuda:{index}: the driver sees {}", count(self.cards.len(), "card"));
+            let error = Diagnostic::error(Code::NoDevice, message);
+            error.help("cards are counted from 0, among those that CUDA_VISIBLE_DEVICES leaves").into()
+        })
+    }
+
+    /// The card, with the best of `installed` that can compile for it and whose code this driver can run.
     pub fn fit<'a>(&'a self, index: usize, installed: &'a [Nvrtc]) -> Result<(&'a Card, &'a Nvrtc)> {
-        let card = self.cards.get(index).ok_or_else(|| {
-            let error = Diagnostic::error(
-                Code::NoDevice,
-                format!("there is no cuda:{index}: the driver sees {}", count(self.cards.len(), "card")),
-            );
-            error.help("cards are counted from 0, among those that CUDA_VISIBLE_DEVICES leaves")
-        })?;
+        self.fit_asking(index, installed, &|_| None)
+    }
+
+    /// As [`Self::fit`]. `capabilities` asks an NVRTC what it compiles for; without an answer, its version decides.
+    pub(crate) fn fit_asking<'a>(
+        &'a self,
+        index: usize,
+        installed: &'a [Nvrtc],
+        capabilities: &dyn Fn(&Nvrtc) -> Option<Vec<Version>>,
+    ) -> Result<(&'a Card, &'a Nvrtc)> {
+        let card = self.card(index)?;
         if self.cuda < OLDEST_CUDA || !card.is_known_to(self.cuda.min(Version(12, 9))) {
             let message = format!("the NVIDIA driver is too old: it runs CUDA {} at most", self.cuda);
             let error = Diagnostic::error(Code::OldDriver, message)
@@ -74,47 +123,58 @@ impl Driver {
                 .help("until then, `--device wgpu` reaches the same card through Vulkan")
                 .into());
         }
-        if card.free_bytes < LEAST_FREE {
-            let error = Diagnostic::error(Code::FullCard, format!("the {} is full", card.name)).note(card.memory());
-            return Err(error
-                .help("wait for those processes or stop them, or choose another card with `--device cuda:N`")
-                .into());
-        }
-        let fits = |nvrtc: &&Nvrtc| {
-            (OLDEST_CUDA..=self.cuda).contains(&nvrtc.version)
-                && card.is_known_to(nvrtc.version)
-                && nvrtc.headers.is_some()
-        };
-        let nvrtc = installed
-            .iter()
-            .filter(fits)
-            .max_by_key(|nvrtc| nvrtc.version)
-            .ok_or_else(|| self.no_nvrtc(card, installed))?;
-        Ok((card, nvrtc))
-    }
+        card.check_room()?;
 
-    fn no_nvrtc(&self, card: &Card, installed: &[Nvrtc]) -> Diagnostic {
-        let flaw = |nvrtc: &Nvrtc| match nvrtc.version {
-            version if version > self.cuda => {
-                format!("NVRTC {version} is newer than the driver, which runs CUDA {}", self.cuda)
+        // The newest whose PTX the driver takes, and then the newest of the rest.
+        let mut preferred = Vec::from_iter(installed);
+        preferred.sort_by_key(|nvrtc| std::cmp::Reverse((nvrtc.version <= self.cuda, nvrtc.version)));
+        let mut flaws = Vec::new();
+        for nvrtc in preferred {
+            match self.flaw(card, nvrtc, capabilities) {
+                Some(flaw) => flaws.push((nvrtc.library.display(), flaw)),
+                None => return Ok((card, nvrtc)),
             }
-            version if version < OLDEST_CUDA => format!("NVRTC {version} is older than {OLDEST_CUDA}"),
-            version if !card.is_known_to(version) => {
-                format!("NVRTC {version} can't compile for compute capability {}", card.capability)
-            }
-            version => format!("NVRTC {version} has no cuda_runtime.h near it"),
-        };
-        let install = format!("in the active Python environment, without root: {}", nvrtc::install_command(self.cuda));
-        match installed {
-            [] => Diagnostic::error(Code::NoNvrtc, "NVRTC, which compiles the kernels, was not found")
+        }
+        let install =
+            format!("without root, and leaving Python's packages alone: {}", nvrtc::install_command(self.cuda));
+        let error = if flaws.is_empty() {
+            Diagnostic::error(Code::NoNvrtc, "NVRTC, which compiles the kernels, was not found")
                 .note(
                     "looked in CUDA_PATH, the conda and Python environments, LD_LIBRARY_PATH and the system's toolkits",
                 )
-                .help(install),
-            _ => Diagnostic::error(Code::NvrtcMismatch, "no NVRTC here fits the driver and the card")
-                .findings(installed.iter().map(|nvrtc| (nvrtc.library.display(), flaw(nvrtc))))
                 .help(install)
-                .help(format!("or {NEWER_DRIVER}")),
+        } else {
+            Diagnostic::error(Code::NvrtcMismatch, "no NVRTC here fits the driver and the card")
+                .findings(flaws)
+                .help(install)
+                .help(format!("or {NEWER_DRIVER}"))
+        };
+        Err(error.into())
+    }
+
+    fn flaw(
+        &self,
+        card: &Card,
+        nvrtc: &Nvrtc,
+        capabilities: &dyn Fn(&Nvrtc) -> Option<Vec<Version>>,
+    ) -> Option<String> {
+        let version = nvrtc.version;
+        // A driver loads the cubin of any NVRTC of its major version. Only Linux has the library that hands that over.
+        let newest = if cfg!(target_os = "linux") { Version(self.cuda.0, u32::MAX) } else { self.cuda };
+        let knows_card = || match capabilities(nvrtc) {
+            Some(known) => known.contains(&card.capability),
+            None => card.is_known_to(version),
+        };
+        if version > newest {
+            Some(format!("NVRTC {version} is newer than the driver, which runs CUDA {}", self.cuda))
+        } else if version < OLDEST_CUDA {
+            Some(format!("NVRTC {version} is older than {OLDEST_CUDA}"))
+        } else if nvrtc.headers.is_none() {
+            Some(format!("NVRTC {version} has no cuda_runtime.h near it"))
+        } else if !knows_card() {
+            Some(format!("NVRTC {version} can't compile for compute capability {}", card.capability))
+        } else {
+            None
         }
     }
 }
@@ -127,11 +187,20 @@ pub fn has_card() -> bool {
     devices.any(|device| read(&device, "vendor").starts_with("0x10de") && read(&device, "class").starts_with("0x03"))
 }
 
+pub fn probe() -> Result<Driver> {
+    Ok(survey()?.driver)
+}
+
+/// The message of a probe that loaded a stub.
+pub(crate) const ONLY_A_STUB: &str = "no NVIDIA driver was found, only a CUDA toolkit's stub of it";
+
 #[cfg(feature = "cuda")]
-pub use with_driver::{open, probe};
+pub use super::libcuda::open;
+#[cfg(feature = "cuda")]
+pub(crate) use super::libcuda::survey;
 
 #[cfg(not(feature = "cuda"))]
-pub fn probe() -> Result<Driver> {
+pub(crate) fn survey() -> Result<Survey> {
     Err(Diagnostic::error(Code::NoDriver, "this build has no CUDA support")
         .help("build with the default features")
         .into())
@@ -140,91 +209,4 @@ pub fn probe() -> Result<Driver> {
 #[cfg(not(feature = "cuda"))]
 pub(super) fn open(_: usize) -> Option<burn::tensor::Device> {
     None
-}
-
-#[cfg(feature = "cuda")]
-mod with_driver {
-    use super::*;
-    use cudarc::driver::result::{self as driver, DriverError, device, primary_ctx};
-    use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-
-    pub fn open(index: usize) -> Option<burn::tensor::Device> {
-        Some(burn::tensor::Device::cuda(index))
-    }
-
-    pub fn probe() -> Result<Driver> {
-        // SAFETY: this only tries to load NVIDIA's library, as Burn would.
-        if !unsafe { sys::is_culib_present() } {
-            let error = Diagnostic::error(Code::NoDriver, "no NVIDIA driver was found");
-            return Err(error.help("install NVIDIA's driver; in a container, start it with `--gpus all`").into());
-        }
-        let mut version = 0;
-        // SAFETY: it writes one integer.
-        let ready = unsafe { sys::cuDriverGetVersion(&mut version) }.result().and_then(|()| driver::init());
-        let cards = ready.and_then(|()| device::get_count()).and_then(|cards| (0..cards).map(card).collect());
-        Ok(Driver { cuda: Version(version as u32 / 1000, version as u32 % 1000 / 10), cards: cards.map_err(explain)? })
-    }
-
-    fn explain(error: DriverError) -> Diagnostic {
-        match (error.0, std::env::var("CUDA_VISIBLE_DEVICES")) {
-            (CUresult::CUDA_ERROR_NO_DEVICE, Ok(visible)) => {
-                Diagnostic::error(Code::HiddenCard, format!("CUDA_VISIBLE_DEVICES=\"{visible}\" hides every card"))
-                    .help("run `unset CUDA_VISIBLE_DEVICES`; under Slurm, ask for a card with `--gres=gpu:1`")
-            }
-            (CUresult::CUDA_ERROR_NO_DEVICE, _) => {
-                Diagnostic::error(Code::HiddenCard, "the NVIDIA driver sees no card")
-                    .help("check `nvidia-smi`; a container needs `--gpus all`, and a Slurm job `--gres=gpu:1`")
-            }
-            (code, _) => Diagnostic::error(Code::DeviceFault, format!("the NVIDIA driver fails with {code:?}"))
-                .help("check `nvidia-smi`; after a driver update, restart the machine"),
-        }
-    }
-
-    fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
-        let card = device::get(ordinal)?;
-        let mut address = [0_u8; 32];
-        // SAFETY: `card` came from the driver, the context is released after its one use, and `address` is that long.
-        let (major, minor, total, free) = unsafe {
-            let memory = primary_ctx::retain(card).and_then(|context| {
-                let memory = driver::ctx::set_current(context).and_then(|()| driver::mem_get_info());
-                primary_ctx::release(card).and(memory)
-            });
-            let free = match memory {
-                Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE)) => 0,
-                memory => memory?.0,
-            };
-            sys::cuDeviceGetPCIBusId(address.as_mut_ptr().cast(), 32, card).result()?;
-            let major = device::get_attribute(card, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-            (
-                major,
-                device::get_attribute(card, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-                device::total_mem(card)?,
-                free,
-            )
-        };
-        let holders = holders(String::from_utf8_lossy(&address).trim_end_matches('\0'));
-        Ok(Card {
-            name: device::get_name(card)?,
-            capability: Version(major as u32, minor as u32),
-            total_bytes: total as u64,
-            free_bytes: free as u64,
-            holders,
-        })
-    }
-
-    fn holders(address: &str) -> Vec<String> {
-        let query = ["--query-compute-apps=pid,used_memory,process_name", "--format=csv,noheader", "-i", address];
-        let output = std::process::Command::new("nvidia-smi")
-            .args(query)
-            .output()
-            .map(|output| output.stdout)
-            .unwrap_or_default();
-        let describe = |line: &str| match line.splitn(3, ", ").collect::<Vec<_>>()[..] {
-            [pid, memory, name] if pid != std::process::id().to_string() => {
-                Some(format!("{name} (process {pid}, {memory})"))
-            }
-            _ => None,
-        };
-        String::from_utf8_lossy(&output).lines().filter_map(describe).collect()
-    }
 }

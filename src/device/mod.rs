@@ -7,6 +7,9 @@ pub mod nvrtc;
 pub mod python;
 pub mod wgpu;
 
+#[cfg(feature = "cuda")]
+mod libcuda;
+
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::ops::{Engine, Isa};
 use serde::{Deserialize, Serialize};

@@ -22,10 +22,16 @@ pub(super) fn matching(folder: &Path, pattern: &str) -> impl Iterator<Item = Pat
         .flatten()
 }
 
-fn library_path() -> Vec<PathBuf> {
+pub(crate) fn library_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
         .filter(|folder| folder != Path::new(""))
         .collect()
+}
+
+/// Where [`install_command`] puts NVIDIA's wheels.
+fn own_wheels() -> PathBuf {
+    let folder = crate::data::default_cache().join("nvidia-wheels");
+    std::path::absolute(&folder).unwrap_or(folder)
 }
 
 /// With CUDA_PATH set, only that toolkit is considered beside the user's environments.
@@ -39,7 +45,8 @@ pub fn installed() -> Vec<Nvrtc> {
             .into_iter()
             .flat_map(move |lib| matching(&prefix, lib))
     };
-    let wheels = python::site_packages().into_iter().flat_map(|site| matching(&site, "nvidia/cu*/lib"));
+    let sites = python::site_packages().into_iter().chain(python::other_site_packages()).chain([own_wheels()]);
+    let wheels = sites.flat_map(|site| matching(&site, "nvidia/cu*/lib"));
 
     let mut found = Vec::<Nvrtc>::new();
     for nvrtc in
@@ -75,11 +82,41 @@ fn in_folder(folder: &Path) -> Option<Nvrtc> {
     Some(Nvrtc { version, library: library.canonicalize().ok()?, headers })
 }
 
+/// The compute capabilities that an NVRTC says it compiles for. This loads it, so it is for a worker.
+#[cfg(feature = "cuda")]
+pub(crate) fn supported_capabilities(library: &Path) -> Option<Vec<Version>> {
+    type Query = unsafe extern "C" fn(*mut std::ffi::c_int) -> std::ffi::c_int;
+    // SAFETY: it is NVIDIA's library, both signatures are those of nvrtc.h, and the list has the length that it gave.
+    unsafe {
+        let nvrtc = libloading::Library::new(library).ok()?;
+        let mut count = 0;
+        let counted = nvrtc.get::<Query>(b"nvrtcGetNumSupportedArchs").ok()?(&mut count);
+        let mut numbers = vec![0; usize::try_from(count).ok().filter(|_| counted == 0)?];
+        let listed = nvrtc.get::<Query>(b"nvrtcGetSupportedArchs").ok()?(numbers.as_mut_ptr());
+        (listed == 0).then(|| numbers.iter().map(|&number| Version(number as u32 / 10, number as u32 % 10)).collect())
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn supported_capabilities(_: &Path) -> Option<Vec<Version>> {
+    None
+}
+
 impl Nvrtc {
     /// The variables under which Burn uses this NVRTC. On Linux it does so through crates/nvrtc-cache, which is laid out
     /// in `cache` under the name that Burn asks for.
-    #[cfg(target_os = "linux")]
     pub fn environment(&self, cache: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
+        self.environment_for(self.version, library_path(), cache)
+    }
+
+    /// As [`Self::environment`], for a driver of this version that is found with `search_path`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn environment_for(
+        &self,
+        driver: Version,
+        search_path: Vec<PathBuf>,
+        cache: &Path,
+    ) -> io::Result<Vec<(&'static str, OsString)>> {
         const FRONT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libnvrtc.so"));
         let identity = format!("{self:?} {:?}", self.library.metadata()?.modified().ok());
         let name = format!("nvrtc-{:016x}", xxhash_rust::xxh3::xxh3_64(&[identity.as_bytes(), FRONT].concat()));
@@ -88,17 +125,23 @@ impl Nvrtc {
             surefoot_core::files::write(&folder.join("libnvrtc.so"), FRONT)?;
         }
         // Its own folder goes last: a conda environment's other libraries must not shadow the system's.
-        let folders = [folder.clone()].into_iter().chain(library_path()).chain(self.library.parent().map(Into::into));
+        let folders = [folder.clone()].into_iter().chain(search_path).chain(self.library.parent().map(Into::into));
         Ok(vec![
             ("LD_LIBRARY_PATH", env::join_paths(folders).map_err(io::Error::other)?),
             ("CUDA_PATH", self.headers.clone().unwrap_or_default().into()),
             ("SUREFOOT_NVRTC", self.library.clone().into()),
             ("SUREFOOT_NVRTC_CACHE", folder.into()),
+            ("SUREFOOT_NVRTC_OUTPUT", if self.version > driver { "cubin" } else { "ptx" }.into()),
         ])
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn environment(&self, _: &Path) -> io::Result<Vec<(&'static str, OsString)>> {
+    pub(crate) fn environment_for(
+        &self,
+        _: Version,
+        _: Vec<PathBuf>,
+        _: &Path,
+    ) -> io::Result<Vec<(&'static str, OsString)>> {
         let others = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&others).chain(self.library.parent().map(Into::into));
         Ok(vec![
@@ -108,9 +151,11 @@ impl Nvrtc {
     }
 }
 
-/// Installs NVIDIA's wheels for the newest NVRTC that a driver runs.
+/// Installs NVIDIA's wheels of the driver's own NVRTC, into a folder of Surefoot's. In a Python environment they would
+/// replace the CUDA runtime that its PyTorch needs.
 pub fn install_command(driver: Version) -> String {
     // The wheels of CUDA 12 serve later drivers too.
     let wheels = if driver.0 > 12 { "cu12".into() } else { format!("cu{0}<{0}.{1}", driver.0, driver.1 + 1) };
-    format!("pip install 'nvidia-cuda-nvrtc-{wheels}' 'nvidia-cuda-runtime-{wheels}'")
+    let folder = surefoot_core::words::shell_word(own_wheels());
+    format!("pip install 'nvidia-cuda-nvrtc-{wheels}' 'nvidia-cuda-runtime-{wheels}' --upgrade --target {folder}")
 }

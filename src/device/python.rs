@@ -6,28 +6,42 @@ use super::nvrtc::matching;
 use crate::diagnostic::{Code, Diagnostic};
 use serde::Serialize;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// The active environments, the innermost first, then the Python on the PATH, pip's `--user` folder, and the
+/// The folder above the `python3` on the PATH. Under pyenv, that is pyenv's root.
+fn prefix_on_path() -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let bin = env::split_paths(&path).find(|folder| folder.join("python3").exists())?;
+    Some(bin.canonicalize().ok()?.parent()?.into())
+}
+
+/// The active environments, the innermost first, then pip's `--user` folder, the Python on the PATH, and the
 /// environment that pip put this program in.
-pub(super) fn prefixes() -> Vec<PathBuf> {
-    let on_path =
-        env::split_paths(&env::var_os("PATH").unwrap_or_default()).find(|folder| folder.join("python3").exists());
+fn all_prefixes() -> impl Iterator<Item = PathBuf> {
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(env::var_os).map(PathBuf::from);
-    let on_path =
-        on_path.and_then(|bin| Some(bin.parent()?.to_owned())).filter(|prefix| prefix != std::path::Path::new("/usr"));
-    let own = env::current_exe()
-        .ok()
-        .and_then(|program| Some(program.parent()?.parent()?.to_owned()))
-        .filter(|prefix| prefix != std::path::Path::new("/usr"));
-    active.chain(on_path).chain(env::home_dir().map(|home| home.join(".local"))).chain(own).collect()
+    let user = env::home_dir().map(|home| home.join(".local"));
+    let own = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
+    active.chain(user).chain(prefix_on_path()).chain(own)
+}
+
+/// Those that may hold a toolkit of their own. The system's is looked for with the others.
+pub(super) fn prefixes() -> Vec<PathBuf> {
+    all_prefixes().filter(|prefix| prefix != Path::new("/usr")).collect()
 }
 
 pub(super) fn site_packages() -> Vec<PathBuf> {
-    prefixes()
-        .iter()
-        .flat_map(|prefix| matching(prefix, "lib/python3*/*-packages").chain(matching(prefix, "Lib/site-packages")))
-        .collect()
+    // Debian's pip installs under `local`.
+    let patterns = ["local/lib/python3*/*-packages", "lib/python3*/*-packages", "Lib/site-packages"];
+    all_prefixes().flat_map(|prefix| patterns.into_iter().flat_map(move |pattern| matching(&prefix, pattern))).collect()
+}
+
+/// PYTHONPATH, and each of pyenv's versions: an NVRTC serves whichever Python it was installed for.
+pub(super) fn other_site_packages() -> Vec<PathBuf> {
+    let named = env::var_os("PYENV_ROOT").map(PathBuf::from);
+    let roots = named.into_iter().chain(prefix_on_path()).chain(env::home_dir().map(|home| home.join(".pyenv")));
+    let of_pyenv = roots.flat_map(|root| matching(&root, "versions/*/lib/python3*/site-packages"));
+    let path = env::var_os("PYTHONPATH").unwrap_or_default();
+    env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(of_pyenv).collect()
 }
 
 #[derive(Debug, Serialize)]

@@ -13,9 +13,23 @@ pub struct Adapter {
     pub discrete: bool,
 }
 
+/// An adapter, with what tells whose card it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Located {
+    #[serde(flatten)]
+    pub adapter: Adapter,
+    #[serde(default)]
+    pub is_nvidia: bool,
+    pub pci_address: Option<String>,
+}
+
 /// The fastest kind first: discrete, integrated, virtual, software.
 pub fn probe() -> Vec<Adapter> {
-    adapters().into_iter().map(|(adapter, _)| adapter).collect()
+    survey().into_iter().map(|located| located.adapter).collect()
+}
+
+pub(crate) fn survey() -> Vec<Located> {
+    adapters().into_iter().map(|(located, _)| located).collect()
 }
 
 pub(super) fn open(index: usize) -> Option<burn::tensor::Device> {
@@ -25,15 +39,16 @@ pub(super) fn open(index: usize) -> Option<burn::tensor::Device> {
 type Opener = Box<dyn FnOnce() -> burn::tensor::Device>;
 
 #[cfg(not(feature = "wgpu"))]
-fn adapters() -> Vec<(Adapter, Opener)> {
+fn adapters() -> Vec<(Located, Opener)> {
     vec![]
 }
 
 #[cfg(feature = "wgpu")]
-fn adapters() -> Vec<(Adapter, Opener)> {
+fn adapters() -> Vec<(Located, Opener)> {
     use burn::tensor::{Device, DeviceKind};
     use wgpu::{AdapterInfo, Backends, DeviceType, Instance, InstanceDescriptor};
 
+    const NVIDIA: u32 = 0x10de;
     let backends = if cfg!(target_os = "macos") { Backends::METAL } else { Backends::VULKAN };
     let instance = Instance::new(InstanceDescriptor { backends, ..InstanceDescriptor::new_without_display_handle() });
     let all: Vec<_> =
@@ -48,7 +63,11 @@ fn adapters() -> Vec<(Adapter, Opener)> {
             software: info.device_type == DeviceType::Cpu,
             discrete: info.device_type == DeviceType::DiscreteGpu,
         };
-        (adapter, Box::new(move || Device::wgpu(kind)) as Opener)
+        let pci_address = Some(info.device_pci_bus_id.clone()).filter(|address| !address.is_empty());
+        (
+            Located { adapter, is_nvidia: info.vendor == NVIDIA, pci_address },
+            Box::new(move || Device::wgpu(kind)) as Opener,
+        )
     };
     of_type(DeviceType::DiscreteGpu, DeviceKind::DiscreteGpu)
         .chain(of_type(DeviceType::IntegratedGpu, DeviceKind::IntegratedGpu))

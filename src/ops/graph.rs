@@ -7,7 +7,7 @@ use burn::backend::tensor::FloatTensor;
 use burn::backend::{Autodiff, Backend};
 use burn::tensor::Tensor;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// A backend's tensor, as an engine's kernels take it.
 pub trait Primitive: Sized + Send + Sync + 'static {
@@ -82,4 +82,32 @@ pub fn node<P: Primitive, const N: usize, const D: usize>(
         OpsKind::Tracked(prepared) => prepared.finish(State(Arc::new(rule)), output.into_raw()),
         OpsKind::UnTracked(prepared) => prepared.finish(output.into_raw()),
     })
+}
+
+/// Where a map's second reader leaves its gradient, for the first reader's side to add to its own.
+pub struct Handover<P>(Arc<Mutex<Option<P>>>);
+
+impl<P> Clone for Handover<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Primitive> Handover<P> {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// `values` for that reader. In the graph they hang on `taker`, so that their backward pass comes first.
+    pub fn second_reader(&self, taker: &Tensor<4>, values: P) -> Tensor<4> {
+        let place = self.0.clone();
+        node([Parent::new(taker)], values, move |gradient, _| {
+            *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient);
+            [None]
+        })
+    }
+
+    pub fn take(&self) -> Option<P> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
 }

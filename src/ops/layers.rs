@@ -118,7 +118,7 @@ impl Layers for FeatureMap {
             Form::Portable(map) => [portable::max_pool(map.clone()), map].map(Form::Portable),
             Form::Cpu(map) => map.max_pool().map(Form::Cpu),
             #[cfg(feature = "gpu")]
-            Form::Gpu(map) => [map.clone().max_pool().into(), map].map(Form::Gpu),
+            Form::Gpu(map) => map.max_pool().map(|map| Form::Gpu(map.into())),
         };
         (Self(pooled, self.1), Skip(Self(skip, self.1)))
     }
@@ -138,7 +138,7 @@ impl Layers for FeatureMap {
             Form::Portable(map) => [map.clone(), map].map(Form::Portable),
             Form::Cpu(map) => map.fork().map(Form::Cpu),
             #[cfg(feature = "gpu")]
-            Form::Gpu(map) => [map.clone(), map].map(Form::Gpu),
+            Form::Gpu(map) => map.fork().map(|map| Form::Gpu(map.into())),
         };
         forms.map(|form| Self(form, self.1))
     }

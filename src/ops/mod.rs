@@ -67,6 +67,23 @@ impl Engine {
         Self { device: self.device.clone(), kind }
     }
 
+    /// Set if the layers are the fused ones of a GPU.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn gpu(&self) -> Option<&surefoot_gpu::Gpu> {
+        if let Kind::Gpu(card) = &self.kind { Some(&card.gpu) } else { None }
+    }
+
+    /// Does `work` on a GPU's own thread, where each launch reaches the driver at once. From any other thread, CubeCL
+    /// queues launches, and both sides spin while they wait for each other.
+    pub(crate) fn on_device_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send) -> T {
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = self.gpu() {
+            let caught = gpu.client.exclusive(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+            return caught.expect("the device's thread lives").unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        work()
+    }
+
     /// What a GPU's allocator holds. It gives little back, so this is close to the peak.
     pub fn reserved_bytes(&self) -> Option<u64> {
         self.device.memory_pool_usage().map(|usage| usage.bytes_reserved)

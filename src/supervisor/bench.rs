@@ -12,6 +12,8 @@ use crate::train::trial::{Timing, Workload};
 use std::time::Instant;
 
 const LARGEST: usize = 32_768;
+/// In seconds. A CPU gains nothing from a batch that takes so long, and would need hours to run out of memory.
+const LONGEST_CPU_STEP: f64 = 10.0;
 /// Below this, batch norm's statistics are noisy.
 const FEWEST_FOR_NORM: usize = 4;
 /// Of the best throughput: near enough, and a smaller batch takes more steps.
@@ -113,10 +115,10 @@ impl<'a> Bench<'a> {
 
     /// Doubles until memory runs out, then finds the largest that fits. `each` hears of a row once it is known.
     pub fn sweep(&self, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let mut fitted = |batch| self.row(batch).and_then(|row| each(row.clone()).map(|()| row.status == Status::Ok));
+        let mut timed = |batch| self.row(batch).and_then(|row| each(row.clone()).map(|()| row.step_seconds));
         let mut fails = 1;
-        while fitted(fails)? {
-            if fails == LARGEST {
+        while let Some(seconds) = timed(fails)? {
+            if fails == LARGEST || (self.device.target == Target::Cpu && seconds > LONGEST_CPU_STEP) {
                 return Ok(());
             }
             fails *= 2;
@@ -130,7 +132,7 @@ impl<'a> Bench<'a> {
             *(if has_room { &mut fits } else { &mut fails }) = middle;
         }
         // What is free changes from moment to moment.
-        while fits > doubled && !fitted(fits)? {
+        while fits > doubled && timed(fits)?.is_none() {
             fits -= fits.div_ceil(20);
         }
         Ok(())

@@ -82,7 +82,7 @@ impl Supervisor<'_> {
         })?;
         tell(&mut worker, &job_line);
 
-        let is_probe = matches!(job, Job::ProbeCuda | Job::ProbeWgpu);
+        let is_probe = matches!(job, Job::ProbeCuda | Job::ProbeWgpu | Job::ProbeNvrtc(_));
         let mut watchdog =
             Watchdog::new(self.patience, if is_probe { self.patience } else { COMPILING * self.patience });
         let (mut printed, mut told_to_stop) = (String::new(), false);

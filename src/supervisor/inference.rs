@@ -2,7 +2,7 @@
 
 use super::child::Assignment;
 use super::worker::{Ensemble, Job, Task};
-use super::{Chosen, Supervisor};
+use super::{Chosen, Coverage, Supervisor};
 use crate::data::{CheckedDataset, Inputs, Sample};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Result};
@@ -17,6 +17,12 @@ impl Ensemble {
     pub fn cards(&self) -> Result<Vec<ModelCard>> {
         let cards = self.models.iter().map(|path| ModelCard::read(path)).collect::<Result<Vec<_>>>()?;
         self.options.check(&Vec::from_iter(&cards)).map(|()| cards)
+    }
+
+    /// The kernels that the models need. One that can't be read needs none, and fails when it is used.
+    pub fn coverage(&self) -> Coverage {
+        let cards = Vec::from_iter(self.models.iter().filter_map(|path| ModelCard::read(path).ok()));
+        Coverage::of(cards.iter().map(|card| &card.architecture))
     }
 }
 

@@ -7,12 +7,15 @@ mod child;
 mod failure;
 mod inference;
 mod preflight;
+mod probe;
 mod self_test;
 mod signals;
 
 pub use bench::Bench;
 pub use failure::of_panic;
-pub use preflight::{Candidate, Chosen, Verdict};
+pub use preflight::{Chosen, Verdict};
+pub use probe::Candidate;
+pub use self_test::Coverage;
 pub(crate) use signals::ask_to_stop;
 pub use signals::{stop_on_signals, survive_file_size_limit};
 pub use worker::Ensemble;

@@ -1,31 +1,83 @@
-//! Small forward and backward passes, whose numbers must match the CPU's.
+//! What a device must compute rightly before its first use: each of its kernels alone, then small whole steps, which show
+//! that they are put together rightly.
 
-use crate::config::{Binary, Head, LossPlan, Size};
-use crate::data::{Normalisation, Values};
+use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, NormKind, Size};
+use crate::data::{IGNORE, Normalisation, Values};
 use crate::device::{Kernels, ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::loss::Loss;
 use crate::model::{Architecture, Labels, Logits, Norm, Weights};
-use crate::ops::{ConvNorm, Engine, FeatureMap, Images, Layers, download};
+use crate::ops::{ConvNorm, Engine, FeatureMap, Images, Layers, Update, download};
 use crate::train::{Learner, StepSettings};
+use serde::{Deserialize, Serialize};
 
-/// A wrong kernel is off by about 100%. Rounding moves a few values across a ReLU's kink or past a pool's maximum, and
-/// each takes its whole gradient with it, so what comes of the backward pass gets more room.
-fn tolerance(kernels: Kernels, is_forward: bool) -> f32 {
-    let [forward, backward] = match kernels {
-        Kernels::F32 => [0.01, 0.05],
-        // Burn multiplies in TF32, which has 10 bits.
-        Kernels::Unfused => [0.03, 0.15],
-        Kernels::Bf16 => [0.03, 0.75],
-    };
-    if is_forward { forward } else { backward }
+/// Which of a GPU's kernels a self-test covers. Compiling them all takes a while, so a run tests only its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// The most groups of 16 channels that a convolution's warp takes.
+    widest_tile: usize,
+    resnet: bool,
+    group_norm: bool,
 }
+
+impl Coverage {
+    pub const ALL: Self = Self { widest_tile: 4, resnet: true, group_norm: true };
+
+    /// All that these networks launch, at any batch and image size.
+    pub fn of<'a>(architectures: impl IntoIterator<Item = &'a Architecture<Head>>) -> Self {
+        let of_one = |architecture: &Architecture<Head>| {
+            let resnet = architecture.encoder.is_some();
+            let channels = architecture.widths.iter().copied().chain([architecture.head.outputs()]);
+            let widest_tile = channels.map(widest_tile).max().filter(|_| !resnet).unwrap_or(Self::ALL.widest_tile);
+            Self { widest_tile, resnet, group_norm: architecture.norm == NormKind::Group }
+        };
+        architectures.into_iter().map(of_one).reduce(Self::union).unwrap_or(Self::ALL)
+    }
+
+    pub(super) fn union(self, other: Self) -> Self {
+        Self {
+            widest_tile: self.widest_tile.max(other.widest_tile),
+            resnet: self.resnet || other.resnet,
+            group_norm: self.group_norm || other.group_norm,
+        }
+    }
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self::ALL
+    }
+}
+
+#[cfg(feature = "gpu")]
+use surefoot_gpu::widest_tile;
+
+#[cfg(not(feature = "gpu"))]
+fn widest_tile(_channels: usize) -> usize {
+    1
+}
+
+/// The relative error that is allowed up to the loss, and after it.
+#[derive(Clone, Copy)]
+struct Tolerance {
+    forward: f32,
+    backward: f32,
+}
+
+/// For one operation in f32.
+const ROUNDING: Tolerance = Tolerance { forward: 1e-4, backward: 1e-4 };
+/// Rounding moves a few values across a ReLU's kink or past a pool's maximum, and each takes its whole gradient with it.
+const WHOLE_STEP: Tolerance = Tolerance { forward: 0.01, backward: 0.05 };
+/// For the CPU alone, where this rounding has put right gradients 47% off. A GPU's bf16 kernels are tested one by one.
+const WHOLE_STEP_IN_BF16: Tolerance = Tolerance { forward: 0.03, backward: 0.75 };
+/// Burn's own layers multiply in TF32, which has 10 bits.
+const WHOLE_STEP_IN_TF32: Tolerance = Tolerance { forward: 0.03, backward: 0.15 };
 
 /// Values with what they are, the forward pass's first, up to "the loss".
 type Numbers = Vec<(String, Vec<f32>)>;
 
 /// With their labels. The sides are odd, so that padding and cutting are tested too.
-fn pictures(count: usize) -> (Images, Vec<u8>) {
+fn images_and_labels(count: usize) -> (Images, Vec<u8>) {
     let size = Size { height: 31, width: 39 };
     // Broad waves give every level something to learn, and so a gradient that stands out from the rounding.
     let value = |index: usize| {
@@ -41,7 +93,7 @@ fn pictures(count: usize) -> (Images, Vec<u8>) {
 
 /// What the default UNet lacks: a ResNet's layers, group norm, and the focal and Tversky terms.
 fn of_other_layers(engine: &Engine) -> Result<Numbers> {
-    let ((images, labels), mut leaves) = (pictures(1), Vec::new());
+    let ((images, labels), mut leaves) = (images_and_labels(1), Vec::new());
     let mut leaf = |name: String, len: usize, [middle, spread]: [f32; 2]| {
         let values = (0..len).map(|index| middle + spread * ((index + leaves.len()) as f64).powi(2).sin() as f32);
         let leaf = engine.upload(values.collect(), [len]).autodiff().require_grad();
@@ -77,46 +129,133 @@ fn of_other_layers(engine: &Engine) -> Result<Numbers> {
     all.map(|(what, values)| Ok((what, download(values)?))).collect()
 }
 
+/// A batch in two parts with deep supervision, the weight average and a prediction: all that a step asks of Burn itself.
 fn of_unet(engine: &Engine) -> Result<Numbers> {
-    // Widths that take each size of tile.
-    let ((images, labels), widths) = (pictures(2), vec![12, 32, 64]);
+    let (images, labels) = images_and_labels(2);
     let labels = Labels::new(Binary, labels, 2)?;
-    let weights = Weights::initial(Architecture::new(3, widths, Binary), 0, engine);
-    let mut learner = Learner::new(weights, Loss::bce(Binary).with_dice());
-    let mut numbers =
-        learner.explain(learner.study(vec![(images.clone(), labels.clone())]).expect("the labels count"))?;
+    let architecture = Architecture { deep_supervision: true, ..Architecture::new(3, vec![6, 8, 12], Binary) };
+    let mut learner = Learner::new(Weights::initial(architecture, 0, engine), Loss::bce(Binary).with_dice());
+    let parts = images.clone().each().into_iter().zip(labels.each()).collect();
+    let mut numbers = learner.explain(learner.study(parts).expect("the labels count"))?;
+
+    learner.update_average(0.9);
     learner.step(images.clone(), &labels, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 })?;
-    let logits = learner.weights().for_inference().forward(engine, Binary, images, Norm::Running);
+    learner.update_average(0.9);
+    let averaged = learner.model([images.clone()].into_iter());
+    let logits = averaged.for_inference().forward(engine, Binary, images, Norm::Running);
     numbers.push(("the prediction after a step".into(), download(logits.into_tensor())?));
     Ok(numbers)
 }
 
-/// The largest relative error. The CPU's own kernels are compared with Burn's.
-pub(super) fn run(device: &ReadyDevice, kernels: Kernels) -> Result<f32> {
-    let reference = if device.target() == Target::Cpu {
-        Engine::portable(burn::tensor::Device::flex())
-    } else {
-        ReadyDevice::cpu().engine().clone()
+/// From −`size` to `size`.
+fn scattered(len: usize, size: f32) -> Vec<f32> {
+    (0..len).map(|index| size * ((index + len) as f64).powi(2).sin() as f32).collect()
+}
+
+/// Both heads, with ignored pixels, plain and with every option.
+fn of_losses(engine: &Engine) -> Result<Numbers> {
+    // More pixels than one cube sums.
+    let [batch, height, width] = [2, 67, 63];
+    let multiclass = Head::Multiclass(Multiclass::new(3).expect("three classes are enough"));
+    let mut numbers = Numbers::new();
+    for (head, name) in [(Head::Binary, "binary"), (multiclass, "multiclass")] {
+        let label = |pixel: usize| if pixel.is_multiple_of(7) { IGNORE } else { (pixel / 5 % head.classes()) as u8 };
+        let labels = Labels::new(head, (0..batch * height * width).map(label).collect(), batch)?;
+        let class_weights = Some((1..=head.classes()).map(|weight| weight as f64).collect());
+        let elaborate = LossPlan { dice: true, focal: 2.0, tversky: 0.7, class_weights, ..LossPlan::default() };
+        for plan in [LossPlan { dice: false, ..LossPlan::default() }, elaborate] {
+            let shape = [batch, height, width, head.outputs()];
+            let leaf = engine.upload(scattered(shape.iter().product(), 4.0), shape).autodiff().require_grad();
+            let logits = Logits::new(head, leaf.clone()).expect("they have the head's outputs");
+            let loss = Loss::planned(head, &plan).expect("each class has a weight").of(engine, logits, &labels);
+            let gradient = leaf.grad(&loss.backward()).expect("the loss depends on the logits");
+            numbers.push((format!("the {name} loss"), download(loss.without_autodiff())?));
+            numbers.push((format!("the gradient of the {name} loss"), download(gradient)?));
+        }
+    }
+    Ok(numbers)
+}
+
+/// The guard's sum, AdamW and the moving average.
+fn of_updates(engine: &Engine) -> Result<Numbers> {
+    // More values than one cube sums.
+    let len = 300 * crate::ops::ALIGNMENT;
+    let vector = |skip: usize| engine.upload(scattered(len + skip, 1.0).split_off(skip), [len]);
+    let update = Update { clip: 0.5, beta1: 0.9, beta2: 0.8, decay: 0.7, step: 0.1, epsilon: 0.01 };
+    let squares = engine.upload(scattered(len, 1.0).into_iter().map(f32::abs).collect(), [len]);
+    let [weights, mean, square] = engine.adamw(update, vector(1), [vector(2), vector(3), squares]);
+    let results = [
+        ("a sum of squares", engine.sum_of_squares(vector(1))),
+        ("a moving average", engine.blend(vector(1), vector(2), 0.25)),
+        ("AdamW's step", weights),
+        ("AdamW's first moment", mean),
+        ("AdamW's second moment", square),
+    ];
+    results.into_iter().map(|(what, values)| Ok((what.into(), download(values)?))).collect()
+}
+
+/// The largest relative error. The CPU's own kernels are compared with Burn's. `alive` is called now and then.
+///
+/// bf16 is tested after f32, so only the kernels that differ are left.
+pub(super) fn run(device: &ReadyDevice, kernels: Kernels, coverage: Coverage, alive: &dyn Fn()) -> Result<f32> {
+    let target = device.target();
+    let mut worst = kernels_alone(device, coverage, alive)?;
+    let (reference, whole_step) = match (target, kernels) {
+        (Target::Cpu, Kernels::Bf16) => (Engine::portable(burn::tensor::Device::flex()), WHOLE_STEP_IN_BF16),
+        (Target::Cpu, _) => (Engine::portable(burn::tensor::Device::flex()), WHOLE_STEP),
+        (_, Kernels::Bf16) => return Ok(worst),
+        (_, Kernels::F32) => (ReadyDevice::cpu().engine().clone(), WHOLE_STEP),
+        (_, Kernels::Unfused) => (ReadyDevice::cpu().engine().clone(), WHOLE_STEP_IN_TF32),
     };
-    [of_unet, of_other_layers].into_iter().try_fold(0.0, |worst: f32, numbers| {
-        Ok(worst.max(compare(numbers(device.engine())?, numbers(&reference)?, device.target(), kernels)?))
+    let mut check = |numbers: fn(&Engine) -> Result<Numbers>, tolerance| -> Result<()> {
+        worst = worst.max(compare(numbers(device.engine())?, numbers(&reference)?, target, tolerance)?);
+        alive();
+        Ok(())
+    };
+    check(of_losses, ROUNDING)?;
+    check(of_updates, ROUNDING)?;
+    check(of_unet, whole_step)?;
+    if target == Target::Cpu || coverage.resnet || coverage.group_norm {
+        check(of_other_layers, whole_step)?;
+    }
+    Ok(worst)
+}
+
+#[cfg(feature = "gpu")]
+fn kernels_alone(device: &ReadyDevice, coverage: Coverage, alive: &dyn Fn()) -> Result<f32> {
+    use surefoot_gpu::Failure;
+    let Some(gpu) = device.engine().gpu() else { return Ok(0.0) };
+    gpu.self_test(coverage.widest_tile, coverage.resnet, coverage.group_norm, alive).map_err(|failure| match failure {
+        Failure::Device(cause) => Diagnostic::error(Code::DeviceFault, "the device failed").note(cause).into(),
+        Failure::Wrong { what, error } => wrong_results(device.target(), &what, error).into(),
     })
 }
 
-fn compare(found: Numbers, expected: Numbers, target: Target, kernels: Kernels) -> Result<f32> {
-    let (mut worst, mut is_forward) = (0.0, true);
+#[cfg(not(feature = "gpu"))]
+fn kernels_alone(_: &ReadyDevice, _: Coverage, _: &dyn Fn()) -> Result<f32> {
+    Ok(0.0)
+}
+
+fn compare(found: Numbers, expected: Numbers, target: Target, tolerance: Tolerance) -> Result<f32> {
+    let mut worst: f32 = 0.0;
+    let mut allowed = tolerance.forward;
     for ((what, found), (_, expected)) in found.into_iter().zip(expected) {
-        let [apart, size] = found.iter().zip(&expected).fold([0.0, 1e-8], |[apart, size], (found, expected)| {
-            [apart + (found - expected).powi(2), size + expected * expected]
-        });
-        let error: f32 = (apart / size).sqrt();
-        if error.is_nan() || error > tolerance(kernels, is_forward) {
-            let failure = Diagnostic::error(Code::WrongResults, format!("{target} computes wrong results"))
-                .note(format!("in the self-test, {what} is off by {:.0}%", 100.0 * error))
-                .help("update the driver, and undo any overclocking; training on it would give a wrong model without an error");
-            return Err(failure.into());
+        let apart: f32 = found.iter().zip(&expected).map(|(found, expected)| (found - expected).powi(2)).sum();
+        let size: f32 = expected.iter().map(|expected| expected * expected).sum();
+        let error = (apart / (size + 1e-8)).sqrt();
+        if error.is_nan() || error > allowed {
+            return Err(wrong_results(target, &what, error).into());
         }
-        (worst, is_forward) = (error.max(worst), is_forward && what != "the loss");
+        worst = worst.max(error);
+        if what == "the loss" {
+            allowed = tolerance.backward;
+        }
     }
     Ok(worst)
+}
+
+fn wrong_results(target: Target, what: &str, error: f32) -> Diagnostic {
+    Diagnostic::error(Code::WrongResults, format!("{target} computes wrong results"))
+        .note(format!("in the self-test, {what} is off by {:.2}%", 100.0 * error))
+        .help("update the driver, and undo any overclocking; training on it would give a wrong model without an error")
 }

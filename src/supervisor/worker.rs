@@ -1,9 +1,10 @@
 //! The child's side: read one job, do it, report. Whatever touches a driver runs here, because a fault poisons its process.
 
-use super::{failure, self_test, signals};
+use super::self_test::{self, Coverage};
+use super::{failure, signals};
 use crate::config::{Draft, Plan};
 use crate::data::{Inputs, Progress, inspect};
-use crate::device::{Kernels, ReadyDevice, Target, cuda, wgpu};
+use crate::device::{Kernels, ReadyDevice, Target, cuda, nvrtc, wgpu};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{self, Outputs, Predictor};
 use crate::report::Review;
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -31,8 +32,13 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    fn open(self) -> Result<ReadyDevice> {
-        ReadyDevice::open(self.target, self.kernels)
+    fn run(self, work: impl FnOnce(&ReadyDevice) -> Result<Value> + Send) -> Result<Value> {
+        let device = ReadyDevice::open(self.target, self.kernels)?;
+        device.engine().on_device_thread(|| {
+            // Kernels then start on this thread at once. Without the pool, the default one serves.
+            let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
+            work(&device)
+        })
     }
 }
 
@@ -47,7 +53,8 @@ pub struct Ensemble {
 pub(super) enum Job {
     ProbeCuda,
     ProbeWgpu,
-    SelfTest(Seat),
+    ProbeNvrtc(PathBuf),
+    SelfTest(Seat, Coverage),
     Time { seat: Seat, workload: Workload, batch_size: usize, seconds: f64 },
     Train { seat: Seat, run: PathBuf, cache: PathBuf, micro_batch: usize },
     Infer { seat: Seat, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
@@ -146,50 +153,53 @@ fn leave() -> ! {
     signal_hook::low_level::exit(0)
 }
 
-fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
-    // Kernels then start on this thread at once. Without the pool, the default one serves.
-    let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
-    let (quiet, shown, started) = (Relay { shown: false }, Relay { shown: true }, Instant::now());
-    Ok(match job.ok_or_else(|| Diagnostic::error(Code::Usage, "this command is for Surefoot's own use"))? {
-        Job::ProbeCuda => json!(cuda::probe()?),
-        Job::ProbeWgpu => json!(wgpu::probe()),
-        Job::SelfTest(seat) => json!(self_test::run(&seat.open()?, seat.kernels)?),
-        Job::Time { seat, workload, batch_size, seconds } => {
-            json!(trial::time(workload, batch_size, seconds, &seat.open()?, started, &|| quiet.advance())?)
-        }
-        Job::Train { seat, run, cache, micro_batch } => {
-            let run = RunFolder::open(&run)?;
-            let data = inspect(run.plan(None)?, &cache, &quiet).into_checked()?;
-            let options = train::Options { micro_batch: Some(micro_batch), stop };
-            json!(train::train(&data, &seat.open()?, &run, &options, &shown, &mut |event| send(&Message::Event(
-                event
-            )))?)
-        }
-        Job::Infer { seat, ensemble, cache, batch_size, task } => {
-            let device = seat.open()?;
-            let models =
-                ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
-            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
-            match task {
-                Task::Measure { config, samples, tolerance } => {
-                    let data = inspect(Plan::new(Draft::parse("the config", &config, None)?)?, &cache, &quiet)
-                        .into_scorable()?;
-                    let chosen =
-                        Vec::from_iter(data.samples.iter().filter(|sample| samples.contains(&sample.pair.name)));
-                    json!(predictor.measure(&data, &chosen, tolerance, &shown)?)
-                }
-                Task::Predict { places, outputs } => {
-                    let inputs =
-                        Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
+const QUIET: Relay = Relay { shown: false };
+const SHOWN: Relay = Relay { shown: true };
 
-                    json!(infer::predict(&predictor, inputs, &outputs, &cache, &shown)?)
-                }
-                Task::Review { run, root } => {
-                    let run = RunFolder::open(&run)?;
-                    let data = inspect(run.plan(root.as_deref())?, &cache, &quiet).into_checked()?;
-                    Review::new(&run, &data, &models[0], batch_size, &shown)?.save(&run).map(|()| Value::Null)?
-                }
-            }
+fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
+    let started = Instant::now();
+    match job.ok_or_else(|| Diagnostic::error(Code::Usage, "this command is for Surefoot's own use"))? {
+        Job::ProbeCuda => Ok(json!(cuda::survey()?)),
+        Job::ProbeWgpu => Ok(json!(wgpu::survey())),
+        Job::ProbeNvrtc(library) => Ok(json!(nvrtc::supported_capabilities(&library))),
+        Job::SelfTest(seat, coverage) => {
+            let alive = || send(&Message::Event(Event::Alive));
+            seat.run(|device| Ok(json!(self_test::run(device, seat.kernels, coverage, &alive)?)))
         }
-    })
+        Job::Time { seat, workload, batch_size, seconds } => seat
+            .run(|device| Ok(json!(trial::time(workload, batch_size, seconds, device, started, &|| QUIET.advance())?))),
+        Job::Train { seat, run, cache, micro_batch } => seat.run(|device| {
+            let run = RunFolder::open(&run)?;
+            let data = inspect(run.plan(None)?, &cache, &QUIET).into_checked()?;
+            let options = train::Options { micro_batch: Some(micro_batch), stop };
+            let emit = &mut |event| send(&Message::Event(event));
+            Ok(json!(train::train(&data, device, &run, &options, &SHOWN, emit)?))
+        }),
+        Job::Infer { seat, ensemble, cache, batch_size, task } => {
+            seat.run(|device| infer(device, ensemble, &cache, batch_size, task))
+        }
+    }
+}
+
+fn infer(device: &ReadyDevice, ensemble: Ensemble, cache: &Path, batch_size: usize, task: Task) -> Result<Value> {
+    let models = ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
+    let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+    match task {
+        Task::Measure { config, samples, tolerance } => {
+            let plan = Plan::new(Draft::parse("the config", &config, None)?)?;
+            let data = inspect(plan, cache, &QUIET).into_scorable()?;
+            let chosen = Vec::from_iter(data.samples.iter().filter(|sample| samples.contains(&sample.pair.name)));
+            Ok(json!(predictor.measure(&data, &chosen, tolerance, &SHOWN)?))
+        }
+        Task::Predict { places, outputs } => {
+            let inputs = Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
+            Ok(json!(infer::predict(&predictor, inputs, &outputs, cache, &SHOWN)?))
+        }
+        Task::Review { run, root } => {
+            let run = RunFolder::open(&run)?;
+            let data = inspect(run.plan(root.as_deref())?, cache, &QUIET).into_checked()?;
+            Review::new(&run, &data, &models[0], batch_size, &SHOWN)?.save(&run)?;
+            Ok(Value::Null)
+        }
+    }
 }

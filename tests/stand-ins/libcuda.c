@@ -16,7 +16,7 @@
  *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
  *
  * With STAND_IN_LOG, each read from the card appends a line of JSON to that file: its size, and this process's counts so far.
- * With STAND_IN_KERNELS, each kernel's name is appended to that file before its first launch.
+ * With STAND_IN_KERNELS, the process's id and each kernel's name are appended to that file before its first launch.
  */
 #include <fcntl.h>
 #include <stdbool.h>
@@ -153,7 +153,7 @@ int cuModuleLoadData(void **module, const char *image) {
 
 int cuModuleGetFunction(void **function, void *module, const char *name) {
     FILE *log = getenv("STAND_IN_KERNELS") ? fopen(getenv("STAND_IN_KERNELS"), "a") : NULL;
-    if (log) fprintf(log, "%s\n", name), fclose(log);
+    if (log) fprintf(log, "%d %s\n", getpid(), name), fclose(log);
     *function = module;
     return OK;
 }

@@ -1,5 +1,5 @@
 //! The real CUDA path, behind the stand-in driver of tests/stand-ins. It computes nothing, so it fails the self-test;
-//! the tests that go past that write the record of a pass into their own cache.
+//! the tests that go past that write the record of a pass into their own cache. `simulated` tests the numbers.
 
 use crate::support::*;
 use serde_json::{Value, json};
@@ -14,14 +14,18 @@ const TRAIN: &str = "train --config small.toml --device cuda --set model.widths=
 const SITE: &str = "conda/lib/python3.9/site-packages";
 
 /// A machine with the stand-in driver and a conda environment.
-struct Machine {
-    place: Workplace,
+pub struct Machine {
+    pub place: Workplace,
     variables: Vec<(&'static str, String)>,
 }
 
 fn compile(source: &str, library: &Path) {
+    compile_with(&[], source, library);
+}
+
+fn compile_with(flags: &[&str], source: &str, library: &Path) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand-ins").join(source);
-    finish(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(library).arg(source)).exits(0, &[]);
+    finish(Command::new("cc").args(flags).args(["-shared", "-fPIC", "-o"]).arg(library).arg(source)).exits(0, &[]);
 }
 
 fn script(path: PathBuf, text: &str) -> PathBuf {
@@ -56,21 +60,25 @@ impl Machine {
     }
 
     /// With a stand-in NVRTC, laid out as NVIDIA's wheels are.
-    fn new(nvrtc: &str) -> Self {
+    pub fn new(nvrtc: &str) -> Self {
         let machine = Self::without_nvrtc();
-        let in_wheel = |name: &str| machine.place.path(&format!("{SITE}/nvidia/{name}"));
-        compile("libnvrtc.c", &in_wheel(&format!("cuda_nvrtc/lib/libnvrtc.so.{}", &nvrtc[..2])));
-        std::fs::write(in_wheel(&format!("cuda_nvrtc/lib/libnvrtc-builtins.so.{nvrtc}")), "").unwrap();
-        std::fs::write(in_wheel("cuda_runtime/include/cuda_runtime.h"), "").unwrap();
+        machine.install_nvrtc(nvrtc, &machine.place.path(SITE));
         machine
     }
 
-    fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+    fn install_nvrtc(&self, version: &str, site: &Path) {
+        let in_wheel = |name: &str| self.place.path(&format!("{}/nvidia/{name}", site.display()));
+        compile("libnvrtc.c", &in_wheel(&format!("cuda_nvrtc/lib/libnvrtc.so.{}", &version[..2])));
+        std::fs::write(in_wheel(&format!("cuda_nvrtc/lib/libnvrtc-builtins.so.{version}")), "").unwrap();
+        std::fs::write(in_wheel("cuda_runtime/include/cuda_runtime.h"), "").unwrap();
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
         self.variables.push((name, value.to_string()));
         self
     }
 
-    fn run(&self, words: &str) -> Finished {
+    pub fn run(&self, words: &str) -> Finished {
         finish(
             self.place
                 .command(words)
@@ -80,12 +88,16 @@ impl Machine {
         )
     }
 
-    fn trusted(self) -> Self {
+    pub fn trusted(self) -> Self {
         self.trusted_in("bf16")
     }
 
     fn trusted_in(self, kernels: &str) -> Self {
-        let report = self.run("doctor --device cuda --json").exits(4, &["S012"]).json();
+        self.trusted_at("cuda", kernels)
+    }
+
+    fn trusted_at(self, device: &str, kernels: &str) -> Self {
+        let report = self.run(&format!("doctor --device {device} --json")).exits(4, &["S012"]).json();
         std::fs::write(
             report["self_test"]["record"].as_str().unwrap(),
             json!({ "kernels": kernels, "error": 0.0 }).to_string(),
@@ -118,9 +130,14 @@ fn each_fault_of_the_machine_has_its_own_message() {
             &["error[S009]", "pip install 'nvidia-cuda-nvrtc-cu12<12.5'"],
         ),
         (
-            Machine::new("12.8").with("STAND_IN_DRIVER", 12020),
-            &["error[S010]", "NVRTC 12.8 is newer than the driver", "<12.3"],
+            Machine::new("13.0").with("STAND_IN_DRIVER", 12020),
+            &["error[S010]", "NVRTC 13.0 is newer than the driver", "<12.3"],
         ),
+        (
+            Machine::new("12.8").with("STAND_IN_CAPABILITY", 121),
+            &["error[S010]", "NVRTC 12.8 can't compile for compute capability 12.1"],
+        ),
+        (Machine::new("12.8").with("STAND_IN_BROKEN_CARD", 0), &["error[S002]", "cuda:0 doesn't answer"]),
         (Machine::new("11.2"), &["error[S010]", "NVRTC 11.2 is older than 11.7"]),
         (Machine::new("12.8").with("CUDA_VISIBLE_DEVICES", ""), &["error[S008]", "unset CUDA_VISIBLE_DEVICES"]),
         (Machine::new("12.8").with("STAND_IN_FREE_MIB", 100), &["error[S011]", "python (process 4242, 24000 MiB)"]),
@@ -147,6 +164,51 @@ fn with_no_driver_auto_takes_the_cpu_and_cuda_stops() {
         .for_each(|entry| std::fs::write(entry.unwrap().path(), "").unwrap());
     machine.run(TRAIN).exits(4, &["error[S006]", "no NVIDIA driver was found"]);
     machine.run(&TRAIN.replace("cuda", "auto")).exits(0, &["because no NVIDIA driver was found"]);
+}
+
+#[test]
+fn a_toolkits_stub_is_no_driver_and_does_not_hide_the_real_one() {
+    let machine = Machine::new("12.8").trusted();
+    compile_with(&["-DSTUB"], "libcuda.c", &machine.place.path("toolkit/libcuda.so"));
+    let [stub, driver] = ["toolkit", "driver"].map(|name| machine.place.path(name).display().to_string());
+    let machine = machine.with("LD_LIBRARY_PATH", format!("{stub}:{driver}"));
+    machine.run(TRAIN).exits(0, &["device  cuda:0"]);
+
+    // A driver that the system has can't be hidden.
+    if !surefoot::device::cuda::has_card() {
+        let machine = machine.with("LD_LIBRARY_PATH", &stub);
+        machine.run(&format!("{TRAIN} --overwrite")).exits(4, &["error[S006]", "toolkit's stub", &stub]);
+    }
+}
+
+#[test]
+fn a_broken_or_full_card_leaves_the_others_usable() {
+    for fault in ["STAND_IN_BROKEN_CARD", "STAND_IN_FULL_CARD"] {
+        let machine = Machine::new("12.8").with("STAND_IN_CARDS", 2).with(fault, 0).trusted_at("cuda:1", "bf16");
+        machine.run(&TRAIN.replace("cuda", "auto")).exits(0, &["device  cuda:1"]);
+    }
+}
+
+#[test]
+fn nvrtc_is_found_under_pyenv_debians_python_and_where_the_advice_puts_it() {
+    let advice = Machine::without_nvrtc();
+    let printed = advice.run("doctor --device cuda").exits(4, &["S009"]).stderr;
+    let target = printed.split_once("--target ").unwrap().1.lines().next().unwrap().to_owned();
+    let with_python = |bin: &str| {
+        let machine = Machine::without_nvrtc();
+        std::fs::write(machine.place.path(&format!("{bin}/python3")), "").unwrap();
+        let bin = machine.place.path(bin);
+        machine.with("PATH", bin.display())
+    };
+    let cases = [
+        (advice, target.as_str()),
+        (with_python("pyenv/shims"), "pyenv/versions/3.11.7/lib/python3.11/site-packages"),
+        (with_python("usr/bin"), "usr/local/lib/python3.11/dist-packages"),
+    ];
+    for (machine, site) in cases {
+        machine.install_nvrtc("12.8", &machine.place.path(site));
+        assert_eq!(machine.run("doctor --json").json()["nvrtc"][0]["version"], "12.8", "{site}");
+    }
 }
 
 #[test]
@@ -214,6 +276,56 @@ fn a_card_with_too_old_a_driver_is_reached_through_wgpu() {
         chosen.warnings.with_code(Code::OldDriver).is_some()
             && chosen.warnings.to_string().contains("ask for NVIDIA driver 570")
     );
+}
+
+/// Vulkan is scripted to list both cards, the second first. CUDA's driver is too old.
+#[test]
+fn wgpu_never_gets_a_card_that_is_hidden_or_full() {
+    let cases = [
+        ("STAND_IN_CARDS=2", Target::Wgpu(0)),
+        ("STAND_IN_CARDS=2 STAND_IN_FULL_CARD=1", Target::Wgpu(1)),
+        ("STAND_IN_CARDS=2 STAND_IN_BROKEN_CARD=1", Target::Wgpu(1)),
+        ("STAND_IN_CARDS=2 STAND_IN_FREE_MIB=100", Target::Cpu),
+    ];
+    let place = Machine::without_nvrtc().place;
+    let adapter = |address: &str| json!({ "name": "card", "driver": "", "software": false, "is_nvidia": true, "pci_address": address });
+    let worker = |variables: &str| {
+        format!(
+            r#"read job
+            case "$job" in
+                *ProbeCuda*) (echo "$job"; sleep 5) 2>&- | LD_LIBRARY_PATH={} STAND_IN_DRIVER=11040 {variables} {} worker ;;
+                *ProbeWgpu*) echo '{}' ;;
+                *SelfTest*Wgpu*) echo '{{"Done": 0.0}}' ;;
+            esac"#,
+            place.path("driver").display(),
+            env!("CARGO_BIN_EXE_surefoot"),
+            json!({ "Done": [adapter("0000:0b:00.0"), adapter("0000:0a:00.0")] }),
+        )
+    };
+    let supervisor = |program| Supervisor {
+        program,
+        cache: place.path("cache"),
+        patience: Duration::from_secs(60),
+        stop: Default::default(),
+        progress: &(),
+    };
+    // This process's own variable can't be set safely, so the test runs itself again with it.
+    if std::env::var_os("HIDES_THE_SECOND_CARD").is_some() {
+        let first_visible = supervisor(script(place.path("one"), &worker("STAND_IN_CARDS=1")));
+        assert_eq!(first_visible.choose(Request::Auto).unwrap().target, Target::Wgpu(1));
+        let refusal = first_visible.choose(Request::Named(Target::Wgpu(0))).err().unwrap();
+        assert!(refusal.with_code(Code::HiddenCard).is_some() && refusal.to_string().contains("--device wgpu:1"));
+        let none_visible = supervisor(script(place.path("none"), &worker("CUDA_VISIBLE_DEVICES=")));
+        assert_eq!(none_visible.choose(Request::Auto).unwrap().target, Target::Cpu);
+        return;
+    }
+    for (nth, (variables, expected)) in cases.into_iter().enumerate() {
+        let program = script(place.path(&format!("worker-{nth}")), &worker(variables));
+        assert_eq!(supervisor(program).choose(Request::Auto).unwrap().target, expected, "{variables}");
+    }
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.arg("wgpu_never_gets_a_card").envs([("HIDES_THE_SECOND_CARD", "1"), ("CUDA_VISIBLE_DEVICES", "0")]);
+    finish(&mut again).exits(0, &["1 passed"]);
 }
 
 #[test]
@@ -305,7 +417,7 @@ fn calibrating_averaged_weights_takes_no_more_memory_than_a_step() {
 fn the_sweep_finds_the_largest_batch_that_the_card_holds() {
     let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 3000);
     let results = machine
-        .run("bench --device cuda --seconds 0 --sizes 512 --set model.widths=[64] --json")
+        .run("bench --device cuda --seconds 0 --sizes 512 --precisions bf16 --set model.widths=[64] --json")
         .exits(0, &["out of memory"])
         .json();
     let rows = results["rows"].as_array().unwrap();
@@ -321,6 +433,30 @@ fn the_sweep_finds_the_largest_batch_that_the_card_holds() {
 }
 
 #[test]
+fn the_isic_presets_benchmark_needs_no_flag_and_no_data() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 700);
+    // The seconds only shorten the test.
+    let printed = machine.run("bench --config isic2017.toml --seconds 0").exits(0, &["256×256, f32", "256×256, bf16"]);
+    assert_eq!(printed.stdout.matches("Recommended: train.batch_size").count(), 2);
+    assert!(machine.place.text("bench/bench.svg").contains("256×256, bf16"));
+}
+
+#[test]
+fn a_second_start_takes_its_kernels_sources_from_the_cache_and_mends_a_damaged_one() {
+    let machine = Machine::new("12.8").trusted();
+    let sources = || cached(&machine, "cu");
+    machine.run(ONE_STEP).exits(0, &[]);
+    let first = sources();
+    machine.run(ONE_STEP).exits(0, &[]);
+    assert!(first.len() > 30 && sources() == first);
+
+    let (path, whole, _) = &first[0];
+    std::fs::write(path, &whole[..whole.len() - 9]).unwrap();
+    machine.run(ONE_STEP).exits(0, &[]);
+    assert_eq!(&sources()[0].1, whole);
+}
+
+#[test]
 fn the_compute_capability_decides_the_precision() {
     let machine = Machine::new("12.8").with("STAND_IN_CAPABILITY", 75).trusted_in("f32");
     machine.run(&format!("{TRAIN} --set train.precision=bf16")).exits(4, &["S004", "compute capability 8.0"]);
@@ -330,30 +466,32 @@ fn the_compute_capability_decides_the_precision() {
 
 const ONE_STEP: &str = "train --config small.toml --device cuda --overwrite --set train.max_steps=1 --set model.widths=[16,32,64] --set data.size=32";
 
-/// Each kernel's PTX, with the time at which it was written.
-fn compiled(machine: &Machine) -> Vec<(String, std::time::SystemTime)> {
+/// The cache's files of one kind, with their contents and the times at which they were written.
+fn cached(machine: &Machine, kind: &str) -> Vec<(PathBuf, String, std::time::SystemTime)> {
     let files = walkdir::WalkDir::new(machine.place.path("cache")).sort_by_file_name().into_iter().map(Result::unwrap);
-    let kernels = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "ptx"));
-    kernels
-        .map(|file| (std::fs::read_to_string(file.path()).unwrap(), file.metadata().unwrap().modified().unwrap()))
-        .collect()
+    let describe = |file: walkdir::DirEntry| {
+        let text = String::from_utf8_lossy(&std::fs::read(file.path()).unwrap()).into();
+        (file.path().into(), text, file.metadata().unwrap().modified().unwrap())
+    };
+    files.filter(|file| file.path().extension().is_some_and(|ending| ending == kind)).map(describe).collect()
 }
 
 #[test]
 #[ignore = "needs NVIDIA's NVRTC wheels in the Python environment that SUREFOOT_TEST_NVRTC names"]
 fn every_kernel_compiles_for_each_generation_of_card_and_only_once() {
-    for (capability, kernels) in [(75, "f32"), (86, "bf16"), (89, "bf16"), (90, "bf16")] {
+    // The simulated card is of 8.6.
+    for (capability, kernels) in [(75, "f32"), (89, "bf16"), (90, "bf16")] {
         let machine =
             Machine::with_real_nvrtc("SUREFOOT_TEST_NVRTC").with("STAND_IN_CAPABILITY", capability).trusted_in(kernels);
         machine.run(ONE_STEP).exits(0, &["Trained 1 step"]);
-        let first = compiled(&machine);
-        assert!(first.iter().all(|(ptx, _)| ptx.contains(&format!(".target sm_{capability}"))));
+        let first = cached(&machine, "ptx");
+        assert!(first.iter().all(|(_, ptx, _)| ptx.contains(&format!(".target sm_{capability}"))));
         assert_eq!(
-            first.iter().any(|(ptx, _)| ptx.contains("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")),
+            first.iter().any(|(_, ptx, _)| ptx.contains("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")),
             kernels == "bf16"
         );
         machine.run(ONE_STEP).exits(0, &["Trained 1 step"]);
-        assert!(compiled(&machine) == first && !machine.place.path("runs/small/recoveries.json").exists());
+        assert!(cached(&machine, "ptx") == first && !machine.place.path("runs/small/recoveries.json").exists());
     }
 }
 
@@ -367,12 +505,10 @@ fn a_card_under_a_cuda_11_7_driver_trains_through_cuda() {
 
 #[test]
 #[ignore = "needs NVIDIA's NVRTC wheels in the Python environment that SUREFOOT_TEST_NVRTC names"]
-fn the_kernels_of_encoders_group_norm_and_deep_supervision_compile() {
-    let machine = Machine::with_real_nvrtc("SUREFOOT_TEST_NVRTC").trusted();
-    let encoder =
-        "model.encoder=resnet18 --set model.pretrained=false --set model.widths=[16,16,16,16,16] --set data.size=64";
-    for setting in [encoder, "model.norm=group --set model.deep_supervision=true"] {
-        machine.run(&format!("{ONE_STEP} --set {setting}")).exits(0, &["bf16", "Trained 1 step"]);
-        assert!(!machine.place.path("runs/small/recoveries.json").exists());
-    }
+fn a_driver_that_is_older_than_nvrtc_gets_cubins() {
+    let machine = Machine::with_real_nvrtc("SUREFOOT_TEST_NVRTC").with("STAND_IN_DRIVER", 12020).trusted();
+    machine.run(&format!("{ONE_STEP} --set model.widths=[4]")).exits(0, &["CUDA 12.2, NVRTC 12.8", "Trained 1 step"]);
+    let cubins = cached(&machine, "cubin");
+    assert!(cubins.len() > 20 && cubins.iter().all(|(_, cubin, _)| cubin[16..].starts_with("\x7fELF")));
+    assert!(cached(&machine, "ptx").is_empty());
 }

@@ -21,6 +21,8 @@ mod readers;
 mod recipes;
 mod report;
 mod server;
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+mod simulated;
 mod stored;
 mod support;
 mod sweep;

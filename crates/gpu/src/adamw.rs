@@ -1,19 +1,10 @@
 //! The AdamW update of all weights in one launch, and the gradient norm that guards it.
 
+use crate::arguments::{Update, UpdateLaunch};
 use crate::buffers::{Buffer, Gpu, Quad, THREADS, cube};
+use crate::launch::cubecl;
 use crate::reduce::cube_sum;
 use cubecl::prelude::*;
-
-/// One step's coefficients, as the CPU's kernel has them.
-#[derive(CubeLaunch, CubeType, Clone, Copy)]
-pub struct Update {
-    pub clip: f32,
-    pub beta1: f32,
-    pub beta2: f32,
-    pub decay: f32,
-    pub step: f32,
-    pub epsilon: f32,
-}
 
 #[cube(launch)]
 fn adamw(

@@ -1,5 +1,7 @@
 //! A device, and what lies on it.
 
+use crate::arguments::ExtentLaunch;
+use crate::launch::cubecl;
 use cubecl::calculate_cube_count_elemwise;
 use cubecl::ir::{ElemType, FloatKind};
 use cubecl::prelude::*;
@@ -68,15 +70,6 @@ pub struct Layout {
     pub height: usize,
     pub width: usize,
     pub channels: usize,
-}
-
-/// A [`Layout`] inside a kernel.
-#[derive(CubeLaunch, CubeType, Clone, Copy)]
-pub(crate) struct Extent {
-    pub pixels: usize,
-    pub height: usize,
-    pub width: usize,
-    pub groups: usize,
 }
 
 impl Layout {

@@ -7,18 +7,24 @@
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::needless_range_loop, reason = "kernel code")]
 
 mod adamw;
+mod arguments;
 mod buffers;
 mod conv;
+mod launch;
 mod loss;
 mod norm;
 mod pool;
 mod reduce;
 mod residual;
+mod self_test;
+#[cfg(feature = "cuda")]
+mod sources;
 mod tensor_core;
 mod transfer;
 
-pub use adamw::Update;
+pub use arguments::Update;
 pub use buffers::{ALIGNMENT, Arithmetic, Buffer, Gpu, Layout, Map};
-pub use conv::{Filters, Window};
+pub use conv::{Filters, Window, widest_tile};
 pub use loss::{Overlap, Scored};
 pub use norm::{Moments, NormForm, Normed, Pair};
+pub use self_test::Failure;

@@ -2,7 +2,9 @@
 //!
 //! A label is compared with classes, and is an index only after that.
 
+use crate::arguments::{Counts, CountsLaunch};
 use crate::buffers::{Buffer, Gpu, Quad, THREADS, byte_at, cube, quad_of};
+use crate::launch::cubecl;
 use crate::reduce::cube_sum;
 use cubecl::prelude::*;
 
@@ -27,15 +29,6 @@ pub struct Overlap {
     pub smoothing: f32,
     /// The weight of a miss, against 1 minus this for a false finding.
     pub misses: f32,
-}
-
-#[derive(CubeLaunch, CubeType, Clone, Copy)]
-struct Counts {
-    pixels: usize,
-    outputs: usize,
-    classes: usize,
-    focal: f32,
-    least_doubt: f32,
 }
 
 /// 1 − the probability, kept from 0, where the focal factor's slope can be infinite.

@@ -3,7 +3,9 @@
 //!
 //! A cube takes one group of channels, and every so many runs of 64 pixels.
 
-use crate::buffers::{Buffer, Extent, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, store_quad};
+use crate::arguments::Extent;
+use crate::buffers::{Buffer, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, store_quad};
+use crate::launch::cubecl;
 use crate::reduce::{Scratch, sum_in};
 use cubecl::prelude::*;
 

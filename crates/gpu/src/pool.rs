@@ -1,6 +1,8 @@
 //! 2×2 max-pooling of a map with even sides. A thread has one quad of one window.
 
-use crate::buffers::{Extent, Gpu, Layout, Map, Quad, cube};
+use crate::arguments::Extent;
+use crate::buffers::{Gpu, Layout, Map, Quad, cube};
+use crate::launch::cubecl;
 use cubecl::prelude::*;
 
 /// Where the window's `nth` corner is in the input.
@@ -30,8 +32,10 @@ fn backward<E: Float>(
     input: &[Quad<E>],
     output: &[Quad<E>],
     gradient: &[Quad<E>],
+    of_skip: &[Quad<E>],
     of_input: &mut [Quad<E>],
     pooled: Extent,
+    #[comptime] adds_skip: bool,
     #[define(E)] _stored: ElemType,
 ) {
     if ABSOLUTE_POS < output.len() {
@@ -43,7 +47,11 @@ fn backward<E: Float>(
         for nth in 0..4usize {
             let at = corner(&pooled, nth);
             let loses = Quad::<f32>::cast_from(input[at]).less_than(&top);
-            of_input[at] = Quad::<E>::cast_from(select_many(loses, zero, left));
+            let mut total = select_many(loses, zero, left);
+            if adds_skip {
+                total += Quad::<f32>::cast_from(of_skip[at]);
+            }
+            of_input[at] = Quad::<E>::cast_from(total);
             left = select_many(loses, left, zero);
         }
     }
@@ -58,10 +66,22 @@ impl Gpu {
         output
     }
 
-    pub fn max_pool_backward(&self, input: &Map, output: &Map, gradient: &Map) -> Map {
-        let (of_input, cubes) = (self.map(input.layout), self.cubes_for(output.layout.quads()));
-        let [a, b, c, d] = [input, output, gradient, &of_input].map(|map| map.values.arg());
-        backward::launch(&self.client, cubes, cube(), a, b, c, d, output.layout.arg(), self.stored());
+    /// `of_skip` is the gradient that the input got from its other reader.
+    pub fn max_pool_backward(&self, input: &Map, output: &Map, gradient: &Map, of_skip: Option<&Map>) -> Map {
+        let of_input = self.map(input.layout);
+        backward::launch(
+            &self.client,
+            self.cubes_for(output.layout.quads()),
+            cube(),
+            input.values.arg(),
+            output.values.arg(),
+            gradient.values.arg(),
+            of_skip.unwrap_or(input).values.arg(),
+            of_input.values.arg(),
+            output.layout.arg(),
+            of_skip.is_some(),
+            self.stored(),
+        );
         of_input
     }
 }

@@ -1,6 +1,7 @@
 //! Sums over a cube's threads.
 
 use crate::buffers::{Quad, THREADS};
+use crate::launch::cubecl;
 use cubecl::prelude::*;
 
 /// Memory that a cube's threads share, with a quad for each at least. A kernel has one at most: CubeCL names several in a

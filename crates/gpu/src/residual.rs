@@ -1,14 +1,25 @@
 //! What a ResNet needs besides convolutions: a rectified sum, and overlapping pooling. A thread has one quad.
 
-use crate::buffers::{Extent, Gpu, Layout, Map, Quad, cube};
+use crate::arguments::Extent;
+use crate::buffers::{Gpu, Layout, Map, Quad, cube};
+use crate::launch::cubecl;
 use crate::norm::{passed, rectify};
 use cubecl::prelude::*;
 
 #[cube(launch)]
-fn add_relu<E: Float>(first: &[Quad<E>], second: &[Quad<E>], sum: &mut [Quad<E>], #[define(E)] _stored: ElemType) {
+fn add<E: Float>(
+    first: &[Quad<E>],
+    second: &[Quad<E>],
+    sum: &mut [Quad<E>],
+    #[comptime] relu: bool,
+    #[define(E)] _stored: ElemType,
+) {
     if ABSOLUTE_POS < sum.len() {
-        let total = Quad::<f32>::cast_from(first[ABSOLUTE_POS]) + Quad::<f32>::cast_from(second[ABSOLUTE_POS]);
-        sum[ABSOLUTE_POS] = Quad::<E>::cast_from(rectify(total));
+        let mut total = Quad::<f32>::cast_from(first[ABSOLUTE_POS]) + Quad::<f32>::cast_from(second[ABSOLUTE_POS]);
+        if relu {
+            total = rectify(total);
+        }
+        sum[ABSOLUTE_POS] = Quad::<E>::cast_from(total);
     }
 }
 
@@ -87,11 +98,20 @@ fn pool_backward<E: Float>(
 }
 
 impl Gpu {
+    pub fn add(&self, first: &Map, second: &Map) -> Map {
+        self.sum(first, second, false)
+    }
+
     pub fn add_relu(&self, first: &Map, second: &Map) -> Map {
+        self.sum(first, second, true)
+    }
+
+    fn sum(&self, first: &Map, second: &Map, relu: bool) -> Map {
         assert_eq!(first.layout, second.layout);
-        let (sum, cubes) = (self.map(first.layout), self.cubes_for(first.layout.quads()));
+        let sum = self.map(first.layout);
+        let cubes = self.cubes_for(first.layout.quads());
         let [a, b, c] = [first, second, &sum].map(|map| map.values.arg());
-        add_relu::launch(&self.client, cubes, cube(), a, b, c, self.stored());
+        add::launch(&self.client, cubes, cube(), a, b, c, relu, self.stored());
         sum
     }
 

@@ -7,6 +7,7 @@
 
 use crate::Arithmetic;
 use crate::buffers::{Quad, quad_of};
+use crate::launch::cubecl;
 use crate::reduce::Scratch;
 use cubecl::prelude::*;
 

@@ -1,6 +1,8 @@
 //! Between padded maps and plain `[batch, height, width, channels]` values, which may cover only a map's top left.
 
-use crate::buffers::{Buffer, Extent, GROUP, Gpu, Layout, Map, Quad, byte_at, cube};
+use crate::arguments::Extent;
+use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, Quad, byte_at, cube};
+use crate::launch::cubecl;
 use cubecl::prelude::*;
 
 /// `scaling` is each channel's mean, then each one's deviation. Without it, `words` are `f32`s.

@@ -1,7 +1,8 @@
-//! A `libnvrtc.so` that stands in front of the real one, and keeps its PTX on disk. CubeCL's own cache would bring a whole
+//! A `libnvrtc.so` that stands in front of the real one, and keeps its output on disk. CubeCL's own cache would bring a whole
 //! database into the build. It also asks for C++17, which Burn's kernels need and NVRTC 11 doesn't assume.
 //!
-//! `SUREFOOT_NVRTC` is the real library, and `SUREFOOT_NVRTC_CACHE` a folder for that library's results.
+//! `SUREFOOT_NVRTC` is the real library, and `SUREFOOT_NVRTC_CACHE` a folder for that library's results. With
+//! `SUREFOOT_NVRTC_OUTPUT=cubin` it hands over the cubin in place of the PTX, which a driver older than NVRTC refuses.
 
 #![cfg(target_os = "linux")]
 #![expect(clippy::missing_safety_doc, reason = "each function has the contract of its namesake in NVRTC")]
@@ -23,7 +24,7 @@ unsafe extern "C" {
 
 pub struct Program {
     source: CString,
-    /// The PTX or, after a failure, the log. It ends in a NUL.
+    /// The output or, after a failure, the log. It ends in a NUL.
     result: Vec<u8>,
 }
 
@@ -35,8 +36,8 @@ macro_rules! real {
     };
 }
 
-/// The PTX, or the compiler's log.
-fn compile(source: &CStr, options: &[&CStr]) -> Option<Result<Vec<u8>, Vec<u8>>> {
+/// The PTX or the cubin, or else the compiler's log.
+fn compile(source: &CStr, options: &[&CStr], as_cubin: bool) -> Option<Result<Vec<u8>, Vec<u8>>> {
     const NOW: c_int = 2;
     let path = CString::new(env::var_os("SUREFOOT_NVRTC")?.into_vec()).ok()?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
@@ -48,7 +49,12 @@ fn compile(source: &CStr, options: &[&CStr]) -> Option<Result<Vec<u8>, Vec<u8>>>
         real!(nvrtc, c"nvrtcCreateProgram", &mut program => *mut *mut c_void, source.as_ptr() => Text, null() => Text, 0 => c_int, null() => *const Text, null() => *const Text)
             .filter(|&status| status == SUCCESS)?;
         let status = real!(nvrtc, c"nvrtcCompileProgram", program => *mut c_void, options.len() as c_int => c_int, options.as_ptr() => *const Text)?;
-        let result = if status == SUCCESS {
+        let result = if status == SUCCESS && as_cubin {
+            real!(nvrtc, c"nvrtcGetCUBINSize", program => *mut c_void, &mut len => *mut usize)?;
+            let mut cubin = vec![0; len + 1];
+            real!(nvrtc, c"nvrtcGetCUBIN", program => *mut c_void, cubin.as_mut_ptr() => *mut u8)?;
+            Ok(cubin)
+        } else if status == SUCCESS {
             real!(nvrtc, c"nvrtcGetPTXSize", program => *mut c_void, &mut len => *mut usize)?;
             let mut ptx = vec![0; len];
             real!(nvrtc, c"nvrtcGetPTX", program => *mut c_void, ptx.as_mut_ptr() => *mut u8)?;
@@ -70,16 +76,17 @@ fn digest(parts: &[&[u8]]) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-/// A file holds a digest of the request and the PTX, then the PTX, so a damaged or half-written one is compiled again.
+/// A file holds a digest of the request and the output, then the output, so a damaged or half-written one is compiled again.
 fn cached(source: &CStr, options: &[&CStr]) -> Result<Vec<u8>, Vec<u8>> {
     let request: Vec<u8> = options.iter().chain([&source]).flat_map(|text| text.to_bytes_with_nul()).copied().collect();
-    let path =
-        env::var_os("SUREFOOT_NVRTC_CACHE").map(|folder| PathBuf::from(folder).join(digest(&[&request]) + ".ptx"));
+    let as_cubin = env::var_os("SUREFOOT_NVRTC_OUTPUT").is_some_and(|kind| kind == "cubin");
+    let name = digest(&[&request]) + if as_cubin { ".cubin" } else { ".ptx" };
+    let path = env::var_os("SUREFOOT_NVRTC_CACHE").map(|folder| PathBuf::from(folder).join(name));
     let kept = path.as_ref().and_then(|path| fs::read(path).ok()).unwrap_or_default();
     if let Some((_, ptx)) = kept.split_at_checked(16).filter(|(sum, ptx)| *sum == digest(&[&request, ptx]).as_bytes()) {
         return Ok(ptx.into());
     }
-    let ptx = compile(source, options).unwrap_or_else(|| Err(b"NVRTC can't be loaded\0".into()))?;
+    let ptx = compile(source, options, as_cubin).unwrap_or_else(|| Err(b"NVRTC can't be loaded\0".into()))?;
     // Without the file, the next start only compiles again.
     let _ = path.map(|path| fs::write(path, [digest(&[&request, &ptx]).as_bytes(), &ptx].concat()));
     Ok(ptx)

@@ -1,10 +1,12 @@
 mod display;
+mod forecast;
 mod lines;
 
 use super::options::{ConfigOptions, DeviceOptions, inspect_data};
 use super::report::{needs_review, review};
 use super::terminal::{Terminal, score};
 use display::Display;
+use forecast::Forecast;
 use indicatif::HumanDuration;
 use lines::{describe, epoch_line, table};
 use std::path::{Path, PathBuf};
@@ -15,8 +17,9 @@ use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot::fetch;
 use surefoot::infer::FEWEST_TO_TUNE;
 use surefoot::metrics::Spread;
+use surefoot::model::Architecture;
 use surefoot::run::{Claim, Finish, RunFolder, Start};
-use surefoot::supervisor::{Bench, Chosen, Supervisor, check_disk, stop_on_signals};
+use surefoot::supervisor::{Bench, Chosen, Coverage, Supervisor, check_disk, stop_on_signals};
 use surefoot::train::{Event, Summary};
 use surefoot_core::files;
 use surefoot_core::words::{count, shell_word};
@@ -72,7 +75,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
         Some(Fold::One(fold)) => fold..=fold,
         Some(Fold::All) => 1..=plan.data.folds,
         None => {
-            return train(plan, &out, start, &args.device, &supervisor, terminal, &|| Ok(()))
+            return train(plan, &out, start, &args, &supervisor, terminal, &|| Ok(()))
                 .map(|(_, document)| terminal.document(&document));
         }
     };
@@ -91,15 +94,7 @@ pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
     };
     let of_one = |fold| {
         terminal.fact("fold", format!("{fold} of {}", plan.data.folds));
-        train(
-            plan.with([format!("data.fold = {fold}")])?,
-            &of_fold(fold),
-            start,
-            &args.device,
-            &supervisor,
-            terminal,
-            &record,
-        )
+        train(plan.with([format!("data.fold = {fold}")])?, &of_fold(fold), start, &args, &supervisor, terminal, &record)
     };
     let (summaries, documents): (Vec<_>, Vec<_>) = folds.clone().map(of_one).collect::<Result<_>>()?;
     let scores = Vec::from_iter(summaries.iter().filter_map(|summary| summary.val.as_ref()?.headline().1));
@@ -130,7 +125,7 @@ fn train(
     plan: Plan,
     out: &Path,
     start: Start,
-    options: &DeviceOptions,
+    args: &Args,
     supervisor: &Supervisor,
     terminal: &Terminal,
     once_claimed: &dyn Fn() -> Result<()>,
@@ -138,7 +133,7 @@ fn train(
     Claim::check_free(out, start)?;
     let mut data = inspect_data(plan, terminal).into_checked()?;
     terminal.report(&data.diagnostics);
-    let device = options.choose(supervisor, terminal)?;
+    let device = args.device.choose(supervisor, Coverage::of([&Architecture::of(&data)]), terminal)?;
     let kernels = device.training_kernels(&data.plan)?;
     if data.plan.train.batch_size_is_auto {
         let begun = RunFolder::open(out).ok().filter(|run| start == Start::Resume && run.has_results());
@@ -160,10 +155,16 @@ fn train(
     once_claimed()?;
     let (run, mut is_first_start) = (&claim.run, true);
     let mut display = Display::new(run, terminal);
+    let mut forecast = None;
     let summary = supervisor.train(&data, &device, run, &mut |event| match event {
         Event::Started { step, steps, parameters } => {
             if std::mem::take(&mut is_first_start) {
                 describe(&data, steps, parameters, kernels, terminal);
+                if let Some(preset) = forecast::lighter_preset(args.options.config.as_deref(), device.target) {
+                    terminal
+                        .fact("", format!("this recipe is meant for a GPU; for a CPU there is `--config {preset}`"));
+                }
+                forecast = Some(Forecast::new(&data, steps));
                 match step {
                     0 => {}
                     _ if step < steps => terminal.fact("resume", format!("from step {step}")),
@@ -176,6 +177,10 @@ fn train(
             terminal.start_at("training", step, steps);
         }
         Event::Step { epoch, step, loss, .. } => {
+            if let Some(time) = forecast.as_mut().and_then(|forecast| forecast.at(step)) {
+                terminal.fact("time", format!("about {} on {}", HumanDuration(time), device.target));
+                forecast = None;
+            }
             terminal.show(step - 1, format!("epoch {epoch}, loss {}", score(loss)))
         }
         Event::Epoch(record) => {

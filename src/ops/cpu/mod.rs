@@ -2,14 +2,14 @@
 
 mod bridge;
 
-use super::graph::{Parent, Primitive, node};
+use super::graph::{Handover, Parent, Primitive, node};
 use super::layers::unbiased;
 use super::{ConvNorm, Images, Statistics, Update};
 use crate::config::Size;
 use bridge::Values;
 use burn::tensor::Tensor;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use surefoot_kernels::direct::Direct;
 use surefoot_kernels::loss::Scored;
 use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, residual, upconv};
@@ -18,26 +18,6 @@ use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, h
 pub struct Map {
     tensor: Tensor<4>,
     stored: Stored,
-}
-
-/// Where a map's second reader leaves its gradient, for the first reader's side to add to its own.
-#[derive(Clone, Default)]
-struct Handover(Arc<Mutex<Option<Values>>>);
-
-impl Handover {
-    /// `stored` for that reader. In the graph it hangs on `taker`, so that its backward pass comes first.
-    fn map(&self, taker: &Tensor<4>, stored: Stored) -> Map {
-        let place = self.0.clone();
-        let tensor = node([Parent::new(taker)], stored.values.clone(), move |gradient, _| {
-            *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient);
-            [None]
-        });
-        Map { tensor, stored }
-    }
-
-    fn take(&self) -> Option<Values> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
 }
 
 /// A map without its place in the graph, which is what a backward pass keeps.
@@ -128,7 +108,7 @@ impl Map {
 
     /// The pooled map, and this one as a skip connection.
     pub fn max_pool(self) -> [Self; 2] {
-        let (Self { tensor, stored: input }, handover) = (self, Handover::default());
+        let (Self { tensor, stored: input }, handover) = (self, Handover::new());
         let stored = Stored::plain(pool::forward(input.features()), pool::output_layout(input.layout));
         let (skip, of_skip) = (input.clone(), handover.clone());
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
@@ -137,7 +117,7 @@ impl Map {
             pool::backward(input.features(), &gradient, total.make_mut());
             [Some(total)]
         });
-        let skip = handover.map(&tensor, skip);
+        let skip = Self { tensor: handover.second_reader(&tensor, skip.values.clone()), stored: skip };
         [Self { tensor, stored }, skip]
     }
 
@@ -151,7 +131,7 @@ impl Map {
     }
 
     pub fn fork(self) -> [Self; 2] {
-        let (Self { tensor, stored }, handover) = (self, Handover::default());
+        let (Self { tensor, stored }, handover) = (self, Handover::new());
         let (layout, of_second) = (stored.layout, handover.clone());
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
             let (Some(other), identity) = (of_second.take(), Activation::identity(layout)) else {
@@ -162,7 +142,7 @@ impl Map {
                 layout,
             ))]
         });
-        let second = handover.map(&tensor, stored.clone());
+        let second = Self { tensor: handover.second_reader(&tensor, stored.values.clone()), stored: stored.clone() };
         [Self { tensor, stored }, second]
     }
 

@@ -4,7 +4,7 @@ mod bridge;
 
 pub use bridge::Card;
 
-use super::graph::{Parent, Primitive, node};
+use super::graph::{Handover, Parent, Primitive, node};
 use super::inputs::Pixels;
 use super::{ConvNorm, Images, Masks, Objective, Parameter, Statistics, Update};
 use crate::config::Size;
@@ -17,7 +17,6 @@ use surefoot_kernels::norm::EPSILON;
 
 const _: () = assert!(super::ALIGNMENT.is_multiple_of(surefoot_gpu::ALIGNMENT));
 
-#[derive(Clone)]
 pub struct Map {
     card: Card,
     tensor: Tensor<4>,
@@ -137,14 +136,38 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
 }
 
 impl Map {
-    pub fn max_pool(self) -> Self {
+    /// The pooled map, and this one as a skip connection.
+    pub fn max_pool(self) -> [Self; 2] {
         let Self { card, tensor, stored: input } = self;
-        let stored = card.gpu.max_pool(&input);
-        let (own, output) = (card.clone(), stored.clone());
-        let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
-            [Some(own.map(&own.gpu.max_pool_backward(&input, &output, &gradient.map(output.layout))))]
-        });
-        Self { card, tensor, stored }
+        let output = card.gpu.max_pool(&input);
+        let handover = Handover::<Values>::new();
+        let backward = {
+            let (card, input, output, handover) = (card.clone(), input.clone(), output.clone(), handover.clone());
+            move |gradient: Values, _| {
+                let gradient = gradient.map(output.layout);
+                let of_skip = handover.take().map(|values| values.map(input.layout));
+                [Some(card.map(&card.gpu.max_pool_backward(&input, &output, &gradient, of_skip.as_ref())))]
+            }
+        };
+        let pooled = node([Parent::new(&tensor)], card.map(&output), backward);
+        let skip = handover.second_reader(&pooled, card.map(&input));
+        [Self { card: card.clone(), tensor: pooled, stored: output }, Self { card, tensor: skip, stored: input }]
+    }
+
+    pub fn fork(self) -> [Self; 2] {
+        let Self { card, tensor, stored } = self;
+        let layout = stored.layout;
+        let handover = Handover::<Values>::new();
+        let backward = {
+            let (card, handover) = (card.clone(), handover.clone());
+            move |gradient: Values, _| match handover.take() {
+                Some(other) => [Some(card.map(&card.gpu.add(&gradient.map(layout), &other.map(layout))))],
+                None => [Some(gradient)],
+            }
+        };
+        let first = node([Parent::new(&tensor)], card.map(&stored), backward);
+        let second = handover.second_reader(&first, card.map(&stored));
+        [first, second].map(|tensor| Self { card: card.clone(), tensor, stored: stored.clone() })
     }
 
     pub fn overlapping_pool(self) -> Self {
@@ -161,9 +184,8 @@ impl Map {
         let (own, output) = (card.clone(), stored.clone());
         let parents = [&self.tensor, &other.tensor].map(Parent::new);
         let tensor = node(parents, card.map(&stored), move |gradient: Values, _| {
-            // One for each, because Burn may add to a gradient in place.
-            let gradient = gradient.map(output.layout);
-            [(); 2].map(|()| Some(own.map(&own.gpu.relu_backward(&output, &gradient))))
+            let of_sum = own.gpu.relu_backward(&output, &gradient.map(output.layout));
+            [(); 2].map(|()| Some(own.map(&of_sum)))
         });
         Self { card, tensor, stored }
     }

@@ -64,7 +64,8 @@ unsafe extern "C" fn simulator_load(ptx: *const c_char) -> Option<Box<Module>> {
 fn load(ptx: &str) -> Result<Module> {
     let mut kernel = Kernel::new(ptx)?;
     let signature = Signature::new(ptx).ok_or(format!("{} has no readable C++ signature", kernel.name))?;
-    if let Ok(fault) = std::env::var("SIMULATOR_PLANT") {
+    let is_chosen = kernel.name.contains(&std::env::var("SIMULATOR_PLANT_IN").unwrap_or_default());
+    if let Some(fault) = std::env::var("SIMULATOR_PLANT").ok().filter(|_| is_chosen) {
         plant(&fault, &mut kernel)?;
     }
     Ok(Module { kernel, signature })

@@ -85,11 +85,7 @@ fn isic_reads_as_unzipped() {
         project.save(&format!("{images}/ISIC_{}_superpixels.png", names[0]), photo(0));
         project.write(&format!("{images}/{images}_metadata.csv"), "image_id,age_approximate,sex\n");
     }
-    assert_paired(
-        &project,
-        include_str!("../../../../configs/isic2017.toml").replace("size = [96, 128]", "").as_str(),
-        6,
-    );
+    assert_paired(&project, include_str!("../../../../configs/isic2017.toml").replace("size = 256", "").as_str(), 6);
     assert_eq!(split_sizes(&project.check("")), [3, 1, 2]);
 }
 

@@ -6,7 +6,9 @@
 
 use super::Window;
 use crate::Arithmetic;
-use crate::buffers::{Extent, GROUP, Quad, quad_of, read_if};
+use crate::arguments::Extent;
+use crate::buffers::{GROUP, Quad, quad_of, read_if};
+use crate::launch::cubecl;
 use crate::reduce::{Scratch, sum_in};
 use crate::tensor_core::{WARP, WARPS, multiply_add, scratch};
 use cubecl::prelude::*;

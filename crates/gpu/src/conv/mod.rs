@@ -7,7 +7,9 @@
 mod correlate;
 mod gather;
 
+use crate::arguments::{Selection, SelectionLaunch};
 use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, Quad, THREADS, cube};
+use crate::launch::cubecl;
 use crate::norm::Moments;
 use crate::reduce::cube_sum;
 use crate::tensor_core::{WARP, WARPS};
@@ -32,16 +34,8 @@ pub struct Filters {
     place: [usize; 2],
     down: Buffer,
     up: Buffer,
-}
-
-/// Which of the weights a [`Filters`] has, inside a kernel.
-#[derive(CubeLaunch, CubeType, Clone, Copy)]
-struct Selection {
-    small: usize,
-    large: usize,
-    first: usize,
-    all_large: usize,
-    taps: usize,
+    /// How many cubes fill the card.
+    cubes: usize,
 }
 
 #[cube]
@@ -99,6 +93,11 @@ fn groups_at_once(layout: Layout, suits: impl Fn(usize) -> bool) -> usize {
     [4, 2].into_iter().find(|&groups| layout.groups().is_multiple_of(groups) && suits(groups)).unwrap_or(1)
 }
 
+/// The most groups that a warp takes of a map with so many channels: 1, 2 or 4.
+pub fn widest_tile(channels: usize) -> usize {
+    groups_at_once(Layout { batch: 1, height: 1, width: 1, channels }, |_| true)
+}
+
 fn warps() -> CubeDim {
     CubeDim::new_1d((WARPS * WARP) as u32)
 }
@@ -110,10 +109,15 @@ impl Filters {
         let len = taps * small.groups() * large.groups() * GROUP * GROUP;
         let place = [first, weights.len() / (small.channels * taps)];
         let (down, up) = (gpu.stored_values(len), gpu.stored_values(len));
-        let filters = Self { gpu: gpu.clone(), window, layouts: [small, large], place, down, up };
+        let filters = Self { gpu: gpu.clone(), window, layouts: [small, large], place, down, up, cubes: CUBES };
         let (down, up, of) = (filters.down.arg(), filters.up.arg(), filters.selection());
         pack::launch(&gpu.client, gpu.cubes_for(len), cube(), weights.arg(), down, up, of, gpu.stored());
         filters
+    }
+
+    /// For a card that so many cubes fill. With few, a small map gets the tiles and loops of a large one.
+    pub(crate) fn spread_over(self, cubes: usize) -> Self {
+        Self { cubes, ..self }
     }
 
     fn selection(&self) -> SelectionLaunch {
@@ -121,7 +125,7 @@ impl Filters {
         SelectionLaunch::new(small.channels, large.channels, first, all_large, self.window.side * self.window.side)
     }
 
-    fn cubes(&self, count: usize) -> CubeCount {
+    fn grid(&self, count: usize) -> CubeCount {
         calculate_cube_count_elemwise(&self.gpu.client, count * WARPS * WARP, warps())
     }
 
@@ -151,10 +155,10 @@ impl Filters {
         assert_eq!(source.layout, self.layouts[usize::from(!upwards)]);
         let (adds, runs) = (onto.is_some(), layout.pixels().div_ceil(WARPS * WARP));
         // A small map needs more cubes, with fewer channels each.
-        let groups = groups_at_once(layout, |groups| runs * layout.groups() / groups >= CUBES / 4);
+        let groups = groups_at_once(layout, |groups| runs * layout.groups() / groups >= self.cubes / 4);
         let (output, across) = (onto.unwrap_or_else(|| gpu.map(layout)), layout.groups() / groups);
         // The norm adds up a part from each cube, so it wants few.
-        let along = runs.min(if measures { CUBES.div_ceil(across) } else { 32 * CUBES });
+        let along = runs.min(if measures { self.cubes.div_ceil(across) } else { 32 * self.cubes });
         let moments = gpu.pairs(layout, if measures { along } else { 1 });
         gather::gather::launch(
             &gpu.client,
@@ -189,12 +193,12 @@ impl Filters {
         let groups = groups_at_once(small.layout, |groups| side * groups <= 12);
         let (tiles, rows) =
             (self.down.len() / (GROUP * GROUP * groups * side), small.layout.batch * small.layout.height);
-        let rows_a_warp = rows.div_ceil(WARPS * CUBES.div_ceil(tiles));
+        let rows_a_warp = rows.div_ceil(WARPS * self.cubes.div_ceil(tiles));
         let cubes_a_tile = rows.div_ceil(WARPS * rows_a_warp);
         let parts = gpu.floats(cubes_a_tile * self.down.len());
         correlate::correlate::launch(
             &gpu.client,
-            self.cubes(cubes_a_tile * tiles),
+            self.grid(cubes_a_tile * tiles),
             warps(),
             small.values.arg(),
             large.values.arg(),

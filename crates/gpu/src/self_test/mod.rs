@@ -1,0 +1,114 @@
+//! Launches each kernel of the layers alone, on small whole numbers, and compares it with plain loops on the host.
+//!
+//! Such numbers are exact in bf16, and their sums in f32 in any order. So a result may be off by its last rounding alone.
+
+mod conv;
+mod host;
+mod norm;
+mod pointwise;
+
+use crate::buffers::{Arithmetic, Buffer, Gpu, Map};
+use host::HostMap;
+
+/// Of a value that is stored in bf16: one step of its 8 bits.
+const BF16_ROUNDING: f32 = 1.0 / 128.0;
+/// Of the largest expected value: what sums of squares, roots and quotients lose in f32.
+const F32_ROUNDING: f32 = 2e-5;
+
+pub enum Failure {
+    /// The device's raw error.
+    Device(String),
+    /// `error` is a share of the largest expected value.
+    Wrong { what: String, error: f32 },
+}
+
+type Result<T = ()> = std::result::Result<T, Failure>;
+
+struct Tester<'a> {
+    gpu: &'a Gpu,
+    alive: &'a dyn Fn(),
+    largest_error: f32,
+}
+
+impl Gpu {
+    /// The largest error, as a share of the largest expected value. It tests the UNet's kernels with tiles of up to
+    /// `widest_tile` groups, and those of a ResNet and of group norm if asked. `alive` is called after each.
+    pub fn self_test(&self, widest_tile: usize, resnet: bool, group_norm: bool, alive: &dyn Fn()) -> Result<f32> {
+        let mut tester = Tester { gpu: self, alive, largest_error: 0.0 };
+        tester.transfers()?;
+        tester.max_pool()?;
+        tester.sums()?;
+        tester.norm(1, true)?;
+        if group_norm {
+            tester.norm(5, true)?;
+        }
+        if resnet {
+            tester.norm(1, false)?;
+            tester.add_relu()?;
+            tester.overlapping_pool()?;
+        }
+        for tile in [1, 2, 4].into_iter().filter(|&tile| tile <= widest_tile) {
+            tester.unet_convolutions(tile)?;
+            if resnet {
+                tester.resnet_convolutions(tile)?;
+            }
+        }
+        Ok(tester.largest_error)
+    }
+}
+
+impl Tester<'_> {
+    fn stored_size(&self) -> usize {
+        if self.gpu.arithmetic == Arithmetic::Bf16 { 2 } else { 4 }
+    }
+
+    fn upload_floats(&self, values: &[f32]) -> Buffer {
+        self.gpu.upload(&Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())))
+    }
+
+    /// A bf16 is the upper half of an f32.
+    fn upload(&self, map: &HostMap) -> Map {
+        let size = self.stored_size();
+        let bytes = map.values.iter().flat_map(|value| value.to_le_bytes().into_iter().skip(4 - size));
+        let words = self.gpu.upload(&Vec::from_iter(bytes));
+        Map { values: Buffer::new(words.handle, map.values.len(), size), layout: map.layout }
+    }
+
+    fn download(&self, buffer: &Buffer, size: usize) -> Result<Vec<f32>> {
+        let bytes = self.gpu.client.read_one(buffer.handle.clone());
+        let bytes = bytes.map_err(|error| Failure::Device(format!("{error}\n{error:?}")))?;
+        let value = |stored: &[u8]| {
+            let mut word = [0; 4];
+            word[4 - size..].copy_from_slice(stored);
+            f32::from_le_bytes(word)
+        };
+        Ok(bytes.chunks_exact(size).take(buffer.len()).map(value).collect())
+    }
+
+    /// The channels that pad it are compared too.
+    fn expect_map(&mut self, what: &str, found: &Map, expected: &HostMap) -> Result {
+        let rounding = if self.stored_size() == 2 { BF16_ROUNDING } else { 0.0 };
+        let found = self.download(&found.values, self.stored_size())?;
+        self.compare(what, &found, &expected.values, rounding)
+    }
+
+    fn expect_floats(&mut self, what: &str, found: &Buffer, expected: &[f32]) -> Result {
+        let found = self.download(found, 4)?;
+        self.compare(what, &found, expected, 0.0)
+    }
+
+    fn compare(&mut self, what: &str, found: &[f32], expected: &[f32], rounding: f32) -> Result {
+        assert_eq!(found.len(), expected.len(), "{what}");
+        (self.alive)();
+        let scale = expected.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
+        let mut is_right = true;
+        let mut error = 0.0;
+        for (found, expected) in found.iter().zip(expected) {
+            let apart = (found - expected).abs();
+            is_right &= apart <= rounding * expected.abs() + F32_ROUNDING * scale;
+            error = std::cmp::max_by(error, apart / scale, f32::total_cmp);
+        }
+        self.largest_error = self.largest_error.max(error);
+        if is_right { Ok(()) } else { Err(Failure::Wrong { what: what.into(), error }) }
+    }
+}

@@ -1,0 +1,96 @@
+//! Transfers, sums and pooling.
+
+use super::host::{HostMap, Link, links, whole_numbers};
+use super::{Result, Tester};
+use crate::Window;
+use crate::buffers::Layout;
+
+const LAYOUT: Layout = Layout { batch: 2, height: 10, width: 14, channels: 19 };
+
+/// The pooled map, and the input's gradient. Of equal values the first wins.
+fn pooled(input: &HostMap, window: Window, gradient: &HostMap) -> [HostMap; 2] {
+    let mut output = HostMap::zeros(gradient.layout);
+    let mut of_input = HostMap::zeros(input.layout);
+    for links in links(window, gradient.layout, input.layout).chunk_by(|a, b| a.small == b.small) {
+        for channel in 0..input.layout.channels {
+            let value = |link: &Link| input.at(link.large)[channel];
+            let winner = links.iter().fold(&links[0], |best, link| if value(link) > value(best) { link } else { best });
+            output.at_mut(winner.small)[channel] = value(winner);
+            of_input.at_mut(winner.large)[channel] += gradient.at(winner.small)[channel];
+        }
+    }
+    [output, of_input]
+}
+
+impl Tester<'_> {
+    pub(super) fn transfers(&mut self) -> Result {
+        let [height, width] = [LAYOUT.height - 1, LAYOUT.width - 3];
+        let channels = LAYOUT.channels;
+        let plain = whole_numbers(LAYOUT.batch * height * width * channels, 1);
+        let padded = HostMap::from_fn(LAYOUT, |pixel, channel| {
+            let image = pixel / LAYOUT.width / LAYOUT.height;
+            let y = pixel / LAYOUT.width % LAYOUT.height;
+            let x = pixel % LAYOUT.width;
+            if y < height && x < width { plain[((image * height + y) * width + x) * channels + channel] } else { 0.0 }
+        });
+        let found = self.gpu.import(&self.upload_floats(&plain), None, [height, width], LAYOUT);
+        self.expect_map("the import of numbers", &found, &padded)?;
+
+        let means = Vec::from_iter((0..channels).map(|channel| 120.0 + channel as f32));
+        let deviations = Vec::from_iter((0..channels).map(|channel| 4.0 + (channel % 9) as f32));
+        let scales = means.iter().zip(&deviations).cycle();
+        let bytes = plain.iter().zip(scales).map(|(value, (mean, deviation))| (mean + deviation * value) as u8);
+        let bytes = self.gpu.upload(&Vec::from_iter(bytes));
+        let scaling = self.upload_floats(&[means, deviations].concat());
+        let found = self.gpu.import(&bytes, Some(&scaling), [height, width], LAYOUT);
+        self.expect_map("the import of images", &found, &padded)?;
+
+        let found = self.gpu.export(&self.upload(&padded), [height, width]);
+        self.expect_floats("the export of a map", &found, &plain)
+    }
+
+    pub(super) fn sums(&mut self) -> Result {
+        let [first, second] = [1, 2].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
+        let found = self.gpu.add(&self.upload(&first), &self.upload(&second));
+        self.expect_map("the sum of two maps", &found, &first.zip(&second, |a, b| a + b))?;
+
+        let found = self.gpu.floats(LAYOUT.channels);
+        self.gpu.channel_sums(&self.upload(&first), &found);
+        self.expect_floats("the gradient of a bias", &found, &first.channel_sums())
+    }
+
+    pub(super) fn add_relu(&mut self) -> Result {
+        let [first, second, gradient] = [1, 2, 3].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
+        let output = first.zip(&second, |a, b| (a + b).max(0.0));
+        let found = self.gpu.add_relu(&self.upload(&first), &self.upload(&second));
+        self.expect_map("a residual sum", &found, &output)?;
+
+        let found = self.gpu.relu_backward(&self.upload(&output), &self.upload(&gradient));
+        let expected = gradient.zip(&output, |slope, value| if value > 0.0 { slope } else { 0.0 });
+        self.expect_map("the gradient of a residual sum", &found, &expected)
+    }
+
+    pub(super) fn max_pool(&mut self) -> Result {
+        let [input, of_skip] = [1, 2].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
+        let halved = Layout { height: LAYOUT.height / 2, width: LAYOUT.width / 2, ..LAYOUT };
+        let gradient = HostMap::of_whole_numbers(halved, 3);
+        let [output, of_input] = pooled(&input, Window { side: 2, stride: 2, padding: 0 }, &gradient);
+        let expected = of_input.zip(&of_skip, |a, b| a + b);
+
+        let [input, gradient, of_skip] = [&input, &gradient, &of_skip].map(|map| self.upload(map));
+        self.expect_map("max-pooling", &self.gpu.max_pool(&input), &output)?;
+        let found = self.gpu.max_pool_backward(&input, &self.upload(&output), &gradient, Some(&of_skip));
+        self.expect_map("the gradient of max-pooling", &found, &expected)
+    }
+
+    pub(super) fn overlapping_pool(&mut self) -> Result {
+        let input = HostMap::of_whole_numbers(Layout { height: 9, ..LAYOUT }, 1);
+        let gradient = HostMap::of_whole_numbers(Layout { height: 5, width: LAYOUT.width / 2, ..LAYOUT }, 2);
+        let [output, of_input] = pooled(&input, Window { side: 3, stride: 2, padding: 1 }, &gradient);
+
+        let [found, winners] = self.gpu.overlapping_pool(&self.upload(&input));
+        self.expect_map("3×3 max-pooling", &found, &output)?;
+        let found = self.gpu.overlapping_pool_backward(input.layout, &winners, &self.upload(&gradient));
+        self.expect_map("the gradient of 3×3 max-pooling", &found, &of_input)
+    }
+}

@@ -24,7 +24,7 @@ name=surefoot-$("$surefoot" --version | cut -d' ' -f2)-$target
 folder=$wheels/$name
 mkdir -p "$folder"/{benches,completions,data} "$dist"
 cp -r "$surefoot" README.md LICENSE-* configs docs "$folder"
-cp benches/gpu.sh benches/torch_peer.py "$folder/benches"
+cp benches/{gpu,pack,kit}.sh benches/torch_peer.py "$folder/benches"
 cp data/README.md "$folder/data"
 for pair in man:surefoot.1 schema:schema.json bash:completions/surefoot.bash zsh:completions/_surefoot fish:completions/surefoot.fish; do
     "$surefoot" generate "${pair%:*}" >"$folder/${pair#*:}"

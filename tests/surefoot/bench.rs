@@ -36,7 +36,7 @@ fn a_sweep_gives_a_table_csv_and_chart() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_sweep_needs_no_data_and_never_tries_more_than_the_host_holds() {
-    let words = "bench --config isic2017.toml --seconds 0 --set model.widths=[16] --sizes 1024 --batch-sizes 65536,1";
+    let words = "bench --config isic2017.toml --seconds 0 --set model.widths=[16] --sizes 1024 --precisions f32 --batch-sizes 65536,1";
     let results = Workplace::empty().json(words);
     let rows = &results["rows"];
     assert!(

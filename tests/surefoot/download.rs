@@ -65,7 +65,9 @@ fn the_preset_trains_after_a_download_through_every_kind_of_trouble() {
             .count()
             > 5
     );
-    place.run("train --config isic2017.toml --set train.epochs=1").exits(0, &["8 train, 3 val, 2 test"]);
+    place
+        .run("train --config isic2017.toml --set train.max_steps=1")
+        .exits(0, &["8 train, 3 val, 2 test", "256×256", "isic2017-cpu.toml"]);
     let asked = server.requests().len();
     place.run(&download(&server)).exits(0, &[]);
     assert!(server.requests().len() == asked && !place.path("data/isic2017/.download").exists());

@@ -15,7 +15,7 @@ surefoot() {
     case $1 in
         train) words+=("${small[@]}" --overwrite) ;;
         sweep) words+=("${small[@]}") && [[ $* == *--slurm* ]] && words+=(--dry-run) ;;
-        bench) words=("${words[@]/f32,bf16/f32}" "${small[@]}" --seconds 0 --batch-sizes 1) ;;
+        bench) words=("${words[@]}" "${small[@]}" --seconds 0 --batch-sizes 1) ;;
         download) words+=(--from zips --ignore-checksums) ;;
     esac
     [[ $1 =~ train|sweep|eval|predict && $* != *--device* ]] && words+=(--device cpu)

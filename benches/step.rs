@@ -5,9 +5,10 @@ use clap::Parser;
 use std::time::Instant;
 use surefoot::config::{Encoder, Head, HeadKind, LossPlan, Size};
 use surefoot::loss::Loss;
-use surefoot::model::{Architecture, Labels, Norm, Weights};
-use surefoot::ops::{Engine, Images, Isa};
-use surefoot::train::{Learner, Outcome, StepSettings};
+use surefoot::model::{Architecture, Labels};
+use surefoot::nn::{Engine, Images, Isa};
+use surefoot::params::ParamStore;
+use surefoot::train::{Outcome, StepSettings, Trainer};
 
 #[derive(Parser)]
 struct Args {
@@ -39,7 +40,7 @@ const WARM_UP: usize = 3;
 
 /// What a step spends on checking its labels, and its loss, gradients and statistics.
 fn guard_seconds(
-    learner: &Learner<Head>,
+    trainer: &Trainer<Head>,
     head: Head,
     images: Images,
     labels: Vec<u8>,
@@ -48,9 +49,9 @@ fn guard_seconds(
     let started = Instant::now();
     let labels = Labels::new(head, labels, batch)?;
     let before = started.elapsed();
-    let lesson = learner.study(vec![(images, labels)]).expect("the labels count");
+    let gradients = trainer.forward_backward(vec![(images, labels)])?.expect("the labels count");
     let started = Instant::now();
-    learner.guard(&lesson)?;
+    trainer.guard(&gradients)?;
     Ok((before + started.elapsed()).as_secs_f64())
 }
 
@@ -62,13 +63,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
     let encoder = Encoder::ALL.into_iter().find(|encoder| Some(encoder.name()) == args.encoder.as_deref());
-    let weights = Weights::initial(
+    let weights = ParamStore::initial(
         Architecture { encoder, ..Architecture::new(3, vec![16, 32, 64, 128, 256], head) },
         42,
         &engine,
     );
     let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, ..LossPlan::default() }).ok_or("no loss")?;
-    let mut learner = Learner::new(weights, loss);
+    let mut trainer = Trainer::new(weights, loss);
 
     let values: Vec<_> =
         (0..args.batch_size * size.pixels() * 3).map(|index| (index as f64).powi(2).sin() as f32).collect();
@@ -79,16 +80,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for _ in 0..WARM_UP + args.steps {
         let (images, labels, started) = (images.clone(), labels.clone(), Instant::now());
         if args.inference {
-            learner.weights().for_inference().forward(&engine, head, images, Norm::Running).download()?;
+            trainer.weights().predict(images)?.download()?;
         } else {
             let settings = StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 };
-            let outcome = learner.step(images, &Labels::new(head, labels, args.batch_size)?, settings)?;
+            let outcome = trainer.step(images, &Labels::new(head, labels, args.batch_size)?, settings)?;
             assert!(matches!(outcome, Outcome::Learnt { .. }));
         }
         seconds.push(started.elapsed().as_secs_f64());
     }
     let guard =
-        (!args.inference).then(|| guard_seconds(&learner, head, images, labels, args.batch_size)).transpose()?;
+        (!args.inference).then(|| guard_seconds(&trainer, head, images, labels, args.batch_size)).transpose()?;
     let first = seconds[0];
     seconds[WARM_UP..].sort_by(f64::total_cmp);
     let median = seconds[WARM_UP + args.steps / 2];

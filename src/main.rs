@@ -1,5 +1,3 @@
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    surefoot::cli::main_with(surefoot::model::Registry::builtin())
 }

@@ -1,12 +1,10 @@
-use super::options::{ConfigOptions, DeviceOptions, inspect_data};
+use super::options::{ConfigOptions, DeviceOptions};
 use super::terminal::Terminal;
+use crate::api::{BenchRequest, Session};
+use crate::config::Precision;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::report::bench::{Recommendation, Results, Row};
 use std::path::PathBuf;
-use surefoot::config::{Draft, Precision, Root};
-use surefoot::device::Kernels;
-use surefoot::diagnostic::{Code, Diagnostic, Result};
-use surefoot::report::bench::{Recommendation, Results, Row};
-use surefoot::supervisor::{Bench, Coverage};
-use surefoot::train::trial::Workload;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,91 +30,46 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    // Without a config: the default UNet, on data that is never looked at.
-    let plan = match (&args.options.config, &args.options.data) {
-        (None, None) => args.options.applied_to(
-            Draft::parse("the defaults", "data.root = 'data/isic2017'\ndata.size = 256", None)?,
-            terminal,
-        )?,
-        _ => args.options.plan(terminal)?,
+pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    let precision = |name: &String| if name == "f32" { Precision::F32 } else { Precision::Bf16 };
+    let request = BenchRequest {
+        config: args.options.source(),
+        batch_sizes: args.batch_sizes.iter().map(|&size| size as usize).collect(),
+        precisions: args.precisions.iter().map(precision).collect(),
+        sizes: args.sizes,
+        seconds: args.seconds.into(),
+        out: args.out,
     };
-    let sized = |size: &String| {
-        let value =
-            size.split_once(['x', '×']).map_or_else(|| size.clone(), |(width, height)| format!("[{height}, {width}]"));
-        plan.with([format!("{}={value}", plan.data.size_key())])
-    };
-    let plans =
-        if args.sizes.is_empty() { vec![plan.clone()] } else { args.sizes.iter().map(sized).collect::<Result<_>>()? };
-    std::fs::create_dir_all(&args.out).map_err(|cause| Diagnostic::cannot_write(&args.out, cause))?;
-    let supervisor = args.device.supervisor(terminal)?;
-    let needed = Coverage::of([&Workload::assumed(&plan).architecture]);
-    let device = args.device.choose(&supervisor, needed, terminal)?;
-    let mut precisions =
-        Vec::from_iter(args.precisions.iter().map(|name| if name == "f32" { Precision::F32 } else { Precision::Bf16 }));
-    if precisions.is_empty() {
-        precisions.push(plan.train.precision);
-        match (plan.train.precision, device.kernels) {
-            (Precision::Auto, Kernels::Bf16) => precisions.insert(0, Precision::F32),
-            (Precision::Auto, _) => terminal.fact("", "it has no bf16, so only f32 is timed"),
-            _ => {}
-        }
-    }
-    let all_kernels =
-        precisions.iter().map(|&precision| device.kernels_for(precision, &plan)).collect::<Result<Vec<_>>>()?;
-
-    let version = env!("CARGO_PKG_VERSION");
-    let mut results = Results { device: device.description.clone(), version, rows: vec![], recommendations: vec![] };
-    let ([csv, chart], mut lines) = (
-        ["bench.csv", "bench.svg"].map(|name| args.out.join(name)),
-        vec![format!("Surefoot {version} on {}", device.description)],
-    );
-    for plan in plans {
-        let has_data = args.options.data.is_some() || !matches!(&plan.data.root, Root::Folder(root) if !root.exists());
-        let bench = if has_data {
-            Bench::on_data(&supervisor, &device, &inspect_data(plan, terminal).into_checked()?)?
-        } else {
-            terminal.fact("data", "not here, so there is no time for an epoch or for loading");
-            Bench::without_data(&supervisor, &device, &plan)?
-        };
-        for &kernels in &all_kernels {
-            let bench = Bench { kernels, seconds: args.seconds.into(), ..bench.clone() };
-            terminal.say(format!("timing {}, {kernels}", bench.workload.size));
-            terminal.say(Row::heading());
-            let first = results.rows.len();
-            // Written as it goes, so that a sweep that is stopped leaves what it found.
-            let mut each = |row: Row| {
-                terminal.say(row.line());
-                results.rows.push(row);
-                results.rows[first..].sort_by_key(|row| row.batch_size);
-                results.write_csv(&csv).and_then(|()| results.write_chart(&chart))
-            };
-            match &args.batch_sizes[..] {
-                [] => bench.sweep(&mut each)?,
-                sizes => sizes.iter().try_for_each(|&size| each(bench.row(size as usize)?))?,
-            }
-            let rows = &results.rows[first..];
-            lines.extend([String::new(), rows[0].case(), Row::heading()].into_iter().chain(rows.iter().map(Row::line)));
-            if let Some((&Row { height, width, batch_size, .. }, reason)) = bench.recommend(rows) {
-                lines.push(format!("Recommended: train.batch_size = {batch_size}, because {reason}."));
-                results.recommendations.push(Recommendation {
-                    precision: kernels.to_string(),
-                    height,
-                    width,
-                    batch_size,
-                    reason,
-                });
-            }
-        }
-    }
-    lines.extend([String::new(), format!("Wrote {} and {}.", csv.display(), chart.display())]);
+    let results = args.device.apply(session).bench(request.clone())?;
+    let mut lines = tables(&results);
+    lines.extend([
+        String::new(),
+        format!("Wrote {} and {}.", request.csv_path().display(), request.chart_path().display()),
+    ]);
+    let has_fitted = !results.recommendations.is_empty();
     let mut document = serde_json::json!(results);
-    document["ok"] = (!results.recommendations.is_empty()).into();
+    document["ok"] = has_fitted.into();
     terminal.result(&lines, &document);
-    if results.recommendations.is_empty() {
-        return Err(Diagnostic::error(Code::Memory, "no batch size fitted")
-            .help("try smaller `--batch-sizes` or `--sizes`")
-            .into());
+    if !has_fitted {
+        let error = Diagnostic::error(Code::Memory, "no batch size fitted");
+        return Err(error.help("try smaller `--batch-sizes` or `--sizes`").into());
     }
     Ok(())
+}
+
+/// One for each size and precision, with its advice.
+fn tables(results: &Results) -> Vec<String> {
+    let mut lines = vec![format!("Surefoot {} on {}", results.version, results.device)];
+    for rows in results.rows.chunk_by(|a, b| a.case() == b.case()) {
+        let first = &rows[0];
+        lines.extend([String::new(), first.case(), Row::heading()]);
+        lines.extend(rows.iter().map(Row::line));
+        let is_own = |advice: &&Recommendation| {
+            advice.precision == first.precision && advice.height == first.height && advice.width == first.width
+        };
+        if let Some(Recommendation { batch_size, reason, .. }) = results.recommendations.iter().find(is_own) {
+            lines.push(format!("Recommended: train.batch_size = {batch_size}, because {reason}."));
+        }
+    }
+    lines
 }

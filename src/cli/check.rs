@@ -1,10 +1,9 @@
-use super::options::{ConfigOptions, inspect_data};
+use super::options::ConfigOptions;
 use super::terminal::Terminal;
+use crate::api::{CheckReport, CheckRequest, Session};
+use crate::diagnostic::{Result, Severity};
 use serde_json::json;
 use std::path::PathBuf;
-use surefoot::data::tools::{clean_masks, pytorch, sheet};
-use surefoot::data::{Inspection, Split};
-use surefoot::diagnostic::{Diagnostics, Result, Severity};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -22,46 +21,29 @@ pub struct Args {
     write_masks: Option<PathBuf>,
 }
 
-pub fn run(mut args: Args, terminal: &Terminal) -> Result<()> {
-    args.options.data = args.options.data.or(args.folder.take());
-    let mut document = json!({ "samples": 0, "classes": [] });
-    let result = check(args, terminal, &mut document);
-    let (Ok(diagnostics) | Err(diagnostics)) = &result;
-    (document["ok"], document["diagnostics"]) = (result.is_ok().into(), json!(diagnostics));
-    terminal.document(&document);
-    let diagnostics = result?;
+pub fn run(mut args: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    args.options.data = args.options.data.or(args.folder);
+    let request = CheckRequest { config: args.options.source(), sheet: args.sheet, write_masks: args.write_masks };
+    let report = session.check(request.clone()).inspect_err(|diagnostics| {
+        terminal.document(&json!({ "ok": false, "samples": 0, "classes": [], "diagnostics": diagnostics }));
+    })?;
+    let CheckReport { samples, splits: [train, val, test], classes, diagnostics, sheet, masks_written } = report;
+    if let Some((path, [shown, suspects])) = request.sheet.zip(sheet) {
+        terminal.fact("sheet", format!("{}: {}, {suspects} of them suspects", path.display(), count(shown, "sample")));
+    }
+    if let Some((folder, masks)) = request.write_masks.zip(masks_written) {
+        terminal.fact("masks", format!("{masks} written to {}", folder.display()));
+    }
+    let is_ok = diagnostics.first_error().is_none();
+    let splits = json!({ "train": train, "val": val, "test": test });
+    terminal.document(
+        &json!({ "ok": is_ok, "samples": samples, "splits": splits, "classes": classes, "diagnostics": diagnostics }),
+    );
+    if !is_ok {
+        return Err(diagnostics);
+    }
     terminal.report(&diagnostics);
     let warnings = diagnostics.0.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning).count();
-    terminal.result(&[format!("The data can be trained on, with {}.", count(warnings, "warning"))], &document);
+    terminal.lines(&[format!("The data can be trained on, with {}.", count(warnings, "warning"))]);
     Ok(())
-}
-
-fn check(args: Args, terminal: &Terminal, document: &mut serde_json::Value) -> Result<Diagnostics> {
-    let mut inspection = inspect_data(args.options.plan(terminal)?, terminal);
-    *document = describe(&inspection);
-    if args.options.config.is_none() {
-        inspection.diagnostics.extend(pytorch::pitfalls(&inspection));
-    }
-    if let Some(path) = args.sheet.filter(|_| inspection.samples.len() + inspection.faulty.len() > 0) {
-        match sheet::write(&inspection, &path) {
-            Ok([shown, suspects]) => terminal
-                .fact("sheet", format!("{}: {}, {suspects} of them suspects", path.display(), count(shown, "sample"))),
-            Err(failure) => inspection.diagnostics.extend(failure.0),
-        }
-    }
-    let data = inspection.into_checked()?;
-    if let Some(folder) = args.write_masks {
-        terminal.fact("masks", format!("{} written to {}", clean_masks::write(&data, &folder)?, folder.display()));
-    }
-    Ok(data.diagnostics.clone())
-}
-
-fn describe(inspection: &Inspection) -> serde_json::Value {
-    let classes = inspection.reading.iter().flat_map(|reading| reading.labels.classes.iter().zip(&reading.pixels));
-    let classes: Vec<_> = classes
-        .enumerate()
-        .map(|(id, (class, pixels))| json!({ "id": id, "name": class.name, "pixels": pixels }))
-        .collect();
-    let [train, val, test] = Split::ALL.map(|split| inspection.split(split).count());
-    json!({ "samples": inspection.samples.len(), "splits": { "train": train, "val": val, "test": test }, "classes": classes })
 }

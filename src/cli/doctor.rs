@@ -1,11 +1,8 @@
 use super::options::DeviceOptions;
 use super::terminal::Terminal;
-use serde_json::json;
-use std::path::Path;
-use surefoot::device::python::PyTorch;
-use surefoot::device::{Request, host, nvrtc};
-use surefoot::diagnostic::{Diagnostics, Result};
-use surefoot::ops::Isa;
+use crate::api::{MachineReport, SelfTestReport, Session};
+use crate::diagnostic::Result;
+use serde_json::{Value, json};
 use surefoot_core::words::{bytes, count};
 
 #[derive(clap::Args)]
@@ -14,95 +11,76 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(Args { device }: Args, terminal: &Terminal) -> Result<()> {
-    let supervisor = device.supervisor(terminal)?;
-    let (driver, adapters, installed) =
-        (supervisor.driver(), supervisor.adapters().unwrap_or_default(), nvrtc::installed());
-    let (pytorch, visible, memory) = (PyTorch::find(), std::env::var("CUDA_VISIBLE_DEVICES").ok(), host::memory());
-    let disks = [Path::new("."), &supervisor.cache].map(host::disk);
-    let mut diagnostics =
-        Diagnostics(pytorch.iter().zip(&driver).filter_map(|(pytorch, driver)| pytorch.misfit(driver)).collect());
+pub fn run(Args { device }: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    let report = device.apply(session).doctor();
+    terminal.result(&lines(&report), &document(&report));
+    terminal.report_unless_error(report.diagnostics)
+}
 
+fn lines(report: &MachineReport) -> Vec<String> {
     let mut lines = Vec::new();
     let mut fact = |label: &str, text: String| lines.push(format!("{label:<10}{text}"));
-    fact("cpu", format!("{}, {}", Isa::best().name(), count(rayon::current_num_threads(), "thread")));
-    memory.iter().for_each(|memory| {
-        fact("memory", format!("{} free, limited by {}", bytes(memory.free_bytes), memory.limited_by))
-    });
-    let [here, cache] = disks.map(|free| free.map_or_else(|| "unknown".into(), bytes));
-    fact("disk", format!("{here} free here, {cache} in {}", supervisor.cache.display()));
-    fact(
-        "driver",
-        driver
-            .as_ref()
-            .map_or_else(|failure| failure.0[0].message.clone(), |driver| format!("runs CUDA up to {}", driver.cuda)),
-    );
-    visible.iter().for_each(|visible| fact("", format!("CUDA_VISIBLE_DEVICES=\"{visible}\"")));
-    for (index, card) in driver.iter().flat_map(|driver| &driver.cards).enumerate() {
+    fact("cpu", format!("{}, {}", report.simd, count(report.threads, "thread")));
+    if let Some(memory) = &report.memory {
+        fact("memory", format!("{} free, limited by {}", bytes(memory.free_bytes), memory.limited_by));
+    }
+    let [here, cache] =
+        [report.free_disk_bytes, report.free_cache_bytes].map(|free| free.map_or("unknown".into(), bytes));
+    fact("disk", format!("{here} free here, {cache} in {}", report.cache.display()));
+    match &report.driver {
+        Ok(driver) => fact("driver", format!("runs CUDA up to {}", driver.cuda)),
+        Err(failure) => fact("driver", failure.0[0].message.clone()),
+    }
+    if let Some(visible) = &report.cuda_visible_devices {
+        fact("", format!("CUDA_VISIBLE_DEVICES=\"{visible}\""));
+    }
+    for (index, card) in report.driver.iter().flat_map(|driver| &driver.cards).enumerate() {
         fact(
             &format!("cuda:{index}"),
             format!("{}, compute capability {}, {}", card.name, card.capability, card.memory()),
         );
     }
-    for nvrtc in &installed {
-        fact(
-            "nvrtc",
-            format!(
-                "{}, {} headers, {}",
-                nvrtc.version,
-                if nvrtc.headers.is_some() { "with" } else { "without" },
-                nvrtc.library.display()
-            ),
-        );
+    for nvrtc in &report.nvrtc {
+        let headers = if nvrtc.headers.is_some() { "with" } else { "without" };
+        fact("nvrtc", format!("{}, {headers} headers, {}", nvrtc.version, nvrtc.library.display()));
     }
-    adapters
-        .iter()
-        .enumerate()
-        .for_each(|(index, adapter)| fact(&format!("wgpu:{index}"), format!("{}, {}", adapter.name, adapter.driver)));
-    if let Some(pytorch) = &pytorch {
-        let build = pytorch.cuda.map_or_else(|| "the CPU".into(), |cuda| format!("CUDA {cuda}"));
-        fact(
-            "pytorch",
-            format!(
-                "{}, built for {build}{}",
-                pytorch.version,
-                if driver.is_ok() && diagnostics.0.is_empty() { ", which fits" } else { "" }
-            ),
-        );
+    for (index, adapter) in report.adapters.iter().enumerate() {
+        fact(&format!("wgpu:{index}"), format!("{}, {}", adapter.name, adapter.driver));
     }
+    if let Some(pytorch) = &report.pytorch {
+        let build = pytorch.cuda.map_or("the CPU".into(), |cuda| format!("CUDA {cuda}"));
+        let verdict = if report.pytorch_fits { ", which fits" } else { "" };
+        fact("pytorch", format!("{}, built for {build}{verdict}", pytorch.version));
+    }
+    if let Some(SelfTestReport { description, passed: Some((kernels, error)), .. }) = &report.self_test {
+        fact("self-test", format!("{description} passed, within {error:.1e}"));
+        fact("kernels", kernels.to_string());
+    }
+    lines
+}
 
-    let chosen = match device.request {
-        Request::Named(target) => Ok(target),
-        Request::Auto => supervisor
-            .choose(Request::Auto)
-            .inspect(|chosen| diagnostics.extend(chosen.warnings.0.clone()))
-            .map(|chosen| chosen.target),
-    };
-    let candidate = chosen.and_then(|target| supervisor.candidate(target));
-    // Never from the record: whoever runs this doubts the machine.
-    let verdict = candidate.as_ref().map_err(Clone::clone).and_then(|candidate| supervisor.self_test(candidate));
-    match (&candidate, &verdict) {
-        (Ok(candidate), Ok(passed)) => {
-            fact("self-test", format!("{} passed, within {:.1e}", candidate.description, passed.error));
-            fact("kernels", passed.kernels.to_string());
-            diagnostics.extend(passed.warnings().0.into_iter().filter(|_| device.request != Request::Auto));
-        }
-        _ => diagnostics.extend(verdict.as_ref().err().into_iter().flat_map(|failure| failure.0.clone())),
-    }
-    let self_test = candidate.ok().map(|candidate| json!({ "device": candidate.target.to_string(), "passed": verdict.is_ok(), "kernels": verdict.as_ref().ok().map(|passed| passed.kernels), "error": verdict.as_ref().ok().map(|passed| passed.error), "record": candidate.record.to_string_lossy() }));
-    let document = json!({
-        "ok": verdict.is_ok(),
-        "cpu": { "simd": Isa::best().name(), "threads": rayon::current_num_threads() },
-        "memory": memory,
-        "disk": { "free_bytes": disks[0], "cache_free_bytes": disks[1] },
-        "driver": driver.ok(),
-        "cuda_visible_devices": visible,
-        "nvrtc": installed,
-        "adapters": adapters,
-        "pytorch": pytorch,
-        "self_test": self_test,
-        "diagnostics": diagnostics,
+fn document(report: &MachineReport) -> Value {
+    let self_test = report.self_test.as_ref().map(|test| {
+        let (kernels, error) = test.passed.unzip();
+        json!({
+            "device": test.target.to_string(),
+            "passed": test.passed.is_some(),
+            "kernels": kernels,
+            "error": error,
+            "record": test.record.to_string_lossy(),
+        })
     });
-    terminal.result(&lines, &document);
-    diagnostics.clone().unless_error(()).map(|()| terminal.report(&diagnostics))
+    json!({
+        "ok": report.diagnostics.first_error().is_none(),
+        "cpu": { "simd": report.simd, "threads": report.threads },
+        "memory": report.memory,
+        "disk": { "free_bytes": report.free_disk_bytes, "cache_free_bytes": report.free_cache_bytes },
+        "driver": report.driver.as_ref().ok(),
+        "cuda_visible_devices": report.cuda_visible_devices,
+        "nvrtc": report.nvrtc,
+        "adapters": report.adapters,
+        "pytorch": report.pytorch,
+        "self_test": self_test,
+        "diagnostics": report.diagnostics,
+    })
 }

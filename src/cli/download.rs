@@ -1,7 +1,7 @@
 use super::terminal::Terminal;
+use crate::diagnostic::Result;
+use crate::fetch::{Fetch, ISIC_2017, Source};
 use std::path::{Path, PathBuf};
-use surefoot::diagnostic::Result;
-use surefoot::fetch::{Fetch, ISIC_2017, Source};
 use surefoot_core::words::{bytes, count, shell_word};
 
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 use super::terminal::Terminal;
+use crate::diagnostic::{Code, Diagnostic, Result, explain};
 use serde_json::json;
-use surefoot::diagnostic::{Code, Diagnostic, Result, explain};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,10 +1,10 @@
-use super::options::check_own;
 use super::terminal::Terminal;
+use crate::api::{Exported, Session};
+use crate::config::HeadKind;
+use crate::diagnostic::Result;
+use crate::infer::onnx::{INPUT, OPSET, OUTPUT};
+use crate::run::{ModelCard, Postprocess};
 use std::path::PathBuf;
-use surefoot::config::HeadKind;
-use surefoot::diagnostic::Result;
-use surefoot::infer::onnx::{self, INPUT, OPSET, OUTPUT};
-use surefoot::run::{Finish, Model, ModelCard};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,12 +16,11 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
-    let model = Model::file(&args.run);
-    let out = args.out.unwrap_or_else(|| model.with_extension("onnx"));
-    check_own(&out, "onnx", onnx::PRODUCER)?;
-    let ModelCard { architecture, framing, finish, .. } = onnx::export(&model, &out)?;
-    let (channels, outputs) = (architecture.channels, architecture.head.outputs());
+pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    let Exported { file: out, card: ModelCard { architecture, framing, finish, .. } } =
+        session.export(&args.run, args.out)?;
+    let channels = architecture.channels;
+    let outputs = architecture.head.outputs();
     let mut lines = vec![
         format!("Wrote {}, in opset {OPSET}.", out.display()),
         format!(
@@ -34,7 +33,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
             framing.size
         ));
     }
-    if finish != Finish::default() {
+    if finish != Postprocess::default() {
         lines.push(format!("From those, `predict` makes masks with {finish}."));
     }
     terminal.result(

@@ -1,7 +1,7 @@
 use super::terminal::print_file;
+use crate::diagnostic::Result;
 use clap_complete::Shell;
 use std::io::Write;
-use surefoot::diagnostic::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ enum What {
 pub fn run(Args { what }: Args, mut program: clap::Command) -> Result<()> {
     let mut text = Vec::new();
     match what {
-        What::Schema => text.extend(format!("{:#}\n", surefoot::config::schema()).bytes()),
+        What::Schema => text.extend(format!("{:#}\n", crate::config::schema()).bytes()),
         What::Man => manual(program, &mut text).expect("memory can be written"),
         What::Bash => clap_complete::generate(Shell::Bash, &mut program, "surefoot", &mut text),
         What::Zsh => clap_complete::generate(Shell::Zsh, &mut program, "surefoot", &mut text),

@@ -1,8 +1,8 @@
 use super::terminal::Terminal;
+use crate::data::default_cache;
+use crate::data::tools::init::{Proposal, propose};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use std::path::{Path, PathBuf};
-use surefoot::data::default_cache;
-use surefoot::data::tools::init::{Proposal, propose};
-use surefoot::diagnostic::{Code, Diagnostic, Result};
 use surefoot_core::files;
 use surefoot_core::words::shell_word;
 

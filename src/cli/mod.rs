@@ -5,6 +5,7 @@ mod check;
 mod doctor;
 mod download;
 mod eval;
+mod events;
 mod explain;
 mod export;
 mod generate;
@@ -16,12 +17,14 @@ mod sweep;
 mod terminal;
 mod train;
 
+use crate::api::Session;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::model::Registry;
+use crate::supervisor::of_panic;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
-use std::sync::{Mutex, PoisonError};
-use surefoot::diagnostic::{Code, Diagnostic, Result};
-use surefoot::supervisor::{of_panic, worker};
+use std::sync::{Arc, Mutex, PoisonError};
 use terminal::Terminal;
 
 /// Trains an image-segmentation model, or stops and names the file, the cause and the fix.
@@ -68,13 +71,13 @@ enum Command {
     Generate(generate::Args),
 }
 
-pub fn main() -> ExitCode {
-    surefoot::supervisor::survive_file_size_limit();
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == worker::ARGUMENT) {
-        worker::serve();
-    }
+/// Surefoot's whole command line, with the registry's models and losses. Call it first in `main`: workers are this same
+/// program, so they know them too.
+pub fn main_with(registry: Registry) -> ExitCode {
+    crate::supervisor::survive_file_size_limit();
+    let session = Session::new(registry);
     let Cli { command, json, threads } = Cli::parse();
-    let terminal = Terminal::new(json);
+    let terminal = Arc::new(Terminal::new(json));
     let result = without_panics(|| {
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads.map_or(0, usize::from))
@@ -84,19 +87,22 @@ pub fn main() -> ExitCode {
             Diagnostic::error(Code::Memory, format!("can't start the threads: {cause}"))
                 .help("pass a lower `--threads`")
         })?;
+        let session = session?;
+        let (screen, canceller) = (terminal.clone(), session.canceller());
+        let session = session.on_event(move |event| events::show(event, &screen, &canceller));
         match command {
-            Command::Train(args) => train::run(args, &terminal),
-            Command::Check(args) => check::run(args, &terminal),
+            Command::Train(args) => train::run(args, session, &terminal),
+            Command::Check(args) => check::run(args, session, &terminal),
             Command::Init(args) => init::run(args, &terminal),
-            Command::Eval(args) => eval::run(args, &terminal),
-            Command::Predict(args) => predict::run(args, &terminal),
-            Command::Export(args) => export::run(args, &terminal),
-            Command::Report(args) => report::run(args, &terminal),
-            Command::Sweep(args) => sweep::run(args, &terminal),
+            Command::Eval(args) => eval::run(args, session, &terminal),
+            Command::Predict(args) => predict::run(args, session, &terminal),
+            Command::Export(args) => export::run(args, session, &terminal),
+            Command::Report(args) => report::run(args, session, &terminal),
+            Command::Sweep(args) => sweep::run(args, session, &terminal),
             Command::Download(args) => download::run(args, &terminal),
             Command::Generate(args) => generate::run(args, Cli::command()),
-            Command::Bench(args) => bench::run(args, &terminal),
-            Command::Doctor(args) => doctor::run(args, &terminal),
+            Command::Bench(args) => bench::run(args, session, &terminal),
+            Command::Doctor(args) => doctor::run(args, session, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),
         }
     });

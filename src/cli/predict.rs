@@ -1,8 +1,9 @@
 use super::options::{DeviceOptions, MaskOptions};
 use super::terminal::Terminal;
+use crate::api::{PredictRequest, Session};
+use crate::diagnostic::Result;
+use crate::infer::Outputs;
 use std::path::PathBuf;
-use surefoot::diagnostic::Result;
-use surefoot::infer::Outputs;
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -31,22 +32,18 @@ pub struct Args {
     device: DeviceOptions,
 }
 
-pub fn run(
-    Args { run, inputs, out, overlays, probabilities, overwrite, masks, device }: Args,
-    terminal: &Terminal,
-) -> Result<()> {
-    let (ensemble, supervisor) = (masks.ensemble(&run), device.supervisor(terminal)?);
-    masks.checked(&run, terminal)?;
+pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    let Args { run, inputs, out, overlays, probabilities, overwrite, masks, device } = args;
     let outputs = Outputs { folder: out.clone(), overlays, probabilities, overwrite };
-    let device = device.choose(&supervisor, ensemble.coverage(), terminal)?;
-    let predicted = supervisor.predict(&device, &ensemble, inputs, outputs)?;
+    let predicted =
+        device.apply(session).predict(PredictRequest { runs: run, inputs, outputs, options: masks.options() })?;
     let mut document = serde_json::json!(predicted);
-    (document["ok"], document["out"]) =
-        (predicted.diagnostics.first_error().is_none().into(), out.to_string_lossy().into());
+    document["ok"] = predicted.diagnostics.first_error().is_none().into();
+    document["out"] = out.to_string_lossy().into();
     let lines = [
         format!("Wrote {} to {}, as {}.", count(predicted.masks, "mask"), out.display(), predicted.style),
         format!("{} has each class's area.", predicted.areas.display()),
     ];
     terminal.result(&lines, &document);
-    predicted.diagnostics.clone().unless_error(()).map(|()| terminal.report(&predicted.diagnostics))
+    terminal.report_unless_error(predicted.diagnostics)
 }

@@ -1,15 +1,15 @@
-use super::options::{ConfigOptions, PATIENCE, supervisor, this_program};
-use super::report::only_warning;
+use super::options::ConfigOptions;
 use super::terminal::{Terminal, print_file};
+use crate::api::{Session, only_warning, this_program};
 use serde_json::json;
 
+use crate::data::default_cache;
+use crate::device::{Request, Target};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::supervisor::stop_on_signals;
+use crate::sweep::{Axis, Job, Sweep, local, slurm};
 use std::path::PathBuf;
 use std::time::Duration;
-use surefoot::data::default_cache;
-use surefoot::device::{Request, Target};
-use surefoot::diagnostic::{Code, Diagnostic, Result};
-use surefoot::supervisor::stop_on_signals;
-use surefoot::sweep::{Axis, Job, Sweep, local, slurm};
 use surefoot_core::words::count;
 
 #[derive(clap::Args)]
@@ -42,13 +42,14 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
+pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
     if args.slurm && args.device.len() > 1 {
         let error = Diagnostic::error(Code::Usage, "on Slurm, each job takes one device");
         return Err(error.help("leave out `--device`, and ask for a card with `--sbatch=--gres=gpu:1`").into());
     }
-    let (plan, folder) =
-        (args.options.plan(terminal)?, args.out.clone().unwrap_or_else(|| args.options.run_folder("-sweep")));
+    let source = args.options.source();
+    let plan = session.plan(&source)?;
+    let folder = args.out.clone().unwrap_or_else(|| source.run_folder("-sweep"));
     let sweep = Sweep::check(&plan, &args.vary, args.folds.map(usize::from), &folder, &default_cache(), terminal)?;
     terminal.report(&sweep.findings);
     let jobs = sweep.unfinished();
@@ -68,9 +69,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
     match (&jobs[..], args.slurm) {
         ([], _) => {}
         (_, true) => queued = on_slurm(&array, args.wait, terminal)?,
-        (_, false) => here(&sweep, &jobs, args.device.clone(), terminal)?,
+        (_, false) => here(&sweep, &jobs, args.device.clone(), &session, terminal)?,
     }
-    let (table, unfinished) = (sweep.table(), sweep.unfinished());
+    let table = sweep.table();
+    let unfinished = sweep.unfinished();
     let [csv, report] = table.write(&folder)?;
     let mut lines = [vec![String::new()], table.lines()].concat();
     lines.push(format!("The table is {}, and the report {}.", csv.display(), report.display()));
@@ -78,9 +80,12 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<()> {
         (queued > 0)
             .then(|| format!("The queue has {}. Run the command again for their results.", count(queued, "job"))),
     );
-    let (mut document, has_failed) = (json!(table), queued == 0 && !unfinished.is_empty());
-    (document["out"], document["queued"]) = (folder.to_string_lossy().into(), queued.into());
-    (document["ok"], document["unfinished"]) = ((!has_failed).into(), unfinished.len().into());
+    let has_failed = queued == 0 && !unfinished.is_empty();
+    let mut document = json!(table);
+    document["out"] = folder.to_string_lossy().into();
+    document["queued"] = queued.into();
+    document["ok"] = (!has_failed).into();
+    document["unfinished"] = unfinished.len().into();
     let failure = has_failed.then(|| sweep.failure(&unfinished));
     document["diagnostics"] = json!(Vec::from_iter(sweep.findings.0.iter().chain(&failure)));
     terminal.result(&lines, &document);
@@ -97,8 +102,8 @@ fn show(jobs: &[&Job], script: Option<String>, terminal: &Terminal) -> Result<()
     Ok(())
 }
 
-fn here(sweep: &Sweep, jobs: &[&Job], mut devices: Vec<String>, terminal: &Terminal) -> Result<()> {
-    let supervisor = supervisor(PATIENCE, terminal)?;
+fn here(sweep: &Sweep, jobs: &[&Job], mut devices: Vec<String>, session: &Session, terminal: &Terminal) -> Result<()> {
+    let supervisor = session.supervisor();
     if devices.is_empty() {
         // A card that is full or broken would take one job after another, and fail them all.
         let cards = supervisor.driver().map_or(0, |driver| driver.cards.len());

@@ -1,13 +1,13 @@
 //! Everything that is printed. A closed pipe is not an error: the work goes on.
 
+use crate::data::Progress;
+use crate::diagnostic::{Diagnostic, Diagnostics, Result};
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use surefoot::data::Progress;
-use surefoot::diagnostic::{Diagnostic, Diagnostics, Result};
 use surefoot_core::words::printable;
 
 /// How often progress is reported where there is no terminal to redraw.
@@ -55,6 +55,15 @@ impl Terminal {
         }
     }
 
+    /// Reports warnings and notes, or with an error among them returns them all, to be reported as the failure.
+    pub fn report_unless_error(&self, diagnostics: Diagnostics) -> Result<()> {
+        if diagnostics.first_error().is_some() {
+            return Err(diagnostics);
+        }
+        self.report(&diagnostics);
+        Ok(())
+    }
+
     /// The command's result, on stdout: as lines or, with `--json`, as one document with the lines on stderr.
     pub fn result(&self, lines: &[String], document: &impl Serialize) {
         self.lines(lines);
@@ -98,6 +107,7 @@ impl Terminal {
     fn plain_progress(&self) {
         if !self.interactive
             && !self.bar.is_finished()
+            && self.bar.length().is_some()
             && self.last_line.lock().is_ok_and(|last| last.elapsed() >= PLAIN_INTERVAL)
         {
             let bar = &self.bar;

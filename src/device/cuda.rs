@@ -1,5 +1,8 @@
 //! What NVIDIA's driver has, and whether driver, card and NVRTC fit together.
 
+#[doc(hidden)]
+pub use crate::compat::cuda::*;
+
 use super::Version;
 use super::nvrtc::{self, Nvrtc};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -16,11 +19,11 @@ const NEWER_DRIVER: &str = "ask for NVIDIA driver 570 or newer, which brings CUD
 pub struct Driver {
     /// The newest CUDA that it runs.
     pub cuda: Version,
-    pub cards: Vec<Card>,
+    pub cards: Vec<Gpu>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Card {
+pub struct Gpu {
     pub name: String,
     pub capability: Version,
     pub total_bytes: u64,
@@ -58,7 +61,7 @@ impl Survey {
     }
 }
 
-impl Card {
+impl Gpu {
     /// Whether this CUDA can compile for it, going by its version alone.
     pub fn is_known_to(&self, cuda: Version) -> bool {
         let first = match self.capability {
@@ -93,7 +96,7 @@ impl Card {
 }
 
 impl Driver {
-    fn card(&self, index: usize) -> Result<&Card> {
+    fn card(&self, index: usize) -> Result<&Gpu> {
         self.cards.get(index).ok_or_else(|| {
             let message = format!("there is no cuda:{index}: the driver sees {}", count(self.cards.len(), "card"));
             let error = Diagnostic::error(Code::NoDevice, message);
@@ -102,7 +105,7 @@ impl Driver {
     }
 
     /// The card, with the best of `installed` that can compile for it and whose code this driver can run.
-    pub fn fit<'a>(&'a self, index: usize, installed: &'a [Nvrtc]) -> Result<(&'a Card, &'a Nvrtc)> {
+    pub fn fit<'a>(&'a self, index: usize, installed: &'a [Nvrtc]) -> Result<(&'a Gpu, &'a Nvrtc)> {
         self.fit_asking(index, installed, &|_| None)
     }
 
@@ -112,7 +115,7 @@ impl Driver {
         index: usize,
         installed: &'a [Nvrtc],
         capabilities: &dyn Fn(&Nvrtc) -> Option<Vec<Version>>,
-    ) -> Result<(&'a Card, &'a Nvrtc)> {
+    ) -> Result<(&'a Gpu, &'a Nvrtc)> {
         let card = self.card(index)?;
         if self.cuda < OLDEST_CUDA || !card.is_known_to(self.cuda.min(Version(12, 9))) {
             let message = format!("the NVIDIA driver is too old: it runs CUDA {} at most", self.cuda);
@@ -152,12 +155,7 @@ impl Driver {
         Err(error.into())
     }
 
-    fn flaw(
-        &self,
-        card: &Card,
-        nvrtc: &Nvrtc,
-        capabilities: &dyn Fn(&Nvrtc) -> Option<Vec<Version>>,
-    ) -> Option<String> {
+    fn flaw(&self, card: &Gpu, nvrtc: &Nvrtc, capabilities: &dyn Fn(&Nvrtc) -> Option<Vec<Version>>) -> Option<String> {
         let version = nvrtc.version;
         // A driver loads the cubin of any NVRTC of its major version. Only Linux has the library that hands that over.
         let newest = if cfg!(target_os = "linux") { Version(self.cuda.0, u32::MAX) } else { self.cuda };

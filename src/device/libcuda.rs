@@ -1,7 +1,7 @@
 //! The calls into NVIDIA's driver that a probe makes.
 
 use super::Version;
-use super::cuda::{Card, Driver, ONLY_A_STUB, Survey};
+use super::cuda::{Driver, Gpu, ONLY_A_STUB, Survey};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use cudarc::driver::result::{self as driver, DriverError, device, primary_ctx};
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute, CUresult};
@@ -29,7 +29,7 @@ pub fn survey() -> Result<Survey> {
         let card = device::get(ordinal).and_then(|handle| card(handle, address.as_deref()));
         survey.addresses.push(address);
         survey.faults.push(card.as_ref().err().map(|error| format!("{:?}", error.0)));
-        survey.driver.cards.push(card.unwrap_or_else(|_| Card {
+        survey.driver.cards.push(card.unwrap_or_else(|_| Gpu {
             name: "card that doesn't answer".into(),
             capability: Version(0, 0),
             total_bytes: 0,
@@ -78,12 +78,12 @@ fn free_bytes(card: CUdevice) -> Answer<usize> {
     }
 }
 
-fn card(card: CUdevice, address: Option<&str>) -> Answer<Card> {
+fn card(card: CUdevice, address: Option<&str>) -> Answer<Gpu> {
     // SAFETY: `card` came from the driver.
     let attribute = |attribute| unsafe { device::get_attribute(card, attribute) };
     let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    Ok(Card {
+    Ok(Gpu {
         name: device::get_name(card)?,
         capability: Version(major as u32, minor as u32),
         // SAFETY: `card` came from the driver.

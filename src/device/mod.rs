@@ -11,7 +11,7 @@ pub mod wgpu;
 mod libcuda;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::ops::{Engine, Isa};
+use crate::nn::{Engine, Isa};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -101,9 +101,9 @@ impl ReadyDevice {
         })?;
         let engine = match kernels {
             #[cfg(feature = "gpu")]
-            Kernels::F32 => Engine::fused_gpu(device, crate::ops::Arithmetic::F32),
+            Kernels::F32 => Engine::fused_gpu(device, crate::nn::Arithmetic::F32),
             #[cfg(feature = "gpu")]
-            Kernels::Bf16 => Engine::fused_gpu(device, crate::ops::Arithmetic::Bf16),
+            Kernels::Bf16 => Engine::fused_gpu(device, crate::nn::Arithmetic::Bf16),
             _ => Engine::portable(device),
         };
         Ok(Self { engine, target })

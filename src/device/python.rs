@@ -79,7 +79,7 @@ impl PyTorch {
             }
             Some(cuda) => {
                 // Code for one card also runs on the later ones of its generation.
-                let generation = |card: &super::cuda::Card| super::cuda::Card {
+                let generation = |card: &super::cuda::Gpu| super::cuda::Gpu {
                     capability: if card.capability.0 == 8 { Version(8, 0) } else { card.capability },
                     ..card.clone()
                 };

@@ -4,17 +4,17 @@ use super::Prediction;
 use super::resize::Resized;
 use super::tiles::Tiles;
 use crate::config::{Flip, Head, HeadKind, Size};
-use crate::data::{Image, Store, Values};
+use crate::data::{Image, SampleCache, Values};
 use crate::diagnostic::Result;
 use crate::metrics::{self, Scores};
-use crate::model::{Norm, Weights};
-use crate::ops::Images;
+use crate::nn::Images;
+use crate::params::ParamStore;
 use crate::run::ModelCard;
 use rayon::prelude::*;
 
 pub struct Network<'a> {
     pub(super) card: &'a ModelCard,
-    pub(super) weights: &'a Weights<Head>,
+    pub(super) weights: &'a ParamStore<Head>,
     /// Images or tiles at a time.
     pub(super) batch_size: usize,
     /// Average over the flips that training showed it.
@@ -61,7 +61,7 @@ fn flipped(
 
 impl<'a> Network<'a> {
     /// The quickest way: no flips, and tiles that overlap only to fit the image.
-    pub fn new(card: &'a ModelCard, weights: &'a Weights<Head>, batch_size: usize) -> Self {
+    pub fn new(card: &'a ModelCard, weights: &'a ParamStore<Head>, batch_size: usize) -> Self {
         Self { card, weights, batch_size: batch_size.max(1), flips: false, overlaps: false }
     }
 
@@ -74,10 +74,14 @@ impl<'a> Network<'a> {
         let forward = |values| {
             let images =
                 Images::stored(values, size, &self.card.normalisation).expect("the images were framed for this model");
-            self.weights
-                .for_inference()
-                .forward(self.weights.engine(), self.card.architecture.head, images, Norm::Running)
-                .download()
+            // Joined on the host, where that needs no kernel.
+            let batches = if self.weights.takes_single_images() { images.each() } else { vec![images] };
+            let mut logits = batches.into_iter().map(|images| self.weights.predict(images)?.download());
+            let first = logits.next().expect("there is an image")?;
+            logits.try_fold(first, |mut all, next| {
+                all.extend(next?);
+                Ok(all)
+            })
         };
         let flips: &[[bool; 2]] = match self.card.flip {
             Flip::Horizontal if self.flips => &[[false, true]],
@@ -108,7 +112,7 @@ impl<'a> Network<'a> {
     /// Gives `finish` each cached sample's prediction, at its size in the cache. `alive` is called after each batch.
     pub fn each_stored<T: Send>(
         &'a self,
-        store: &Store,
+        store: &SampleCache,
         samples: &[usize],
         alive: &mut dyn FnMut(),
         finish: impl Fn(usize, Prediction) -> Result<T> + Sync,
@@ -125,7 +129,7 @@ impl<'a> Network<'a> {
     }
 
     /// Scores the first `samples` of the cache, which is quick enough for every epoch.
-    pub fn validate(&'a self, store: &Store, samples: usize, alive: &mut dyn FnMut()) -> Result<Scores> {
+    pub fn validate(&'a self, store: &SampleCache, samples: usize, alive: &mut dyn FnMut()) -> Result<Scores> {
         let samples = Vec::from_iter(0..samples.min(store.names().len()));
         let counts = self.each_stored(store, &samples, alive, |sample, prediction| {
             Ok(metrics::count(&prediction.labels()?, store.labels(sample), self.card.labels.classes.len()))

@@ -5,7 +5,7 @@ use super::tidy;
 use crate::config::{HeadKind, Size};
 use crate::data::{Image, Progress};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::run::{Finish, Model, ModelCard};
+use crate::run::{Model, ModelCard, Postprocess};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
@@ -27,10 +27,11 @@ pub struct Options {
 
 impl Options {
     /// These, with what the models chose: the mean of their thresholds, and the tidying that all of them have.
-    pub fn finish(&self, cards: &[&ModelCard]) -> Finish {
-        let own = Vec::from_iter(cards.iter().map(|card| if self.untuned { Finish::default() } else { card.finish }));
+    pub fn finish(&self, cards: &[&ModelCard]) -> Postprocess {
+        let own =
+            Vec::from_iter(cards.iter().map(|card| if self.untuned { Postprocess::default() } else { card.finish }));
         let mean = own.iter().map(|own| own.threshold.unwrap_or(0.5)).sum::<f64>() / own.len() as f64;
-        Finish {
+        Postprocess {
             threshold: self
                 .threshold
                 .or(own.iter().any(|own| own.threshold.is_some()).then_some((1e3 * mean).round() / 1e3)),
@@ -69,12 +70,12 @@ pub struct Prediction<'a> {
     outputs: usize,
     /// Of each model.
     rows: Vec<Rows<'a>>,
-    finish: Finish,
+    finish: Postprocess,
 }
 
 impl<'a> Prediction<'a> {
     pub(super) fn plain(rows: Rows<'a>, size: Size, outputs: usize) -> Self {
-        Self { size, outputs, rows: vec![rows], finish: Finish::default() }
+        Self { size, outputs, rows: vec![rows], finish: Postprocess::default() }
     }
 
     pub fn labels(self) -> Result<Vec<u8>> {
@@ -109,7 +110,7 @@ pub(super) fn label(logits: &[f32], outputs: usize, threshold: Option<f64>, labe
     }
 }
 
-pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Finish) -> Vec<u8> {
+pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Postprocess) -> Vec<u8> {
     if finish.largest {
         tidy::keep_largest(&mut labels, size);
     }
@@ -122,7 +123,7 @@ pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Finish) -> Vec<u
 /// Makes masks with one model, or with the mean of several.
 pub struct Predictor<'a> {
     networks: Vec<Network<'a>>,
-    finish: Finish,
+    finish: Postprocess,
 }
 
 impl<'a> Predictor<'a> {

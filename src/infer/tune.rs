@@ -2,10 +2,10 @@
 
 use super::Network;
 use super::predictor::{finished, label};
-use crate::data::Store;
+use crate::data::SampleCache;
 use crate::diagnostic::Result;
 use crate::metrics::{self, Scores};
-use crate::run::Finish;
+use crate::run::Postprocess;
 
 /// Validation images. With fewer, a choice would follow chance.
 pub const FEWEST_TO_TUNE: usize = 10;
@@ -16,15 +16,15 @@ const THRESHOLDS: [f64; 6] = [0.4, 0.6, 0.3, 0.7, 0.2, 0.8];
 
 impl<'a> Network<'a> {
     /// The threshold first, then the tidying. `alive` is called after each batch.
-    pub fn tune(&'a self, val: &Store, alive: &mut dyn FnMut()) -> Result<Finish> {
-        let mut best = Finish::default();
+    pub fn tune(&'a self, val: &SampleCache, alive: &mut dyn FnMut()) -> Result<Postprocess> {
+        let mut best = Postprocess::default();
         if val.names().len() < FEWEST_TO_TUNE {
             return Ok(best);
         } else if self.card.labels.classes.len() == 2 {
-            let thresholds = THRESHOLDS.map(|threshold| Finish { threshold: Some(threshold), ..best });
+            let thresholds = THRESHOLDS.map(|threshold| Postprocess { threshold: Some(threshold), ..best });
             best = self.best_of(best, &thresholds, val, alive)?;
         }
-        let tidied = [[true, false], [false, true], [true, true]].map(|[largest, fill_holes]| Finish {
+        let tidied = [[true, false], [false, true], [true, true]].map(|[largest, fill_holes]| Postprocess {
             largest,
             fill_holes,
             ..best
@@ -32,7 +32,13 @@ impl<'a> Network<'a> {
         self.best_of(best, &tidied, val, alive)
     }
 
-    fn best_of(&'a self, plain: Finish, others: &[Finish], val: &Store, alive: &mut dyn FnMut()) -> Result<Finish> {
+    fn best_of(
+        &'a self,
+        plain: Postprocess,
+        others: &[Postprocess],
+        val: &SampleCache,
+        alive: &mut dyn FnMut(),
+    ) -> Result<Postprocess> {
         let (classes, samples) = (&self.card.labels.classes, Vec::from_iter(0..val.names().len()));
         let candidates = [&[plain], others].concat();
         let counts = self.each_stored(val, &samples, alive, |sample, prediction| {

@@ -1,21 +1,24 @@
 //! A network's shape, as a model file stores it.
 
-use crate::config::{Encoder, Head, NormKind, Plan};
+use super::UNet;
+use crate::config::{Encoder, Head, HeadKind, NormKind, Plan};
 use crate::data::CheckedDataset;
+use crate::params::layout::Initial;
+use crate::params::{Arrays, ParamLayout};
 use serde::{Deserialize, Serialize};
 
 /// All that decides which weights a network has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Architecture<H> {
     pub channels: usize,
-    /// The channels of each level, from the finest. With an encoder, those of the way up alone.
+    /// The channels of each level, from the finest. With an encoder, those of the decoder alone.
     pub widths: Vec<usize>,
     pub head: H,
     #[serde(default)]
     pub encoder: Option<Encoder>,
     #[serde(default)]
     pub norm: NormKind,
-    /// The coarser levels of the way up have heads too, which only training uses.
+    /// The coarser levels of the decoder have heads too, which only training uses.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deep_supervision: bool,
 }
@@ -27,8 +30,14 @@ impl<H> Architecture<H> {
     }
 
     pub fn planned(plan: &Plan, channels: usize, head: H) -> Self {
-        let (encoder, norm, deep_supervision) = (plan.encoder, plan.norm, plan.deep_supervision);
-        Self { channels, widths: plan.widths.clone(), head, encoder, norm, deep_supervision }
+        Self {
+            channels,
+            widths: plan.widths.clone(),
+            head,
+            encoder: plan.encoder,
+            norm: plan.norm,
+            deep_supervision: plan.deep_supervision,
+        }
     }
 
     /// Without what only training uses.
@@ -49,5 +58,35 @@ impl Architecture<Head> {
     /// The one that a plan and its data call for.
     pub fn of(data: &CheckedDataset) -> Self {
         Self::planned(&data.plan, data.reading().channels, data.reading().head)
+    }
+}
+
+/// These take it as the UNet. [`super::ModelSpec`] has them for any model.
+impl<H: HeadKind> Architecture<H> {
+    pub(crate) fn layout(&self) -> ParamLayout {
+        let mut layout = ParamLayout::default();
+        UNet::new(self, &mut layout);
+        layout
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.layout().parameters()
+    }
+
+    pub fn initial(&self, seed: u64) -> Arrays {
+        let mut initial = Initial { seed, arrays: Arrays::new() };
+        UNet::new(self, &mut initial);
+        initial.arrays
+    }
+
+    pub fn fits(&self, arrays: &Arrays) -> bool {
+        self.is_valid() && self.layout().fits(arrays)
+    }
+
+    /// A file can say anything, so this is asked before a network is built from one.
+    pub(super) fn is_valid(&self) -> bool {
+        (1..=16).contains(&self.widths.len())
+            && (self.encoder.is_none() || self.widths.len() == Encoder::HALVINGS)
+            && self.widths.iter().chain([&self.channels]).all(|width| (1..=1 << 16).contains(width))
     }
 }

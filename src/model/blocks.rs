@@ -1,8 +1,9 @@
 //! The layers with their values.
 
-use super::inventory::{Fill, Source};
 use crate::config::NormKind;
-use crate::ops::{ConvNorm, Layers, Parameter, Skip, Statistics};
+use crate::nn::{ConvNorm, Layers, Skip, Statistics};
+use crate::params::Parameter;
+use crate::params::layout::{Init, Source};
 use burn::module::Module;
 
 /// Of group norm, where the channels divide so.
@@ -56,13 +57,13 @@ impl Conv {
     ) -> Self {
         // A channel that is alone in its group would lose its mean altogether.
         let groups = (1..=MOST_GROUPS.min(outputs / 2)).rfind(|&groups| outputs.is_multiple_of(groups)).unwrap_or(1);
-        let fill = Fill::Random { fan_in: side * side * inputs };
+        let init = Init::Random { fan_in: side * side * inputs };
         Self {
-            weight: source.take(format!("{name}.weight"), [outputs, inputs, side, side], fill),
-            gamma: source.take(format!("{name}.gamma"), [outputs], Fill::Constant(1.0)),
-            beta: source.take(format!("{name}.beta"), [outputs], Fill::Constant(0.0)),
-            mean: source.take(format!("{name}.mean"), [outputs], Fill::Statistic(0.0)),
-            variance: source.take(format!("{name}.variance"), [outputs], Fill::Statistic(1.0)),
+            weight: source.take(format!("{name}.weight"), [outputs, inputs, side, side], init),
+            gamma: source.take(format!("{name}.gamma"), [outputs], Init::Constant(1.0)),
+            beta: source.take(format!("{name}.beta"), [outputs], Init::Constant(0.0)),
+            mean: source.take(format!("{name}.mean"), [outputs], Init::Statistic(0.0)),
+            variance: source.take(format!("{name}.variance"), [outputs], Init::Statistic(1.0)),
             group: (norm == NormKind::Group).then_some(outputs / groups),
             name,
             stride,
@@ -109,10 +110,10 @@ pub(super) struct Affine {
 
 impl Affine {
     pub fn new(name: &str, shape: [usize; 4], outputs: usize, source: &mut impl Source) -> Self {
-        let fill = Fill::Random { fan_in: shape[1..].iter().product() };
+        let init = Init::Random { fan_in: shape[1..].iter().product() };
         Self {
-            weight: source.take(format!("{name}.weight"), shape, fill),
-            bias: source.take(format!("{name}.bias"), [outputs], fill),
+            weight: source.take(format!("{name}.weight"), shape, init),
+            bias: source.take(format!("{name}.bias"), [outputs], init),
         }
     }
 }

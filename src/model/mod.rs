@@ -1,18 +1,26 @@
-//! The UNet, its weights as plain values, and what it gives.
+//! Models: the [`Segmenter`] trait and the [`Registry`] for your own, and Surefoot's UNet.
 
 pub(crate) mod resnet;
 
 mod architecture;
 mod blocks;
-mod inventory;
+mod labels;
 mod outputs;
+mod registry;
+mod segmenter;
+mod spec;
 mod unet;
-mod weights;
 
+#[doc(hidden)]
+pub use crate::compat::model::*;
+pub use crate::params::{Array, Arrays};
 pub use architecture::Architecture;
 pub use blocks::Norm;
-pub use inventory::{Array, Arrays, Inventory, Shelf};
+pub use labels::Labels;
 pub(crate) use outputs::activate;
-pub use outputs::{Labels, Logits, Probabilities};
+pub use outputs::{Logits, Probabilities};
+pub use registry::Registry;
+pub(crate) use segmenter::Level;
+pub use segmenter::{ForwardPass, Segmenter};
+pub use spec::ModelSpec;
 pub use unet::UNet;
-pub use weights::{Pass, Weights};

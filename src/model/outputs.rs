@@ -1,15 +1,29 @@
-//! Logits, probabilities and labels are different types, so an activation can't be applied twice or left out.
+//! Logits and probabilities are different types, so an activation can't be applied twice or left out.
 
-use crate::config::{HeadKind, Size};
-use crate::data::IGNORE;
+use crate::config::{Head, HeadKind};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::ops::{Masks, download};
+use crate::nn::download;
 use burn::tensor::Tensor;
+use burn::tensor::activation::{sigmoid, softmax};
+
+/// How far outside 0 to 1 rounding may take a probability.
+const ROUNDING: f32 = 1e-5;
+/// And a pixel's sum from 1, if its terms were rounded to bf16.
+const ROUNDING_OF_SUM: f32 = 1e-2;
+/// The least that a probability counts as. PyTorch's BCE has this floor in its gradient.
+const FLOOR: f32 = 1e-12;
 
 /// A model's raw outputs, on its device: `[batch, height, width, outputs]`.
-pub struct Logits<H> {
+pub struct Logits<H = Head> {
     head: H,
     tensor: Tensor<4>,
+}
+
+impl Logits {
+    /// With the head that the last axis implies. [`super::ForwardPass`] compares that with the model's.
+    pub(crate) fn of_any_head(tensor: Tensor<4>) -> Self {
+        Self { head: Head::try_from(tensor.dims()[3]).unwrap_or(Head::Binary), tensor }
+    }
 }
 
 impl<H: HeadKind> Logits<H> {
@@ -18,7 +32,15 @@ impl<H: HeadKind> Logits<H> {
         (tensor.dims()[3] == head.outputs()).then_some(Self { head, tensor })
     }
 
-    pub(crate) fn into_tensor(self) -> Tensor<4> {
+    pub fn head(&self) -> H {
+        self.head
+    }
+
+    pub fn tensor(&self) -> Tensor<4> {
+        self.tensor.clone()
+    }
+
+    pub fn into_tensor(self) -> Tensor<4> {
         self.tensor
     }
 
@@ -35,9 +57,10 @@ impl<H: HeadKind> Logits<H> {
     /// For users of the library; prediction streams rows instead. Checked first and clamped second, so that the clamp can't hide a NaN.
     pub fn probabilities(self) -> Result<Probabilities<H>> {
         let head = self.head;
+        let tensor = if head.outputs() == 1 { sigmoid(self.tensor()) } else { softmax(self.tensor(), 3) };
         let mut values = self.download()?;
         values.chunks_exact_mut(head.outputs()).for_each(activate);
-        Ok(Probabilities { head, values })
+        Ok(Probabilities { head, tensor, values })
     }
 }
 
@@ -51,87 +74,90 @@ pub fn activate(pixel: &mut [f32]) {
     pixel.iter_mut().for_each(|value| *value = (*value / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON));
 }
 
-/// On the host: `[batch, height, width, outputs]`, each strictly between 0 and 1.
+/// `[batch, height, width, outputs]`, checked to be from 0 to 1.
 pub struct Probabilities<H> {
     head: H,
+    tensor: Tensor<4>,
     values: Vec<f32>,
 }
 
 impl<H: HeadKind> Probabilities<H> {
+    /// For the outputs of a sigmoid or a softmax. Fails, giving the value and its place, on NaN and on a value that is
+    /// outside 0 to 1 by more than a rounding. Only then are they clamped, so that the clamp can't hide a fault.
+    pub fn from_tensor(head: H, tensor: Tensor<4>) -> Result<Self> {
+        let [_, height, width, outputs] = tensor.dims();
+        if outputs != head.outputs() {
+            let message =
+                format!("the probabilities' last axis has {outputs} values, and the head takes {}", head.outputs());
+            let help = "they are `[batch, height, width, outputs]`: from channels first, use `permute([0, 2, 3, 1])`";
+            return Err(Diagnostic::error(Code::Model, message).help(help).into());
+        }
+        let mut values = download(tensor.clone().without_autodiff())?;
+        for (pixel, own) in values.chunks_exact(outputs).enumerate() {
+            if let Some(error) = fault_of(own) {
+                let place = format!(
+                    "image {}, row {}, column {}",
+                    pixel / width / height,
+                    pixel / width % height,
+                    pixel % width
+                );
+                return Err(error.file(place).into());
+            }
+        }
+        for value in &mut values {
+            *value = value.clamp(f32::EPSILON, 1.0 - f32::EPSILON);
+        }
+        Ok(Self { head, tensor, values })
+    }
+
     pub fn head(&self) -> H {
         self.head
     }
 
+    /// On the host, each strictly between 0 and 1.
     pub fn values(&self) -> &[f32] {
         &self.values
     }
+
+    /// `[batch, height, width, classes]`, so a lone output comes after the background's. The clamp passes the gradient
+    /// on, so that a pixel which is sure and wrong still learns.
+    pub(crate) fn logarithms(&self) -> Tensor<4> {
+        let own = self.tensor.clone();
+        let all = if self.head.outputs() == 1 { Tensor::cat(vec![-own.clone() + 1.0, own], 3) } else { own };
+        let constant = all.clone().detach();
+        (constant.clone().clamp(FLOOR, 1.0) + (all - constant)).log()
+    }
+
+    /// Logits that give these probabilities.
+    pub fn logits(&self) -> Logits<H> {
+        let logarithms = self.logarithms();
+        let tensor = match self.head.outputs() {
+            1 => logarithms.clone().narrow(3, 1, 1) - logarithms.narrow(3, 0, 1),
+            _ => logarithms,
+        };
+        Logits { head: self.head, tensor }
+    }
 }
 
-/// `[batch, height, width]`, each one of the head's classes or [`IGNORE`].
-#[derive(Clone)]
-pub struct Labels<H> {
-    head: H,
-    values: Masks,
-    /// `[batch, classes]`
-    counts: Vec<f32>,
-}
-
-impl<H: HeadKind> Labels<H> {
-    pub fn new(head: H, values: Vec<u8>, batch: usize) -> Result<Self> {
-        let pixels = values.len().checked_div(batch).filter(|&pixels| pixels > 0 && pixels * batch == values.len());
-        let pixels = pixels.ok_or_else(|| {
-            Diagnostic::error(Code::ArrayShape, format!("{} labels are not {batch} masks", values.len()))
-        })?;
-        let mut counts = Vec::new();
-        for mask in values.chunks_exact(pixels) {
-            // Several tables, so that a run of one label doesn't wait on one counter.
-            let mut tables = [[0_u32; 256]; 4];
-            mask.iter().enumerate().for_each(|(pixel, &label)| tables[pixel % 4][usize::from(label)] += 1);
-            let histogram: [u32; 256] = std::array::from_fn(|label| tables.iter().map(|table| table[label]).sum());
-            if let Some(label) = (head.classes()..IGNORE.into()).find(|&label| histogram[label] > 0) {
-                return Err(Diagnostic::error(Code::UnknownLabel, format!("label {label} has no class")).into());
-            }
-            counts.extend(histogram[..head.classes()].iter().map(|&count| count as f32));
-        }
-        Ok(Self { head, values: values.into(), counts })
-    }
-
-    pub fn head(&self) -> H {
-        self.head
-    }
-
-    pub fn values(&self) -> &Masks {
-        &self.values
-    }
-
-    /// Each class's pixels in each mask: `[batch, classes]`.
-    pub fn counts(&self) -> &[f32] {
-        &self.counts
-    }
-
-    /// Each mask as a batch of its own.
-    pub fn each(&self) -> impl Iterator<Item = Self> {
-        let counts = self.counts.chunks_exact(self.head.classes());
-        let masks = self.values.chunks_exact(self.values.len() / counts.len());
-        masks.zip(counts).map(|(mask, counts)| Self {
-            head: self.head,
-            values: mask.to_vec().into(),
-            counts: counts.into(),
-        })
-    }
-
-    /// The label in the middle of each square of `step` pixels a side. `size` is that of these masks.
-    pub(crate) fn coarser(&self, size: Size, step: usize) -> Self {
-        let middles = |len: usize| (0..len).step_by(step).map(move |start| (start + step / 2).min(len - 1));
-        let masks = self.values.chunks_exact(size.pixels());
-        let (batch, mut values) = (masks.len(), Vec::new());
-        for row in masks.flat_map(|mask| middles(size.height).map(move |y| &mask[y * size.width..])) {
-            values.extend(middles(size.width).map(|x| row[x]));
-        }
-        Self::new(self.head, values, batch).expect("these labels were checked")
-    }
-
-    pub fn all_ignored(&self) -> bool {
-        self.counts.iter().all(|&count| count == 0.0)
+/// Why one pixel's values aren't probabilities.
+fn fault_of(pixel: &[f32]) -> Option<Diagnostic> {
+    let sum: f32 = pixel.iter().sum();
+    if let Some(output) = pixel.iter().position(|value| value.is_nan()) {
+        let error = Diagnostic::error(Code::Diverged, format!("the probability of output {output} is NaN"));
+        Some(
+            error
+                .help("the model has diverged, or its input holds NaN, as an empty image scaled by its own range does"),
+        )
+    } else if let Some(output) = pixel.iter().position(|value| !(-ROUNDING..=1.0 + ROUNDING).contains(value)) {
+        let message = format!("the probability of output {output} is {}, which is outside 0 to 1", pixel[output]);
+        Some(
+            Diagnostic::error(Code::Model, message)
+                .help("these are likely logits: pass them as `Logits`, or add the activation"),
+        )
+    } else if pixel.len() > 1 && (sum - 1.0).abs() > ROUNDING_OF_SUM {
+        let error = Diagnostic::error(Code::Model, format!("a pixel's probabilities add up to {sum}, not 1"));
+        Some(error.help("the softmax is likely over another axis than the classes', or it is a sigmoid"))
+    } else {
+        None
     }
 }

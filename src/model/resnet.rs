@@ -1,9 +1,9 @@
-//! ResNet-18, 34 and 50 as the UNet's way down, layer for layer as timm has them.
+//! ResNet-18, 34 and 50 as the UNet's encoder, layer for layer as timm has them.
 
 use super::blocks::{Conv, Norm, Shape};
-use super::inventory::Source;
 use crate::config::Encoder;
-use crate::ops::{Layers, Skip};
+use crate::nn::{Layers, Skip};
+use crate::params::layout::Source;
 use burn::module::Module;
 
 /// What the names of an encoder's values begin with.

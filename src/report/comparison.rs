@@ -1,6 +1,6 @@
 //! The parts of a report on several runs.
 
-use super::page::Story;
+use super::page::RunData;
 use super::sections::estimate;
 use crate::metrics::{Metric, compare};
 use maud::{Markup, html};
@@ -8,7 +8,7 @@ use surefoot_core::words::{count, printable};
 
 const SHOWN: [Metric; 4] = [Metric::Dice, Metric::Iou, Metric::Hd95, Metric::Nsd];
 
-pub(super) fn outcomes(stories: &[Story]) -> Markup {
+pub(super) fn outcomes(stories: &[RunData]) -> Markup {
     html! {
         section.outcome.scroll {
             table {
@@ -29,9 +29,9 @@ pub(super) fn outcomes(stories: &[Story]) -> Markup {
     }
 }
 
-pub(super) fn differences(stories: &[Story]) -> Markup {
+pub(super) fn differences(stories: &[RunData]) -> Markup {
     let [first, others @ ..] = stories else { return html! {} };
-    let against = |other: &Story| {
+    let against = |other: &RunData| {
         let reviews = other.review.as_ref().zip(first.review.as_ref());
         reviews.map(|(own, first)| compare(&own.measured, &first.measured)).unwrap_or_default()
     };
@@ -57,10 +57,10 @@ pub(super) fn differences(stories: &[Story]) -> Markup {
     }
 }
 
-pub(super) fn settings(stories: &[Story]) -> Markup {
+pub(super) fn settings(stories: &[RunData]) -> Markup {
     html! {
         h2 { "Settings" }
-        @for (nth, Story { name, about, config, fingerprint, .. }) in stories.iter().enumerate() {
+        @for (nth, RunData { name, about, config, fingerprint, .. }) in stories.iter().enumerate() {
             h3 { (name) }
             p.faint { "Surefoot " (printable(&format!("{}, {}, {}", about.version, about.device, about.precision))) ", data fingerprint " (fingerprint) }
             @let changes = String::from_iter(config.differences(&stories[0].config).map(|(_, [own, _])| own + "\n"));

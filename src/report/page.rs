@@ -11,7 +11,7 @@ use std::path::Path;
 use surefoot_core::words::printable;
 
 /// All that is known of a run. One that is under way has no review yet.
-pub(super) struct Story {
+pub(super) struct RunData {
     pub name: String,
     pub config: Draft,
     pub plan: Plan,
@@ -24,7 +24,7 @@ pub(super) struct Story {
     pub evaluation: Option<Evaluation>,
 }
 
-impl Story {
+impl RunData {
     pub fn of(run: &RunFolder) -> Result<Self> {
         let card = ModelCard::read(&run.model_path()).ok();
         let classes = card.map(|card| card.labels.names()).unwrap_or_default();
@@ -48,7 +48,7 @@ impl Story {
 
 /// Reads only the run folders. Of several runs, the others are compared with the first.
 pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
-    let stories = runs.iter().map(|run| Story::of(run)).collect::<Result<Vec<_>>>()?;
+    let stories = runs.iter().map(|run| RunData::of(run)).collect::<Result<Vec<_>>>()?;
     let title = if let [story] = &stories[..] { story.name.clone() } else { format!("{} runs", stories.len()) };
     let body = html! {
         @if let [story] = &stories[..] {

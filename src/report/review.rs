@@ -2,7 +2,7 @@
 
 use crate::config::Size;
 use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
-use crate::data::{CheckedDataset, Epoch, IGNORE, Image, Progress, Sample, Split, Store};
+use crate::data::{CheckedDataset, Epoch, IGNORE, Image, Progress, Sample, SampleCache, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::{Network, Prediction, Predictor, TOLERANCE};
 use crate::metrics::{Measured, Metric};
@@ -21,7 +21,7 @@ const SUSPECTS: usize = 6;
 const AUGMENTED: usize = 8;
 const MOST_CONFUSED: usize = 24;
 pub(super) const ERRORS: [(&str, [u8; 3]); 3] =
-    [("missed", COLOURS[0]), ("false finding", COLOURS[1]), ("wrong class", COLOURS[4])];
+    [("false negative", COLOURS[0]), ("false positive", COLOURS[1]), ("wrong class", COLOURS[4])];
 
 /// Pictures are JPEG files in base64.
 #[derive(Serialize, Deserialize)]
@@ -88,7 +88,7 @@ impl Review {
                 drop(all);
                 Ok(Measured::new(pair.name.clone(), predicted, truth, facts.image.size, classes, TOLERANCE))
             })?;
-        let store = Store::open(data, Split::Train, progress)?;
+        let store = SampleCache::open(data, Split::Train, progress)?;
         Ok(Self {
             version: VERSION,
             model: model_digest(run),
@@ -165,7 +165,7 @@ fn cross_entropy(prediction: Prediction, truth: &[u8]) -> Result<f64> {
 fn suspects<'a>(
     network: &'a Network<'a>,
     data: &CheckedDataset,
-    store: &Store,
+    store: &SampleCache,
     progress: &dyn Progress,
 ) -> Result<Vec<Example>> {
     let (samples, mut order) = (Vec::from_iter(data.split(Split::Train)), Vec::from_iter(0..store.names().len()));
@@ -187,7 +187,7 @@ fn suspects<'a>(
     })
 }
 
-fn augmented(data: &CheckedDataset, store: &Store) -> Result<Vec<String>> {
+fn augmented(data: &CheckedDataset, store: &SampleCache) -> Result<Vec<String>> {
     let (framing, epoch) = (store.framing(), Epoch::training(store, &data.plan, 1));
     let (size, shown): (Size, _) = (framing.size, fitted(framing.size, SIDE));
     epoch.run(|batches| {

@@ -1,7 +1,7 @@
 //! The parts of one run's report. Every name goes through `maud`, which escapes it.
 
 use super::chart::{self, Chart};
-use super::page::Story;
+use super::page::RunData;
 use super::review::{ERRORS, Example};
 use crate::data::picture::class_colour;
 use crate::diagnostic::Diagnostics;
@@ -25,7 +25,7 @@ pub(super) fn estimate(estimate: Option<Estimate>, metric: Metric) -> Markup {
     }
 }
 
-impl Story {
+impl RunData {
     /// The score that picks the best model: the review's, or else the best epoch's.
     pub(super) fn headline(&self) -> Option<(&'static str, Estimate)> {
         let (name, value) = self.history.iter().rfind(|record| record.best)?.val.as_ref()?.headline();
@@ -40,7 +40,7 @@ impl Story {
     }
 }
 
-pub(super) fn outcome(story: &Story) -> Markup {
+pub(super) fn outcome(story: &RunData) -> Markup {
     html! {
         section.outcome {
             @if let Some((name, score)) = story.headline() {
@@ -65,7 +65,7 @@ pub(super) fn outcome(story: &Story) -> Markup {
     }
 }
 
-pub(super) fn curves(stories: &[Story]) -> Markup {
+pub(super) fn curves(stories: &[RunData]) -> Markup {
     let recoveries = || {
         stories
             .iter()
@@ -73,7 +73,7 @@ pub(super) fn curves(stories: &[Story]) -> Markup {
             .take(MOST_LISTED)
     };
     let chart = |title: String, value: fn(&EpochRecord) -> Option<f64>| {
-        let line = |story: &Story| {
+        let line = |story: &RunData| {
             story.history.iter().filter_map(|record| Some([record.step as f64, value(record)?])).collect()
         };
         let events = recoveries()
@@ -86,7 +86,7 @@ pub(super) fn curves(stories: &[Story]) -> Markup {
             ..Chart::default()
         }
     };
-    let name = stories.iter().find_map(Story::headline).map_or("score", |(name, _)| name);
+    let name = stories.iter().find_map(RunData::headline).map_or("score", |(name, _)| name);
     let charts = [
         chart("Training loss".into(), |record| record.loss),
         chart(format!("Validation {name}, at the training size"), |record| record.val.as_ref()?.headline().1),
@@ -107,7 +107,7 @@ pub(super) fn curves(stories: &[Story]) -> Markup {
     }
 }
 
-pub(super) fn scores(story: &Story) -> Markup {
+pub(super) fn scores(story: &RunData) -> Markup {
     let (Some(evaluation), Some(review)) = (&story.evaluation, &story.review) else { return html! {} };
     let overall = &evaluation.overall;
     html! {
@@ -170,7 +170,7 @@ fn examples(examples: &[Example]) -> Markup {
     }
 }
 
-pub(super) fn pictures(story: &Story) -> Markup {
+pub(super) fn pictures(story: &RunData) -> Markup {
     let Some(review) = &story.review else { return html! {} };
     let key = |name: &str, colour| html! { span.key { i style={ "background: " (chart::colour(colour)) } {} (printable(name)) } };
     html! {
@@ -188,14 +188,14 @@ pub(super) fn pictures(story: &Story) -> Markup {
     }
 }
 
-pub(super) fn findings(story: &Story) -> Markup {
+pub(super) fn findings(story: &RunData) -> Markup {
     html! {
         @if !story.about.findings.0.is_empty() { h2 { "The data check" } }
         @for finding in story.about.findings.0.iter().take(MOST_LISTED) { pre { (Diagnostics::from(finding.clone())) } }
     }
 }
 
-pub(super) fn recipe(Story { about, config, fingerprint, .. }: &Story) -> Markup {
+pub(super) fn recipe(RunData { about, config, fingerprint, .. }: &RunData) -> Markup {
     let facts = [
         ("Surefoot", &about.version),
         ("Device", &about.device),

@@ -1,6 +1,6 @@
 //! A sweep's table, for a terminal, as CSV and in a report.
 
-use super::page::{Story, save};
+use super::page::{RunData, save};
 use super::{comparison, sections};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::metrics::Spread;
@@ -78,7 +78,7 @@ impl Table {
         let runs =
             Vec::from_iter(self.ranked().into_iter().flat_map(|row| &row.runs).filter(|run| folder.join(run).exists()));
         let story = |name: &&String| {
-            Some(Story { name: (*name).clone(), ..Story::of(&RunFolder::open(&folder.join(name)).ok()?).ok()? })
+            Some(RunData { name: (*name).clone(), ..RunData::of(&RunFolder::open(&folder.join(name)).ok()?).ok()? })
         };
         let (stories, cells) = (Vec::from_iter(runs.iter().filter_map(story).take(MOST_CURVES)), self.cells("–"));
         let body = html! {

@@ -1,10 +1,10 @@
 //! What training starts from: the seed's weights, a pretrained encoder's, or an earlier model's.
 
-use super::{Model, ModelCard};
+use super::{Model, StoredModel};
 use crate::config::{Encoder, Pretrained, setting};
 use crate::data::CheckedDataset;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::model::{Architecture, Array, Arrays, resnet};
+use crate::model::{Array, Arrays, ModelSpec, resnet};
 use safetensors::tensor::{Dtype, SafeTensors};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -46,7 +46,8 @@ impl HubWeights {
 
 /// The weights of a new run on `data`. Those from the hub must have been fetched by [`crate::fetch::encoder`].
 pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
-    let (plan, mut arrays) = (&data.plan, Architecture::of(data).initial(data.plan.seed));
+    let plan = &data.plan;
+    let mut arrays = ModelSpec::of(data)?.initial(plan.seed);
     if let Some(init) = &plan.init {
         take_from_model(&Model::file(init), data, &mut arrays)?;
     } else if let Some(hub) = HubWeights::needed_for(data) {
@@ -64,8 +65,11 @@ pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
 
 /// The layers at either end keep the seed's weights if the channels or the number of outputs differ.
 fn take_from_model(path: &Path, data: &CheckedDataset, arrays: &mut Arrays) -> Result<()> {
-    let (plan, (ModelCard { architecture: theirs, .. }, earlier)) = (&data.plan, ModelCard::with_arrays(path)?);
+    let plan = &data.plan;
+    let StoredModel { spec, arrays: earlier, .. } = StoredModel::read(path)?;
+    let theirs = &spec.architecture;
     let differences = [
+        (spec.name() != plan.model_name()).then(|| setting("model.name", spec.name().unwrap_or("unet"))),
         (theirs.widths != plan.widths).then(|| format!("model.widths = {:?}", theirs.widths)),
         (theirs.encoder != plan.encoder)
             .then(|| setting("model.encoder", theirs.encoder.map_or("none", Encoder::name))),
@@ -73,7 +77,7 @@ fn take_from_model(path: &Path, data: &CheckedDataset, arrays: &mut Arrays) -> R
     ];
     if differences.iter().any(Option::is_some) {
         let error = Diagnostic::error(Code::Conflict, "the model to start from has another shape");
-        let error = error.mark(plan.origin("model.init"), format!("is a {theirs}"));
+        let error = error.mark(plan.origin("model.init"), format!("is a {spec}"));
         return Err(error.fix("set", differences.into_iter().flatten()).into());
     }
     for (name, array) in earlier {

@@ -1,15 +1,18 @@
 //! The run folder: what was asked for, what was used, and what came of it.
 
 mod checkpoint;
-mod claim;
 mod first_weights;
+mod lock;
 mod model_file;
 mod tensor_file;
 
+#[doc(hidden)]
+pub use crate::compat::run::*;
 pub use checkpoint::{Checkpoint, EpochSoFar, State};
-pub use claim::{Claim, Start};
 pub use first_weights::{HubWeights, first_arrays};
-pub use model_file::{Finish, Model, ModelCard, Selection};
+pub use lock::{RunLock, Start};
+pub(crate) use model_file::StoredModel;
+pub use model_file::{Model, ModelCard, Postprocess, Selection};
 
 use crate::config::{Draft, Plan};
 use crate::data::{CheckedDataset, Sample, Split};
@@ -79,7 +82,7 @@ pub struct About {
     pub concern: Option<Diagnostic>,
 }
 
-/// A folder that holds a run. [`Claim`] makes one.
+/// A folder that holds a run. [`RunLock`] makes one.
 pub struct RunFolder(PathBuf);
 
 /// For a folder of folds or a sweep's: which runs to name instead.

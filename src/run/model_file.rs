@@ -2,37 +2,40 @@
 
 use super::tensor_file::Format;
 use crate::config::{Flip, Head, HeadKind};
-use crate::data::{Familiar, Framing, Intake, LabelMap, Normalisation};
+use crate::data::{DecodeOptions, IntensityRange, LabelMap, Normalisation, Preprocess};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::model::{Architecture, Arrays, Weights};
-use crate::ops::Engine;
+use crate::model::{Architecture, ModelSpec};
+use crate::nn::Engine;
+use crate::params::{Arrays, ParamStore};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-const FORMAT: Format = Format { name: "model", version: 2 };
+const FORMAT: Format = Format { name: "model", version: 3 };
+/// A UNet needs nothing of version 3, so that earlier releases can open it.
+const UNET_FORMAT: Format = Format { version: 2, ..FORMAT };
 
 /// How a model reads images, and what its outputs mean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelCard {
     pub architecture: Architecture<Head>,
-    pub framing: Framing,
+    pub framing: Preprocess,
     pub normalisation: Normalisation,
     pub labels: LabelMap,
     #[serde(default)]
-    pub intake: Intake,
+    pub intake: DecodeOptions,
     /// Absent if each image is rescaled.
     #[serde(default)]
-    pub familiar: Option<Familiar>,
+    pub familiar: Option<IntensityRange>,
     /// The flips that training showed it.
     #[serde(default)]
     pub flip: Flip,
     #[serde(default)]
-    pub finish: Finish,
+    pub finish: Postprocess,
 }
 
 /// How probabilities become a mask, as chosen on the validation split. By default the likeliest class wins, and that is all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Finish {
+pub struct Postprocess {
     /// The probability above which a pixel is foreground, for two classes.
     pub threshold: Option<f64>,
     /// Keep only each class's largest component.
@@ -40,7 +43,7 @@ pub struct Finish {
     pub fill_holes: bool,
 }
 
-impl std::fmt::Display for Finish {
+impl std::fmt::Display for Postprocess {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let steps = [
             self.threshold.map(|threshold| format!("a threshold of {threshold}")),
@@ -54,7 +57,7 @@ impl std::fmt::Display for Finish {
 /// A trained model, on a device.
 pub struct Model {
     pub card: ModelCard,
-    pub weights: Weights<Head>,
+    pub weights: ParamStore<Head>,
     pub selection: Selection,
 }
 
@@ -71,6 +74,17 @@ struct Description {
     #[serde(flatten)]
     card: ModelCard,
     selection: Selection,
+    /// A registered model's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+}
+
+/// A model file whose weights fit its description.
+pub(crate) struct StoredModel {
+    pub card: ModelCard,
+    pub spec: ModelSpec,
+    pub selection: Selection,
+    pub arrays: Arrays,
 }
 
 impl Selection {
@@ -82,17 +96,14 @@ impl Selection {
 
 impl ModelCard {
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self::with_arrays(path)?.0)
+        Ok(StoredModel::read(path)?.card)
     }
 
-    pub(super) fn with_arrays(path: &Path) -> Result<(Self, Arrays)> {
-        let (Description { card, .. }, arrays) = read(path)?;
-        Ok((card, arrays))
-    }
-
-    pub fn save(&self, weights: &Weights<Head>, selection: Selection, path: &Path) -> Result<()> {
-        let arrays = self.architecture.select(weights.download()?);
-        FORMAT.write(path, &Description { card: self.clone(), selection }, &arrays)
+    pub fn save(&self, weights: &ParamStore<Head>, selection: Selection, path: &Path) -> Result<()> {
+        let name = weights.spec().name();
+        let arrays = ModelSpec::new(self.architecture.clone(), name)?.layout().select(weights.download()?);
+        let format = if name.is_some() { FORMAT } else { UNET_FORMAT };
+        format.write(path, &Description { card: self.clone(), selection, model: name.map(Into::into) }, &arrays)
     }
 
     fn is_consistent(&self) -> bool {
@@ -104,17 +115,25 @@ impl ModelCard {
     }
 }
 
-fn read(path: &Path) -> Result<(Description, Arrays)> {
-    let folder = path.parent().filter(|_| path.ends_with(super::MODEL) && !path.exists());
-    if let Some((folder, help)) = folder.and_then(|folder| Some((folder, super::runs_within(folder)?))) {
-        let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
-        return Err(error.file(folder.display()).help(help).into());
+impl StoredModel {
+    pub fn read(path: &Path) -> Result<Self> {
+        let folder = path.parent().filter(|_| path.ends_with(super::MODEL) && !path.exists());
+        if let Some((folder, help)) = folder.and_then(|folder| Some((folder, super::runs_within(folder)?))) {
+            let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
+            return Err(error.file(folder.display()).help(help).into());
+        }
+        let (Description { card, selection, model }, arrays) = FORMAT.read(path)?;
+        let spec = ModelSpec::new(card.architecture.clone(), model.as_deref())
+            .map_err(|mut unknown| unknown.0.remove(0).file(path.display()))?;
+        if !card.is_consistent() || !spec.fits(&arrays) {
+            let cause = match model {
+                Some(name) => format!("its weights don't fit `{name}` as this program defines it"),
+                None => "its weights don't fit its description".into(),
+            };
+            return Err(FORMAT.unreadable(path, &cause).into());
+        }
+        Ok(Self { card, spec, selection, arrays })
     }
-    let (description, arrays): (Description, _) = FORMAT.read(path)?;
-    if !description.card.is_consistent() || !description.card.architecture.fits(&arrays) {
-        return Err(FORMAT.unreadable(path, "its weights don't fit its description").into());
-    }
-    Ok((description, arrays))
 }
 
 impl Model {
@@ -125,8 +144,8 @@ impl Model {
 
     /// Reads a model file of any version so far.
     pub fn load(path: &Path, engine: &Engine) -> Result<Self> {
-        let (Description { card, selection }, arrays) = read(path)?;
-        let weights = Weights::upload(card.architecture.clone(), arrays, engine).expect("they were read as fitting");
+        let StoredModel { card, spec, selection, arrays } = StoredModel::read(path)?;
+        let weights = ParamStore::upload(spec, arrays, engine).expect("they were read as fitting");
         Ok(Self { weights, card, selection })
     }
 }

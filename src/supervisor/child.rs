@@ -18,7 +18,7 @@ const COMPILING: u32 = 15;
 /// How many times its slowest step so far a step may take.
 const SLOWER: u32 = 20;
 
-pub(super) struct Assignment<'a> {
+pub(crate) struct Assignment<'a> {
     pub job: Job,
     pub environment: &'a [(&'static str, OsString)],
     pub on_event: &'a mut dyn FnMut(Event),
@@ -59,7 +59,7 @@ fn forward(stream: Option<impl Read + Send + 'static>, sender: Sender<String>) {
 }
 
 impl Supervisor<'_> {
-    pub(super) fn assign<T: DeserializeOwned>(
+    pub(crate) fn assign<T: DeserializeOwned>(
         &self,
         Assignment { job, environment, on_event, log }: Assignment,
     ) -> Result<T> {

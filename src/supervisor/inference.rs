@@ -1,14 +1,15 @@
 //! Using models in a worker. What doesn't fit the device is tried again in smaller batches.
 
+use super::Supervisor;
 use super::child::Assignment;
 use super::worker::{Ensemble, Job, Task};
-use super::{Chosen, Coverage, Supervisor};
 use crate::data::{CheckedDataset, Inputs, Sample};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Result};
 use crate::infer::{Outputs, Predicted};
 use crate::metrics::Measured;
-use crate::run::{ModelCard, RunFolder};
+use crate::preflight::{Coverage, TestedDevice};
+use crate::run::{ModelCard, RunFolder, StoredModel};
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 
@@ -21,21 +22,21 @@ impl Ensemble {
 
     /// The kernels that the models need. One that can't be read needs none, and fails when it is used.
     pub fn coverage(&self) -> Coverage {
-        let cards = Vec::from_iter(self.models.iter().filter_map(|path| ModelCard::read(path).ok()));
-        Coverage::of(cards.iter().map(|card| &card.architecture))
+        Coverage::of(&Vec::from_iter(self.models.iter().filter_map(|path| Some(StoredModel::read(path).ok()?.spec))))
     }
 }
 
 impl Supervisor<'_> {
     /// Always in f32, so that a score or a mask is the same on every device.
-    fn infer<T: DeserializeOwned>(&self, device: &Chosen, ensemble: &Ensemble, task: Task) -> Result<T> {
+    fn infer<T: DeserializeOwned>(&self, device: &TestedDevice, ensemble: &Ensemble, task: Task) -> Result<T> {
         let pixels = ensemble.cards()?.iter().map(|card| card.framing.size.pixels()).max().unwrap_or(1);
         // The CPU gains nothing from more than an image for each thread to decode.
-        let (threads, seat) = (rayon::current_num_threads(), device.seat(device.kernels.min(Kernels::F32)));
+        let (threads, device_spec) =
+            (rayon::current_num_threads(), device.device_spec(device.kernels.min(Kernels::F32)));
         let mut batch_size = ((1 << 21) / pixels).clamp(1, if device.target == Target::Cpu { 4 * threads } else { 32 });
         loop {
             let job = Job::Infer {
-                seat,
+                device_spec,
                 ensemble: ensemble.clone(),
                 cache: self.cache.clone(),
                 batch_size,
@@ -52,7 +53,7 @@ impl Supervisor<'_> {
     /// Scores `samples`, in the data's order.
     pub fn measure(
         &self,
-        device: &Chosen,
+        device: &TestedDevice,
         ensemble: &Ensemble,
         data: &CheckedDataset,
         samples: &[&Sample],
@@ -66,7 +67,7 @@ impl Supervisor<'_> {
     /// `places` are files or folders.
     pub fn predict(
         &self,
-        device: &Chosen,
+        device: &TestedDevice,
         ensemble: &Ensemble,
         places: Vec<PathBuf>,
         outputs: Outputs,
@@ -78,7 +79,7 @@ impl Supervisor<'_> {
     }
 
     /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.
-    pub fn review(&self, device: &Chosen, run: &RunFolder, root: Option<&Path>) -> Result<()> {
+    pub fn review(&self, device: &TestedDevice, run: &RunFolder, root: Option<&Path>) -> Result<()> {
         let ensemble = Ensemble { models: vec![run.model_path()], options: Default::default() };
         self.infer(device, &ensemble, Task::Review { run: run.path().into(), root: root.map(Into::into) })
     }

@@ -1,12 +1,12 @@
 //! The child's side: read one job, do it, report. Whatever touches a driver runs here, because a fault poisons its process.
 
-use super::self_test::{self, Coverage};
 use super::{failure, signals};
 use crate::config::{Draft, Plan};
 use crate::data::{Inputs, Progress, inspect};
 use crate::device::{Kernels, ReadyDevice, Target, cuda, nvrtc, wgpu};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{self, Outputs, Predictor};
+use crate::preflight::self_test::{self, Coverage};
 use crate::report::Review;
 use crate::run::{Model, RunFolder};
 use crate::train::trial::{self, Workload};
@@ -26,12 +26,12 @@ pub const ARGUMENT: &str = "worker";
 
 /// Where a job runs.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Seat {
+pub(crate) struct DeviceSpec {
     pub target: Target,
     pub kernels: Kernels,
 }
 
-impl Seat {
+impl DeviceSpec {
     fn run(self, work: impl FnOnce(&ReadyDevice) -> Result<Value> + Send) -> Result<Value> {
         let device = ReadyDevice::open(self.target, self.kernels)?;
         device.engine().on_device_thread(|| {
@@ -50,18 +50,18 @@ pub struct Ensemble {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Job {
+pub(crate) enum Job {
     ProbeCuda,
     ProbeWgpu,
     ProbeNvrtc(PathBuf),
-    SelfTest(Seat, Coverage),
-    Time { seat: Seat, workload: Workload, batch_size: usize, seconds: f64 },
-    Train { seat: Seat, run: PathBuf, cache: PathBuf, micro_batch: usize },
-    Infer { seat: Seat, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
+    SelfTest(DeviceSpec, Coverage),
+    Time { device_spec: DeviceSpec, model: Option<String>, workload: Workload, batch_size: usize, seconds: f64 },
+    Train { device_spec: DeviceSpec, run: PathBuf, cache: PathBuf, micro_batch: usize },
+    Infer { device_spec: DeviceSpec, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Task {
+pub(crate) enum Task {
     /// `config` is the text of one, and `samples` are names.
     Measure {
         config: String,
@@ -80,7 +80,7 @@ pub(super) enum Task {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Message {
+pub(crate) enum Message {
     Begin(String, usize),
     Advance,
     Finish,
@@ -162,21 +162,23 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
         Job::ProbeCuda => Ok(json!(cuda::survey()?)),
         Job::ProbeWgpu => Ok(json!(wgpu::survey())),
         Job::ProbeNvrtc(library) => Ok(json!(nvrtc::supported_capabilities(&library))),
-        Job::SelfTest(seat, coverage) => {
+        Job::SelfTest(device_spec, coverage) => {
             let alive = || send(&Message::Event(Event::Alive));
-            seat.run(|device| Ok(json!(self_test::run(device, seat.kernels, coverage, &alive)?)))
+            device_spec.run(|device| Ok(json!(self_test::run(device, device_spec.kernels, coverage, &alive)?)))
         }
-        Job::Time { seat, workload, batch_size, seconds } => seat
-            .run(|device| Ok(json!(trial::time(workload, batch_size, seconds, device, started, &|| QUIET.advance())?))),
-        Job::Train { seat, run, cache, micro_batch } => seat.run(|device| {
+        Job::Time { device_spec, model, workload, batch_size, seconds } => device_spec.run(|device| {
+            let alive = || QUIET.advance();
+            Ok(json!(trial::time_model(model.as_deref(), workload, batch_size, seconds, device, started, &alive)?))
+        }),
+        Job::Train { device_spec, run, cache, micro_batch } => device_spec.run(|device| {
             let run = RunFolder::open(&run)?;
             let data = inspect(run.plan(None)?, &cache, &QUIET).into_checked()?;
             let options = train::Options { micro_batch: Some(micro_batch), stop };
             let emit = &mut |event| send(&Message::Event(event));
             Ok(json!(train::train(&data, device, &run, &options, &SHOWN, emit)?))
         }),
-        Job::Infer { seat, ensemble, cache, batch_size, task } => {
-            seat.run(|device| infer(device, ensemble, &cache, batch_size, task))
+        Job::Infer { device_spec, ensemble, cache, batch_size, task } => {
+            device_spec.run(|device| infer(device, ensemble, &cache, batch_size, task))
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::FEWEST_TO_TUNE;
 use crate::metrics::Spread;
 use crate::report::sweep::{Row, Table};
-use crate::run::{Claim, RunFolder, Start, first_arrays};
+use crate::run::{RunFolder, RunLock, Start, first_arrays};
 use crate::train::Summary;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -211,7 +211,7 @@ fn check_job(data: &CheckedDataset, run: &Path, progress: &dyn Progress) -> Resu
         }),
         None => {
             // A job that has just started holds its folder.
-            Claim::check_free(run, Start::Resume)
+            RunLock::check_free(run, Start::Resume)
                 .or_else(|failure| failure.with_code(Code::RunInUse).map(drop).ok_or(failure.clone()))?;
             crate::fetch::encoder(data, progress)?;
             first_arrays(data).map(drop)

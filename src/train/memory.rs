@@ -21,11 +21,11 @@ impl Footprint {
         const PROGRAM: u64 = 64 << 20;
         // The maps that a level keeps for the backward pass, and their gradients, counted in `f32`s.
         let (maps, lanes) = match (target, kernels) {
+            (_, Kernels::Unfused) => (24.0, 1),
             (Target::Cpu, Kernels::Bf16) => (5.0, 16),
-            (Target::Cpu, _) => (10.0, crate::ops::Isa::best().lanes()),
+            (Target::Cpu, _) => (10.0, crate::nn::Isa::best().lanes()),
             (_, Kernels::Bf16) => (7.0, 16),
             (_, Kernels::F32) => (14.0, 16),
-            (_, Kernels::Unfused) => (24.0, 1),
         };
         let Architecture { channels, widths, head, encoder, .. } = architecture;
         let levels = widths

@@ -4,12 +4,16 @@
 pub mod memory;
 pub mod trial;
 
-mod course;
-mod learner;
+mod context;
+mod optimizer;
 mod schedule;
+mod trainer;
 mod watch;
 
-pub use learner::{Learner, Lesson, Outcome, Parts, StepSettings};
+#[doc(hidden)]
+pub use crate::compat::train::*;
+pub use optimizer::StepSettings;
+pub use trainer::{Outcome, Parts, StepGradients, Trainer};
 
 use crate::config::Head;
 use crate::data::{CheckedDataset, Progress, Split};
@@ -17,8 +21,9 @@ use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::infer::{Network, Predictor};
 use crate::metrics::Scores;
-use crate::run::{EpochRecord, EpochSoFar, Finish, Model, RunFolder, Selection, State};
-use course::Course;
+use crate::model::ModelSpec;
+use crate::run::{EpochRecord, EpochSoFar, Model, Postprocess, RunFolder, Selection, State};
+use context::TrainContext;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -64,7 +69,7 @@ pub enum Event {
 }
 
 /// How a run ended.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub epochs: usize,
     pub steps: usize,
@@ -77,18 +82,18 @@ pub struct Summary {
     /// That model's scores at the masks' stored size.
     pub val: Option<Scores>,
     /// What `train.tune_masks` chose, which those scores include.
-    pub finish: Finish,
+    pub finish: Postprocess,
     pub recoveries: Diagnostics,
     /// Set if the run seems to have learnt nothing.
     pub concern: Option<Diagnostic>,
 }
 
 struct Training<'a> {
-    course: &'a Course<'a>,
+    context: &'a TrainContext<'a>,
     run: &'a RunFolder,
     stop: &'a AtomicBool,
     emit: &'a mut dyn FnMut(Event),
-    learner: Learner<Head>,
+    trainer: Trainer<Head>,
     state: State,
     last_saved: Instant,
     has_warned: bool,
@@ -106,33 +111,33 @@ pub fn train(
 ) -> Result<Summary> {
     let _writing = run.lock_for_writing()?;
     run.check_same_data(data)?;
-    let course = Course::new(data, device, options, progress)?;
+    let context = TrainContext::new(data, device, options, progress)?;
     let (checkpoint, damage) = run.latest_checkpoint()?.unzip();
-    let (learner, state) = course.start(checkpoint)?;
+    let (trainer, state) = context.start(checkpoint)?;
     // A kill can come between a checkpoint and its line in the log.
     run.write_metrics(&state.history)?;
-    if device.target() != Target::Cpu && state.step < course.last_step {
-        course.rehearse(&learner)?;
+    if device.target() != Target::Cpu && state.step < context.last_step {
+        context.dry_run(&trainer)?;
     }
     emit(Event::Started {
         step: state.step,
-        steps: course.last_step,
-        parameters: course.card.architecture.parameters(),
+        steps: context.last_step,
+        parameters: ModelSpec::new(context.card.architecture.clone(), context.spec.name())?.parameters(),
     });
 
     let mut training = Training {
-        course: &course,
+        context: &context,
         run,
         stop: &options.stop,
         emit,
-        learner,
+        trainer,
         state,
         last_saved: Instant::now(),
         has_warned: false,
     };
     damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
     training.replace_lost_model()?;
-    while (training.state.step < course.last_step && !training.has_stalled()) || training.is_unscored() {
+    while (training.state.step < context.last_step && !training.has_stalled()) || training.is_unscored() {
         match training.steps().and_then(|()| training.end_epoch()) {
             Err(failure) if failure.with_code(Code::Diverged).is_some() => training.roll_back(failure)?,
             result => result?,
@@ -151,16 +156,16 @@ impl Training<'_> {
     /// Whether `train.early_stop` whole epochs have passed without a better model.
     fn has_stalled(&self) -> bool {
         let since = self.state.history.iter().rev().take_while(|record| !record.best && record.val.is_some());
-        let since = since.filter(|record| record.step.is_multiple_of(self.course.steps_an_epoch)).count();
-        self.course.data.plan.train.early_stop.is_some_and(|most| since >= most)
+        let since = since.filter(|record| record.step.is_multiple_of(self.context.steps_an_epoch)).count();
+        self.context.data.plan.train.early_stop.is_some_and(|most| since >= most)
     }
 
     fn replace_lost_model(&mut self) -> Result<()> {
         let path = self.run.model_path();
         let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
         let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(|scores| scores.headline().1);
-        self.course.card.save(
-            &self.course.model(&self.learner, self.state.step, &mut || ()),
+        self.context.card.save(
+            &self.context.model(&self.trainer, self.state.step, &mut || ())?,
             Selection { epoch: last.epoch, score },
             &path,
         )?;
@@ -171,18 +176,21 @@ impl Training<'_> {
 
     /// To the end of the epoch, or of the run.
     fn steps(&mut self) -> Result<()> {
-        let (course, first, mut clock) = (self.course, self.state.step, Instant::now());
-        course.batches(first, course.last_step.max(first)).run(|batches| {
-            let mut batches = batches.map(|batch| course.send(batch)).peekable();
+        let context = self.context;
+        let first = self.state.step;
+        let mut clock = Instant::now();
+        context.batches(first, context.last_step.max(first)).run(|batches| {
+            let mut batches = batches.map(|batch| context.send(batch)).peekable();
             while let Some(batch) = batches.next() {
                 self.save_if_due()?;
-                let (step, (files, parts)) = (self.state.step, batch?);
-                let (epoch, loss) = (course.epoch_after(step), self.state.so_far.loss());
-                (self.emit)(Event::Step { epoch, step: step + 1, loss, files });
-                let lesson = self.learner.study(parts);
+                let step = self.state.step;
+                let (files, parts) = batch?;
+                let loss = self.state.so_far.loss();
+                (self.emit)(Event::Step { epoch: context.epoch_after(step), step: step + 1, loss, files });
+                let gradients = self.trainer.forward_backward(parts)?;
                 // Sends the next batch while the device works on this one.
                 batches.peek();
-                let outcome = self.learner.learn(lesson, course.settings(step, self.state.rollbacks))?;
+                let outcome = self.trainer.optimizer_step(gradients, context.settings(step, self.state.rollbacks))?;
                 self.count(outcome)?;
                 self.state.so_far.seconds += std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
             }
@@ -195,7 +203,9 @@ impl Training<'_> {
         *step += 1;
         match outcome {
             Outcome::Learnt { loss } => {
-                self.course.data.plan.train.average.into_iter().for_each(|decay| self.learner.update_average(decay));
+                if let Some(decay) = self.context.data.plan.train.average {
+                    self.trainer.update_ema(decay);
+                }
                 first_loss.get_or_insert(loss.into());
                 so_far.loss_sum += f64::from(loss);
                 so_far.learnt += 1;
@@ -203,8 +213,8 @@ impl Training<'_> {
             Outcome::NothingToLearn => so_far.ignored += 1,
             Outcome::NotFinite => {
                 so_far.failed += 1;
-                let finding = self.course.diagnose(&self.learner, *step - 1)?;
-                if so_far.failed >= MOST_FAILURES.min(self.course.steps_an_epoch) {
+                let finding = self.context.diagnose(&self.trainer, *step - 1)?;
+                if so_far.failed >= MOST_FAILURES.min(self.context.steps_an_epoch) {
                     return Err(Diagnostic { severity: Severity::Error, ..finding }.into());
                 }
                 self.recovered(finding)?;
@@ -214,12 +224,14 @@ impl Training<'_> {
     }
 
     fn end_epoch(&mut self) -> Result<()> {
-        let (course, started, step) = (self.course, Instant::now(), self.state.step);
+        let context = self.context;
+        let started = Instant::now();
+        let step = self.state.step;
         (self.emit)(Event::Scoring);
-        let model = course.model(&self.learner, step, &mut || (self.emit)(Event::Alive));
-        let val = course.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?;
+        let model = context.model(&self.trainer, step, &mut || (self.emit)(Event::Alive))?;
+        let val = context.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?;
         let selection = Selection {
-            epoch: course.epoch_after(step - 1),
+            epoch: context.epoch_after(step - 1),
             score: val.as_ref().and_then(|scores| scores.headline().1),
         };
         let so_far = &self.state.so_far;
@@ -227,7 +239,7 @@ impl Training<'_> {
             epoch: selection.epoch,
             step,
             loss: so_far.loss(),
-            learning_rate: course.settings(step - 1, self.state.rollbacks).rate,
+            learning_rate: context.settings(step - 1, self.state.rollbacks).rate,
             ignored_batches: so_far.ignored,
             failed_batches: so_far.failed,
             val,
@@ -241,17 +253,17 @@ impl Training<'_> {
         let is_better = |kept: Selection| selection.score >= kept.score && (selection.score.is_some() || is_healthy);
         record.best = Selection::of(&self.run.model_path()).is_none_or(is_better);
         if record.best {
-            course.card.save(&model, selection, &self.run.model_path())?;
+            context.card.save(&model, selection, &self.run.model_path())?;
         }
         self.state.history.push(record.clone());
-        if step.is_multiple_of(course.steps_an_epoch) {
+        if step.is_multiple_of(context.steps_an_epoch) {
             self.state.so_far = EpochSoFar::default();
         }
         self.save(is_healthy)?;
         self.run.write_metrics(&self.state.history)?;
         (self.emit)(Event::Epoch(record.into()));
         if let Some(concern) =
-            watch::concern(&self.state, &course.data.plan).filter(|_| !self.has_warned && step < course.last_step)
+            watch::concern(&self.state, &context.data.plan).filter(|_| !self.has_warned && step < context.last_step)
         {
             self.has_warned = true;
             (self.emit)(Event::Notice(concern.into()));
@@ -261,7 +273,8 @@ impl Training<'_> {
 
     fn save_if_due(&mut self) -> Result<()> {
         let must_stop = self.stop.load(Ordering::Relaxed);
-        if must_stop || self.last_saved.elapsed().as_secs_f64() >= 60.0 * self.course.data.plan.train.checkpoint_minutes
+        if must_stop
+            || self.last_saved.elapsed().as_secs_f64() >= 60.0 * self.context.data.plan.train.checkpoint_minutes
         {
             self.save(false)?;
         }
@@ -273,8 +286,8 @@ impl Training<'_> {
     }
 
     fn save(&mut self, is_healthy: bool) -> Result<()> {
-        self.state.updates = self.learner.updates();
-        self.run.save_checkpoint(&mut self.state, &self.learner.download()?, is_healthy)?;
+        self.state.updates = self.trainer.updates();
+        self.run.save_checkpoint(&mut self.state, &self.trainer.download()?, is_healthy)?;
         self.last_saved = Instant::now();
         (self.emit)(Event::Saved { step: self.state.step });
         Ok(())
@@ -290,7 +303,7 @@ impl Training<'_> {
     fn roll_back(&mut self, mut failure: Diagnostics) -> Result<()> {
         let State { step, rollbacks, healthy, serial, .. } = self.state;
         let cause = Diagnostic { help: vec![], ..failure.0.remove(0) };
-        let rate = schedule::peak(&self.course.data.plan.train, rollbacks + 1);
+        let rate = schedule::peak(&self.context.data.plan.train, rollbacks + 1);
         if rollbacks == MOST_ROLLBACKS {
             let message =
                 format!("training diverged at step {step}, and {MOST_ROLLBACKS} tries with lower rates didn't help");
@@ -300,8 +313,9 @@ impl Training<'_> {
             let error = kept.into_iter().fold(Diagnostic { message, ..cause }, Diagnostic::note);
             return Err(error.help("at so low a rate, suspect the device, which `surefoot doctor` tests, or extreme values in these files").into());
         }
-        let (learner, state) = self.course.start(healthy.and_then(|serial| self.run.checkpoint(serial).ok()))?;
-        (self.learner, self.state) = (learner, State { rollbacks: rollbacks + 1, serial, ..state });
+        let (trainer, state) = self.context.start(healthy.and_then(|serial| self.run.checkpoint(serial).ok()))?;
+        self.trainer = trainer;
+        self.state = State { rollbacks: rollbacks + 1, serial, ..state };
         self.save(false)?;
         self.run.write_metrics(&self.state.history)?;
         let message = format!(
@@ -312,10 +326,11 @@ impl Training<'_> {
     }
 
     fn summary(self, progress: &dyn Progress) -> Result<Summary> {
-        let (Course { data, device, micro_batch, .. }, state) = (self.course, self.state);
+        let TrainContext { data, device, micro_batch, .. } = self.context;
+        let state = self.state;
         let mut model = Model::load(&self.run.model_path(), &device.engine().exact())?;
         let network = Network::new(&model.card, &model.weights, *micro_batch);
-        let val = self.course.val.as_ref().filter(|_| data.plan.train.tune_masks);
+        let val = self.context.val.as_ref().filter(|_| data.plan.train.tune_masks);
         let finish =
             val.map(|val| network.tune(val, &mut || (self.emit)(Event::Alive))).transpose()?.unwrap_or_default();
         if std::mem::replace(&mut model.card.finish, finish) != finish {
@@ -326,7 +341,7 @@ impl Training<'_> {
             epochs: state.history.len(),
             steps: state.step,
             seconds: state.history.iter().map(|record| record.seconds).sum(),
-            stopped_early: state.step < self.course.last_step,
+            stopped_early: state.step < self.context.last_step,
             best_epoch: model.selection.epoch,
             val: samples
                 .first()

@@ -1,13 +1,14 @@
 //! Timing the real training step, guards included, on generated pixels. It needs no data.
 
-use super::{Learner, StepSettings};
+use super::{StepSettings, Trainer};
 use crate::config::{Head, HeadKind, LossPlan, Plan, Size};
 use crate::data::{CheckedDataset, Normalisation, Values};
 use crate::device::{ReadyDevice, Target, host};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::loss::Loss;
-use crate::model::{Architecture, Labels, Weights};
-use crate::ops::Images;
+use crate::model::{Architecture, Labels, ModelSpec};
+use crate::nn::Images;
+use crate::params::ParamStore;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
@@ -52,6 +53,19 @@ pub struct Timing {
 
 /// Steps for about `seconds` after the warm-up. `alive` is called after each step.
 pub fn time(
+    workload: Workload,
+    batch_size: usize,
+    seconds: f64,
+    device: &ReadyDevice,
+    started: Instant,
+    alive: &dyn Fn(),
+) -> Result<Timing> {
+    time_model(None, workload, batch_size, seconds, device, started, alive)
+}
+
+/// As [`time`], for the registered model of this name.
+pub(crate) fn time_model(
+    name: Option<&str>,
     Workload { architecture, size, dice }: Workload,
     batch_size: usize,
     seconds: f64,
@@ -59,9 +73,10 @@ pub fn time(
     started: Instant,
     alive: &dyn Fn(),
 ) -> Result<Timing> {
-    let (engine, head, channels) = (device.engine(), architecture.head, architecture.channels);
+    let engine = device.engine();
+    let Architecture { head, channels, .. } = architecture;
     let loss = Loss::planned(head, &LossPlan { dice, ..LossPlan::default() }).expect("there are no class weights");
-    let mut learner = Learner::new(Weights::initial(architecture, 0, engine), loss);
+    let mut trainer = Trainer::new(ParamStore::initial(ModelSpec::new(architecture, name)?, 0, engine), loss);
     let mut pixels = vec![0; size.pixels() * channels];
     random::stream(0, "trial", [0, 0]).fill_bytes(&mut pixels);
     let labels =
@@ -75,15 +90,21 @@ pub fn time(
     };
 
     // Each step ends in the guard's read, so on a GPU too these are the times between finished steps.
-    let (mut ends, mut next, mut reserved) = (Vec::<f64>::new(), batch()?, None);
+    let mut ends = Vec::<f64>::new();
+    let mut next = batch()?;
+    let mut reserved = None;
     let is_enough = |ends: &[f64]| match ends.len().checked_sub(WARM_UP + FEWEST_STEPS) {
         Some(more) => more >= MOST_STEPS || ends[ends.len() - 1] - ends[WARM_UP - 1] >= seconds,
         None => false,
     };
     while !is_enough(&ends) {
-        let lesson = learner.study(next);
+        let gradients = trainer.forward_backward(next)?;
         next = batch()?;
-        if learner.learn(lesson, StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 })?.loss().is_none() {
+        if trainer
+            .optimizer_step(gradients, StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 })?
+            .loss()
+            .is_none()
+        {
             return Err(Diagnostic::error(Code::WrongResults, "a timed step was not finite")
                 .help("run `surefoot doctor`")
                 .into());

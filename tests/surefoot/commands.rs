@@ -106,7 +106,7 @@ fn each_kind_of_fault_has_its_exit_code_and_leaves_no_run() {
     place.run("train --config isic2071.toml").exits(2, &["did you mean `isic2017.toml`"]);
     place.run("train --config isic2017.toml").exits(3, &["data/isic2017", "--data DIR"]);
     place.run(&format!("{TRAIN} --device cuda:99")).exits(4, &["--device cpu"]);
-    let (code, phrase) = if surefoot::ops::Isa::bf16().is_some() { (0, "parameters, bf16") } else { (4, "S004") };
+    let (code, phrase) = if surefoot::nn::Isa::bf16().is_some() { (0, "parameters, bf16") } else { (4, "S004") };
     place.run(&format!("{TRAIN} --set train.precision=bf16 --out half")).exits(code, &[phrase]);
     place.run("eval --run data").exits(2, &["C008"]);
     image::GrayImage::from_pixel(16, 16, [7].into()).save(place.path("data/masks/3.png")).unwrap();

@@ -435,8 +435,10 @@ fn the_sweep_finds_the_largest_batch_that_the_card_holds() {
 #[test]
 fn the_isic_presets_benchmark_needs_no_flag_and_no_data() {
     let machine = Machine::new("12.8").trusted().with("STAND_IN_FREE_MIB", 700);
-    // The seconds only shorten the test.
-    let printed = machine.run("bench --config isic2017.toml --seconds 0").exits(0, &["256×256, f32", "256×256, bf16"]);
+    // The tests would choose the CPU, and the seconds only shorten this one.
+    let printed = machine
+        .run("bench --config isic2017.toml --device auto --seconds 0")
+        .exits(0, &["256×256, f32", "256×256, bf16"]);
     assert_eq!(printed.stdout.matches("Recommended: train.batch_size").count(), 2);
     assert!(machine.place.text("bench/bench.svg").contains("256×256, bf16"));
 }

@@ -1,9 +1,10 @@
 use crate::support::*;
 use surefoot::config::{Binary, HeadKind, Multiclass, Size};
 use surefoot::loss::Loss;
-use surefoot::model::{Architecture, Labels, Weights};
-use surefoot::ops::{Engine, Images};
-use surefoot::train::Learner;
+use surefoot::model::{Architecture, Labels};
+use surefoot::nn::{Engine, Images};
+use surefoot::params::ParamStore;
+use surefoot::train::Trainer;
 
 /// No level divides it, so each has cells that lie partly in the padding.
 const SIZE: Size = Size { height: 19, width: 27 };
@@ -13,11 +14,15 @@ fn architecture<H>(head: H, deep_supervision: bool) -> Architecture<H> {
 }
 
 /// The loss and then each gradient, for two images that have this mask.
-fn lesson<H: HeadKind>(weights: Weights<H>, loss: Loss<H>, label: fn(usize, usize) -> u8) -> Vec<(String, Vec<f32>)> {
+fn gradients<H: HeadKind>(
+    weights: ParamStore<H>,
+    loss: Loss<H>,
+    label: fn(usize, usize) -> u8,
+) -> Vec<(String, Vec<f32>)> {
     let mask = Vec::from_iter((0..SIZE.pixels()).map(|at| label(at / SIZE.width, at % SIZE.width)));
     let labels = Labels::new(weights.architecture().head, mask.repeat(2), 2).unwrap();
-    let (images, learner) = (Images::new(noise(2 * SIZE.pixels(), 3), SIZE, 1).unwrap(), Learner::new(weights, loss));
-    let numbers = learner.explain(learner.study(vec![(images, labels)]).unwrap()).unwrap();
+    let (images, trainer) = (Images::new(noise(2 * SIZE.pixels(), 3), SIZE, 1).unwrap(), Trainer::new(weights, loss));
+    let numbers = trainer.explain(trainer.forward_backward(vec![(images, labels)]).unwrap().unwrap()).unwrap();
     numbers.into_iter().skip_while(|(what, _)| what != "the loss").collect()
 }
 
@@ -27,15 +32,15 @@ fn each_level_is_scored_on_the_middles_of_its_cells_at_half_the_weight_of_the_la
     // For each level: the logit that it will give everywhere, and the share of its columns whose middle is left of 11.
     let levels = [(1, 0.5_f32, 5.0 / 14.0), (2, -1.0, 3.0 / 7.0), (3, 2.0, 1.0 / 4.0)];
     for engine in engines() {
-        let plain = lesson(Weights::initial(architecture(Binary, false), 0, &engine), Loss::bce(Binary), label);
+        let plain = gradients(ParamStore::initial(architecture(Binary, false), 0, &engine), Loss::bce(Binary), label);
         let (mut arrays, mut expected) = (architecture(Binary, true).initial(0), plain[0].1[0]);
         for (level, logit, share) in levels {
             arrays.get_mut(&format!("up.{level}.head.weight")).unwrap().values.fill(0.0);
             arrays.get_mut(&format!("up.{level}.head.bias")).unwrap().values.fill(logit);
             expected += (logit.exp().ln_1p() - share * logit) / 2_f32.powi(level);
         }
-        let weights = Weights::upload(architecture(Binary, true), arrays, &engine).unwrap();
-        assert_close(&lesson(weights, Loss::bce(Binary), label)[0].1, &[expected / 1.875], 1e-5, "the loss");
+        let weights = ParamStore::upload(architecture(Binary, true), arrays, &engine).unwrap();
+        assert_close(&gradients(weights, Loss::bce(Binary), label)[0].1, &[expected / 1.875], 1e-5, "the loss");
     }
 }
 
@@ -51,7 +56,11 @@ pub fn compare(reference: &Engine, others: &[Engine]) {
         [|y, x| if y < 5 { 255 } else { ((x + y) / 7 % 3) as u8 }, |y, x| if y == 0 { (x % 3) as u8 } else { 255 }];
     for label in masks {
         let on = |engine| {
-            lesson(Weights::initial(architecture(head, true), 0, engine), Loss::cross_entropy(head).with_dice(), label)
+            gradients(
+                ParamStore::initial(architecture(head, true), 0, engine),
+                Loss::cross_entropy(head).with_dice(),
+                label,
+            )
         };
         let expected = on(reference);
         for ((what, found), (_, expected)) in others.iter().flat_map(on).zip(expected.iter().cycle()) {

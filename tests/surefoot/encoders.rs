@@ -5,8 +5,9 @@ use crate::support::*;
 use ndarray::Array4;
 use surefoot::config::{Draft, Plan, Size};
 use surefoot::data::inspect;
-use surefoot::model::{Architecture, Norm, Weights};
-use surefoot::ops::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, Parameter, Skip, Statistics, download};
+use surefoot::model::{Architecture, Norm};
+use surefoot::nn::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, Skip, Statistics, download};
+use surefoot::params::{ParamStore, Parameter};
 
 const TRAIN: &str = "train --config small.toml --set model.encoder=resnet18 --set model.widths=[4,4,4,8,8]";
 
@@ -70,11 +71,11 @@ impl Layers for Spy<'_> {
         unreachable!("a ResNet has none")
     }
 
-    fn enlarge(self, _: &Parameter<4>, _: &Parameter<1>) -> Self {
+    fn conv_transpose2d(self, _: &Parameter<4>, _: &Parameter<1>) -> Self {
         Self { map: None, ..self }
     }
 
-    fn project(self, _: &Parameter<4>, _: &Parameter<1>) {}
+    fn conv1x1(self, _: &Parameter<4>, _: &Parameter<1>) {}
 }
 
 #[test]
@@ -101,13 +102,13 @@ fn features_match_timms_for_any_number_of_channels() {
         let data = inspect(Plan::new(draft).unwrap(), &place.path("cache"), &()).into_checked().unwrap();
         surefoot::fetch::encoder(&data, &()).unwrap();
         let weights =
-            Weights::upload(Architecture::of(&data), surefoot::run::first_arrays(&data).unwrap(), &engine).unwrap();
+            ParamStore::upload(Architecture::of(&data), surefoot::run::first_arrays(&data).unwrap(), &engine).unwrap();
 
         let values = (0..size.pixels() * channels)
             .map(|index| ((index as f64).powi(2).sin() + (index as f64 / 900.0).sin()) as f32);
         let (images, seen) = (Images::new(values.collect(), size, channels).unwrap(), Default::default());
         let spy = Spy { map: Some(engine.features(images, size)), engine: &engine, channels, seen: &seen };
-        weights.for_inference().apply(spy, Norm::Running);
+        weights.unet().unwrap().run(spy, Norm::Running);
         assert_eq!(seen.borrow().len(), features.len());
         for (block, (found, expected)) in seen.take().iter().zip(&features).enumerate() {
             assert_close(found, expected, 1e-3, &format!("{encoder}, {channels} channels, block {block}"));

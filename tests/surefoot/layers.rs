@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use surefoot::burn::tensor::Tensor;
 use surefoot::config::{Binary, Multiclass, Size};
 use surefoot::loss::Loss;
-use surefoot::model::{Architecture, Labels, Norm, Weights};
-use surefoot::ops::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, download};
-use surefoot::train::{Learner, Outcome, StepSettings};
+use surefoot::model::{Architecture, Labels};
+use surefoot::nn::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, download};
+use surefoot::params::ParamStore;
+use surefoot::train::{Outcome, StepSettings, Trainer};
 
 /// Runs every layer once, and returns the output, the statistics and every parameter's gradient.
 pub fn all_layers(
@@ -46,11 +47,13 @@ pub fn all_layers(
     let padded = Size { height: size.height.next_multiple_of(2), width: size.width.next_multiple_of(2) };
     let (x, skip) = engine.features(images, padded).conv_norm_relu(None, down).0.max_pool();
     let (x, _) = x.conv_norm_relu(None, bottom);
-    let x =
-        x.enlarge(&parameter(second * outputs * 4).reshape([second, outputs, 2, 2]).into(), &parameter(outputs).into());
+    let x = x.conv_transpose2d(
+        &parameter(second * outputs * 4).reshape([second, outputs, 2, 2]).into(),
+        &parameter(outputs).into(),
+    );
     let (x, statistics) = x.conv_norm_relu(Some(skip), merge);
     let logits =
-        x.project(&parameter(outputs * first).reshape([outputs, first, 1, 1]).into(), &parameter(outputs).into());
+        x.conv1x1(&parameter(outputs * first).reshape([outputs, first, 1, 1]).into(), &parameter(outputs).into());
 
     let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
     let gradients = (logits.clone() * slopes).sum().backward();
@@ -91,9 +94,9 @@ pub fn residual_layers(
     let [x, around] = x.add_relu(conv(around, [first, second, 1, 2], false)).fork();
     let mut x = conv(x, [second, second, 1, 1], false).add_relu(around);
     for from in [second, 2, 2] {
-        x = x.enlarge(&parameter(from * 8).reshape([from, 2, 2, 2]).into(), &parameter(2).into());
+        x = x.conv_transpose2d(&parameter(from * 8).reshape([from, 2, 2, 2]).into(), &parameter(2).into());
     }
-    let logits = x.project(&parameter(2).reshape([1, 2, 1, 1]).into(), &parameter(1).into());
+    let logits = x.conv1x1(&parameter(2).reshape([1, 2, 1, 1]).into(), &parameter(1).into());
 
     let slopes: Tensor<4> = engine.upload(noise(logits.shape().num_elements(), 7), logits.dims());
     let gradients = (logits.clone() * slopes).sum().backward();
@@ -166,19 +169,19 @@ pub fn train_as_pytorch_did(engines: Vec<Engine>) {
     for engine in engines {
         let mut arrays = architecture.initial(0);
         arrays.iter_mut().for_each(|(name, array)| array.values = case.before[name].clone());
-        let weights = Weights::upload(architecture.clone(), arrays, &engine).unwrap();
-        let mut learner = Learner::new(weights, Loss::cross_entropy(head).with_dice());
+        let weights = ParamStore::upload(architecture.clone(), arrays, &engine).unwrap();
+        let mut trainer = Trainer::new(weights, Loss::cross_entropy(head).with_dice());
         let settings = StepSettings { rate: 0.02, weight_decay: 0.1, clip_norm: 0.05 };
         let losses: Vec<_> =
-            (0..4).map(|_| learner.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
+            (0..4).map(|_| trainer.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
         assert_close(&losses, &case.losses, 1e-5, "losses");
-        learner
+        trainer
             .weights()
             .download()
             .unwrap()
             .iter()
             .for_each(|(name, array)| assert_close(&array.values, &case.after[name], 1e-3, name));
-        let logits = learner.weights().for_inference().forward(&engine, head, images.clone(), Norm::Running);
+        let logits = trainer.weights().predict(images.clone()).unwrap();
         assert_close(&logits.download().unwrap(), &case.logits, 1e-4, "logits");
     }
 }
@@ -198,17 +201,18 @@ pub fn disturb(engines: Vec<Engine>) {
         (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
     let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
     for engine in engines {
-        let fresh =
-            || Learner::new(Weights::initial(Architecture::new(1, vec![3, 4], Binary), 1, &engine), Loss::bce(Binary));
+        let fresh = || {
+            Trainer::new(ParamStore::initial(Architecture::new(1, vec![3, 4], Binary), 1, &engine), Loss::bce(Binary))
+        };
         let images = |first| Images::new([&[first], &noise(127, 1)[..]].concat(), size, 1).unwrap();
         let (mut disturbed, mut calm) = (fresh(), fresh());
         for bad in [f32::NAN, f32::INFINITY, 1e30] {
             assert_eq!(disturbed.step(images(bad), &labels(1), settings).unwrap(), Outcome::NotFinite);
         }
         assert_eq!(disturbed.step(images(0.0), &labels(255), settings).unwrap(), Outcome::NothingToLearn);
-        let [disturbed, calm] = [&mut disturbed, &mut calm].map(|learner| {
-            learner.step(images(0.0), &labels(1), settings).unwrap();
-            learner.weights().download().unwrap()
+        let [disturbed, calm] = [&mut disturbed, &mut calm].map(|trainer| {
+            trainer.step(images(0.0), &labels(1), settings).unwrap();
+            trainer.weights().download().unwrap()
         });
         assert_eq!(disturbed, calm);
     }
@@ -226,12 +230,12 @@ fn parts_of_a_batch_add_up_to_its_gradient() {
             Labels::new(Binary, masks.concat(), masks.len()).unwrap(),
         )
     };
-    let learner = Learner::new(
-        Weights::initial(Architecture::new(1, vec![3, 4], Binary), 1, engine),
+    let trainer = Trainer::new(
+        ParamStore::initial(Architecture::new(1, vec![3, 4], Binary), 1, engine),
         Loss::bce(Binary).with_dice(),
     );
     let [whole, split] = [vec![part(&masks)], vec![part(&masks[..2]), part(&masks[2..])]].map(|parts| {
-        let numbers = learner.explain(learner.study(parts).unwrap()).unwrap();
+        let numbers = trainer.explain(trainer.forward_backward(parts).unwrap().unwrap()).unwrap();
         Vec::from_iter(numbers.into_iter().skip_while(|(what, _)| what != "the loss").flat_map(|(_, values)| values))
     });
     assert_close(&split, &whole, 1e-4, "loss and gradients");

@@ -4,7 +4,7 @@ use surefoot::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
 use surefoot::data::IGNORE;
 use surefoot::loss::Loss;
 use surefoot::model::{Labels, Logits};
-use surefoot::ops::{Engine, download};
+use surefoot::nn::{Engine, download};
 
 #[derive(Clone, Debug, serde::Deserialize)]
 struct Case {

@@ -1,10 +1,12 @@
 //! One test binary, because each one links all of Burn.
 
+mod api;
 mod bench;
 mod commands;
 mod compile_fail;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;
+mod custom_models;
 mod deep_supervision;
 mod download;
 mod encoders;
@@ -16,6 +18,7 @@ mod losses;
 mod manual;
 mod metrics;
 mod predict;
+mod probabilities;
 mod public_data;
 mod readers;
 mod recipes;

@@ -14,7 +14,7 @@ const SUREFOOT: &str = env!("CARGO_BIN_EXE_surefoot");
 const TRAIN: &str = "train --config small.toml --set train.epochs=2 --set train.learning_rate=0.003";
 
 /// The tests share the compiled kernels. Each gives its card a name of its own, so that no self-test is skipped.
-fn on_card(place: &Workplace, program: &str) -> Command {
+pub fn on_card(place: &Workplace, program: &str) -> Command {
     let mut command = Command::new(Path::new(ROOT).join("tests/simulator/run"));
     command.arg(std::env::var("SUREFOOT_TEST_NVRTC").expect("SUREFOOT_TEST_NVRTC"));
     command.arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("simulator")).arg(program);
@@ -105,8 +105,8 @@ fn group_norm_follows_the_cpu() {
 #[ignore = "needs NVRTC"]
 fn a_resnet_follows_the_cpu() {
     let encoder = "--set model.encoder=resnet18 --set model.pretrained=false --set model.widths=[8,8,8,8,8]";
-    let settings = "--set train.epochs=1 --set train.batch_size=2 --set train.learning_rate=0.0001";
-    assert_follows_the_cpu(&Workplace::with_discs(5, 64, 64), &format!("{encoder} {settings}"));
+    let settings = "--set train.learning_rate=0.0001";
+    assert_follows_the_cpu(&Workplace::with_discs(3, 64, 64), &format!("{encoder} {settings}"));
 }
 
 /// Which variant a layer takes depends on its size, so the presets run at their own, on the driver that executes nothing.
@@ -192,4 +192,19 @@ fn the_script_that_checks_a_machine_passes() {
     script.args([SUREFOOT, "cuda", "results"]).env("STAND_IN_LIMIT_KIB", "30000");
     script.envs([("SIZE", "32"), ("WIDTHS", "4,8"), ("EPOCHS", "3"), ("IMAGES", "40"), ("PYTHON", "false")]);
     finish(&mut script).exits(0, &["| out_of_memory | passed", "a batch doesn't fit", "| training | passed"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_model_of_stock_layers_learns() {
+    let place = Workplace::with_discs(10, 16, 16);
+    let example = crate::custom_models::example();
+    let words = "train --config small.toml --set model.name=mine --set train.epochs=4";
+    finish(&mut place.command_of(&example, &format!("{words} --out cpu"))).exits(0, &[]);
+    let mut train = on_card(&place, example.to_str().unwrap());
+    finish(train.args(words.split(' ')).args(["--out", "card", "--device", "cuda"])).exits(0, &["mine,", "bf16"]);
+    let found = losses(&place, "card");
+    assert!(found[3] < 0.85 * found[0], "{found:?}");
+    // Dropout draws other numbers there.
+    assert_close(&found, &losses(&place, "cpu"), 0.1, "losses");
 }

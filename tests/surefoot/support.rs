@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use surefoot::burn::tensor::Device;
-use surefoot::ops::{Engine, Isa};
+use surefoot::nn::{Engine, Isa};
 
 /// Burn's own layers, then the fused ones for each instruction set of this machine.
 pub fn engines() -> Vec<Engine> {

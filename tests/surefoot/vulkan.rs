@@ -4,7 +4,7 @@ use crate::support::*;
 use crate::{deep_supervision, layers, losses};
 use surefoot::burn::tensor::Device;
 use surefoot::config::Size;
-use surefoot::ops::{Arithmetic, Engine};
+use surefoot::nn::{Arithmetic, Engine};
 
 /// Plain arithmetic, the tensor cores' division of work, and Burn's own layers.
 fn on_wgpu() -> Vec<Engine> {
@@ -86,4 +86,10 @@ fn losses_on_wgpu_match_the_cpus() {
     println!("cpu {on_cpu:?}, wgpu {on_wgpu:?}");
     assert_close(&on_wgpu, &on_cpu, 1e-3, "losses");
     assert_eq!(place.metrics("wgpu")[0]["device"], "wgpu:0");
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn stock_and_fused_layers_train_together_on_the_gpu() {
+    crate::custom_models::compare_mixed(&[engines().remove(0), on_wgpu().remove(0)]);
 }

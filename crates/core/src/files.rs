@@ -1,5 +1,6 @@
 //! Reading text as people save it, and writing files that are whole or absent.
 
+use crate::diagnostic::{Code, Diagnostic, Result};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -76,4 +77,23 @@ pub fn starts_with_mark(path: &Path, mark: &str) -> bool {
     let mut start = Vec::new();
     let read = open(path).and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, 1024), &mut start));
     read.is_ok() && start.windows(mark.len()).any(|bytes| bytes == mark.as_bytes())
+}
+
+/// Fails unless `path` has the ending, so that a slip of the hand can't replace another kind of file.
+pub fn check_ending(path: &Path, ending: &str) -> Result<()> {
+    if path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending)) {
+        return Ok(());
+    }
+    let error = Diagnostic::error(Code::Usage, format!("the file to write must end in .{ending}")).file(path.display());
+    Err(error.help(format!("name a file such as {}", path.with_extension(ending).display())).into())
+}
+
+/// Fails if `path` holds a file without the `mark` that Surefoot gives its own.
+pub fn check_own(path: &Path, ending: &str, mark: &str) -> Result<()> {
+    check_ending(path, ending)?;
+    if !path.exists() || starts_with_mark(path, mark) {
+        return Ok(());
+    }
+    let error = Diagnostic::error(Code::OutputExists, "this file exists, and Surefoot didn't write it");
+    Err(error.file(path.display()).help(format!("name another with `--out FILE.{ending}`")).into())
 }

@@ -8,3 +8,5 @@ pub mod files;
 pub mod limits;
 pub mod random;
 pub mod words;
+
+mod compat;

@@ -28,7 +28,7 @@ pub(crate) struct Counts {
     pub outputs: usize,
     pub classes: usize,
     pub focal: f32,
-    pub least_doubt: f32,
+    pub least_one_minus_p: f32,
 }
 
 /// One step's coefficients, as the CPU's kernel has them.

@@ -10,6 +10,7 @@ mod adamw;
 mod arguments;
 mod buffers;
 mod conv;
+mod flat;
 mod launch;
 mod loss;
 mod norm;

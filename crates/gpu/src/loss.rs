@@ -27,14 +27,14 @@ pub struct Scored {
 #[derive(Clone, Copy)]
 pub struct Overlap {
     pub smoothing: f32,
-    /// The weight of a miss, against 1 minus this for a false finding.
-    pub misses: f32,
+    /// The weight of a false negative, against 1 minus this for a false positive.
+    pub tversky_beta: f32,
 }
 
 /// 1 − the probability, kept from 0, where the focal factor's slope can be infinite.
 #[cube]
-fn doubt(of: &Counts, log: f32) -> f32 {
-    (1.0f32 - log.exp()).max(of.least_doubt)
+fn one_minus_p(of: &Counts, log: f32) -> f32 {
+    (1.0f32 - log.exp()).max(of.least_one_minus_p)
 }
 
 #[cube]
@@ -83,7 +83,7 @@ fn class_sums(logits: &[f32], scales: &[f32], labels: &[u32], weights: &[f32], p
         let counted = f32::cast_from(label < of.classes);
         let mut weight = own * weights[class];
         if of.focal > 0.0f32 {
-            weight *= (of.focal * doubt(&of, log).ln()).exp();
+            weight *= (of.focal * one_minus_p(&of, log).ln()).exp();
         }
         sums += quad_of::<f32>(-log * weight, log.exp() * own, log.exp() * counted, 0.0f32);
     }
@@ -123,7 +123,7 @@ fn combine(
     entropy_share: f32,
     dice_weight: f32,
     smoothing: f32,
-    misses: f32,
+    tversky_beta: f32,
 ) {
     let stride = 1 + 2 * of.classes;
     let batch = sums.len() / stride;
@@ -147,14 +147,14 @@ fn combine(
         let mut below = smoothing;
         for image in first..end {
             above += 2.0f32 * sums[image * stride + 1 + class];
-            below += 2.0f32 * (1.0f32 - misses) * sums[image * stride + 1 + of.classes + class];
-            below += 2.0f32 * misses * counts[image * of.classes + class];
+            below += 2.0f32 * (1.0f32 - tversky_beta) * sums[image * stride + 1 + of.classes + class];
+            below += 2.0f32 * tversky_beta * counts[image * of.classes + class];
         }
         own += share * (1.0f32 - above / below);
         for image in first..end {
             slopes[image * stride + 1 + class] = -2.0f32 * share / below;
             slopes[image * stride + 1 + of.classes + class] =
-                2.0f32 * (1.0f32 - misses) * share * above / below / below;
+                2.0f32 * (1.0f32 - tversky_beta) * share * above / below / below;
         }
     }
     let total = cube_sum(Quad::<f32>::new(own), 1usize);
@@ -183,8 +183,8 @@ fn backward(
             let log = log_probability(logits, scales, &of, pixel, label);
             let mut weight = of_sums[first] * weights[label];
             if of.focal > 0.0f32 {
-                weight *=
-                    (of.focal * doubt(&of, log).ln()).exp() * (1.0f32 - of.focal * log.exp() * log / doubt(&of, log));
+                weight *= (of.focal * one_minus_p(&of, log).ln()).exp()
+                    * (1.0f32 - of.focal * log.exp() * log / one_minus_p(&of, log));
             }
             let own = of_sums[first + 1 + label] * log.exp();
             let mut mean = own;
@@ -257,8 +257,21 @@ impl Scored {
         let ([a, b, c, d], one) =
             ([&sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
         let weight = f32::from(overlap.is_some());
-        let Overlap { smoothing, misses } = overlap.unwrap_or(Overlap { smoothing: 1.0, misses: 0.5 });
-        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), entropy_share, weight, smoothing, misses);
+        let Overlap { smoothing, tversky_beta } = overlap.unwrap_or(Overlap { smoothing: 1.0, tversky_beta: 0.5 });
+        combine::launch(
+            &gpu.client,
+            one,
+            cube(),
+            a,
+            b,
+            c,
+            d,
+            self.counts(),
+            entropy_share,
+            weight,
+            smoothing,
+            tversky_beta,
+        );
         results
     }
 

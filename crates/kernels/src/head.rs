@@ -70,7 +70,7 @@ fn backward_with<S: Unit>(
     let parts = of_input.par_chunks_mut(part * layout.row_len()).enumerate().map(|(index, of_input)| {
         let (mut activated, mut wide) = (Buffer::dirty(width * stride), Wide::new::<S>(layout.row_len()));
         let mut sums = vec![0.0; outputs * stride + outputs];
-        let (of_weights, of_bias) = sums.split_at_mut(outputs * stride);
+        let (grad_weight, of_bias) = sums.split_at_mut(outputs * stride);
         for (row, of_input) in (index * part..).zip(of_input.chunks_exact_mut(layout.row_len())) {
             let (image, y) = (row / layout.height, row % layout.height);
             if y >= height {
@@ -90,7 +90,7 @@ fn backward_with<S: Unit>(
                 simd.plain(),
                 Left::transposed(gradient, outputs),
                 (&activated, by_pixel),
-                (of_weights, by_pixel),
+                (grad_weight, by_pixel),
             );
             for (output, total) in of_bias.iter_mut().enumerate() {
                 *total += gradient[output..].iter().step_by(outputs).sum::<f32>();

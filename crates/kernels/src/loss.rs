@@ -11,7 +11,7 @@ const PIXELS_A_TASK: usize = 2048;
 const NEGLIGIBLE_LOGIT: f32 = -40.0;
 
 /// The least that 1 − a probability counts as in the focal factor, whose slope at 0 can be infinite.
-pub const LEAST_DOUBT: f32 = 1e-7;
+pub const LEAST_ONE_MINUS_P: f32 = 1e-7;
 
 /// A batch's logits with its labels.
 #[derive(Clone, Copy)]
@@ -66,13 +66,13 @@ impl Scored<'_> {
             let mut entropy = 0.0;
             for pixel in tasks[task % tasks.len()].clone().map(|pixel| task / tasks.len() * pixels + pixel) {
                 let label = usize::from(self.labels[pixel]);
-                let surprise = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut probabilities);
+                let nll = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut probabilities);
                 // An ignored pixel weighs 0, so that a NaN there is still reported.
                 let mut weight = *self.class_weights.get(label).unwrap_or(&0.0);
                 if self.focal > 0.0 && label < classes {
-                    weight *= (1.0 - probabilities[label]).max(LEAST_DOUBT).powf(self.focal);
+                    weight *= (1.0 - probabilities[label]).max(LEAST_ONE_MINUS_P).powf(self.focal);
                 }
-                entropy += f64::from(weight * surprise());
+                entropy += f64::from(weight * nll());
                 if label < classes {
                     sums[1 + label] += probabilities[label];
                     sums[1 + classes..].iter_mut().zip(&probabilities).for_each(|(sum, value)| *sum += value);
@@ -99,11 +99,11 @@ impl Scored<'_> {
                         gradient.fill(0.0);
                         continue;
                     }
-                    let surprise = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut p);
+                    let nll = Self::softmax(&self.logits[pixel * outputs..][..outputs], label, &mut p);
                     let mut weight = of_entropy * self.class_weights[label];
                     if self.focal > 0.0 {
-                        let doubt = (1.0 - p[label]).max(LEAST_DOUBT);
-                        weight *= doubt.powf(self.focal) * (1.0 + self.focal * p[label] * surprise() / doubt);
+                        let one_minus_p = (1.0 - p[label]).max(LEAST_ONE_MINUS_P);
+                        weight *= one_minus_p.powf(self.focal) * (1.0 + self.focal * p[label] * nll() / one_minus_p);
                     }
                     let own = of_overlap[label] * p[label];
                     let mean = own + p.iter().zip(of_predicted).map(|(p, of)| p * of).sum::<f32>();

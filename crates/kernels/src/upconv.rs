@@ -103,11 +103,11 @@ impl<'a> Layer<'a> {
             let mut activated = Buffer::dirty(from.width * stride);
             let [mut wide_input, mut wide_output] = [from, to].map(|layout| Wide::new::<S>(layout.row_len()));
             let mut sums = Buffer::zeroed(2 * sums_len + pair);
-            let (of_weights, of_bias) = sums.split_at_mut(2 * sums_len);
+            let (grad_weight, of_bias) = sums.split_at_mut(2 * sums_len);
             for (row, of_input) in (index * part..).zip(of_input.chunks_exact_mut(from.row_len())) {
                 input.copy_to(simd, row * from.width, &mut activated);
                 wide_input.write(simd, of_input, |of_input| {
-                    for (dy, of_weights) in of_weights.chunks_exact_mut(sums_len).enumerate() {
+                    for (dy, grad_weight) in grad_weight.chunks_exact_mut(sums_len).enumerate() {
                         let gradient =
                             wide_output.read(simd, &gradient[(2 * row + dy) * to.row_len()..][..to.row_len()]);
                         add_rows(simd, gradient, of_bias);
@@ -121,7 +121,7 @@ impl<'a> Layer<'a> {
                             simd.plain(),
                             Left::transposed(&activated, stride),
                             (gradient, Panels::row_major::<S>(pair)),
-                            (of_weights, sums_layout),
+                            (grad_weight, sums_layout),
                         );
                     }
                 });

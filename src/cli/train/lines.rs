@@ -1,42 +1,87 @@
 //! What `train` says of a run, an epoch and the result.
 
+use crate::api::{RunDescription, Trained};
 use crate::cli::terminal::{Terminal, score};
-use surefoot::config::HeadKind;
-use surefoot::data::CheckedDataset;
-use surefoot::device::Kernels;
-use surefoot::metrics::Scores;
-use surefoot::model::Architecture;
-use surefoot::run::EpochRecord;
-use surefoot_core::words::count;
+use crate::config::HeadKind;
+use crate::infer::FEWEST_TO_TUNE;
+use crate::metrics::Scores;
+use crate::run::{EpochRecord, Postprocess};
+use indicatif::HumanDuration;
+use std::time::Duration;
+use surefoot_core::words::{count, shell_word};
 
-pub fn describe(data: &CheckedDataset, steps: usize, parameters: usize, kernels: Kernels, terminal: &Terminal) {
-    let (plan, reading) = (&data.plan, data.reading());
+pub fn describe(run: &RunDescription, terminal: &Terminal) {
+    let RunDescription { plan, dataset, model, parameters, kernels, done, steps, lighter_preset } = run;
     let inferred = |key| if plan.origin(key).is_some() { "" } else { " (inferred)" };
-    let head = reading.head;
-    terminal.fact(
-        "input",
-        format!(
-            "{}{} pixels{}, {}",
-            if plan.data.patch.is_some() { "patches of " } else { "" },
-            reading.size,
-            inferred(plan.data.size_key()),
-            count(reading.channels, "channel")
-        ),
-    );
-    terminal.fact("model", format!("{}, {parameters} parameters, {kernels}", Architecture::of(data)));
-    let (outputs, activation) = (count(head.outputs(), "output"), head.activation());
-    let loss = format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
-    terminal.fact(
-        "head",
-        format!("{outputs}{}, {activation}{}, {loss}", inferred("model.num_classes"), inferred("model.activation")),
-    );
-    if let Some(weights) = reading.loss.class_weights.as_ref().filter(|_| plan.loss.weights_are_auto) {
+    let patches = if plan.data.patch.is_some() { "patches of " } else { "" };
+    let channels = count(dataset.channels, "channel");
+    terminal.fact("input", format!("{patches}{} pixels{}, {channels}", dataset.size, inferred(plan.data.size_key())));
+    terminal.fact("model", format!("{model}, {parameters} parameters, {kernels}"));
+
+    let head = dataset.head;
+    let outputs = count(head.outputs(), "output") + inferred("model.num_classes");
+    let activation = format!("{}{}", head.activation(), inferred("model.activation"));
+    let own_loss = || format!("{}{}", head.loss_kind(plan.loss.dice), inferred("loss.kind"));
+    terminal.fact("head", format!("{outputs}, {activation}, {}", plan.loss_name().map_or_else(own_loss, Into::into)));
+    if let Some(weights) = dataset.loss.class_weights.as_ref().filter(|_| plan.loss.weights_are_auto) {
         terminal.fact("", format!("class weights {weights:?} (inferred)"));
     }
+
+    let train = &plan.train;
     terminal.fact(
         "train",
-        format!("{}, batch {}, peak rate {}", count(steps, "step"), plan.train.batch_size, plan.train.learning_rate),
+        format!("{}, batch {}, peak rate {}", count(*steps, "step"), train.batch_size, train.learning_rate),
     );
+    if let Some(preset) = lighter_preset {
+        terminal.fact("", format!("this recipe is meant for a GPU; for a CPU there is `--config {preset}`"));
+    }
+    if done >= steps {
+        let key = if train.max_steps == Some(*steps) { "train.max_steps" } else { "train.epochs" };
+        terminal.fact("resume", format!("the run is finished; a higher `{key}` makes it longer"));
+    } else if *done > 0 {
+        terminal.fact("resume", format!("from step {done}"));
+    }
+}
+
+pub fn conclude(trained: &Trained, terminal: &Terminal) {
+    let summary = &trained.summary;
+    let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
+    let steps = count(summary.steps, "step");
+    let mut lines = vec![
+        String::new(),
+        format!(
+            "Trained {steps} in {time}. {} holds the model of epoch {}.",
+            trained.model.display(),
+            summary.best_epoch
+        ),
+    ];
+    if summary.stopped_early {
+        lines.push("It stopped early, because validation had stopped improving.".into());
+    }
+    lines.extend(summary.val.iter().flat_map(table));
+    if trained.is_untuned {
+        lines.push(format!("Its masks aren't tuned, which needs {FEWEST_TO_TUNE} validation images."));
+    } else if summary.finish != Postprocess::default() {
+        let postprocess = summary.finish;
+        lines.push(format!(
+            "Its masks are made with {postprocess}. That was chosen on these images, which flatters these scores."
+        ));
+    }
+    for recovery in &summary.recoveries.0 {
+        lines.push(format!("Recovered from {}: {}", recovery.code.id(), recovery.message));
+    }
+    if let Some(concern) = &summary.concern {
+        terminal.report(&concern.clone().into());
+        lines.push(format!("Training went badly: {}.", concern.message));
+    }
+    if let Some(exported) = &trained.outdated_export {
+        lines.push(format!("{} is of an earlier model: export it again.", exported.display()));
+    }
+    lines.push(format!("The report is {}.", trained.report.display()));
+    if trained.has_test_split {
+        lines.push(format!("For the test split: surefoot eval --run {} --split test", shell_word(&trained.run)));
+    }
+    terminal.lines(&lines);
 }
 
 pub fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
@@ -56,7 +101,7 @@ pub fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
     if record.best && record.val.is_some() { line + "  best" } else { line }
 }
 
-pub fn table(scores: &Scores) -> Vec<String> {
+fn table(scores: &Scores) -> Vec<String> {
     let width = scores.classes.iter().map(|class| class.name.chars().count().min(40)).max().unwrap_or(0).max(7);
     let row = |name: &str, cells: [String; 4]| {
         format!("{name:<width$}  {:>9}  {:>9}  {:>11}  {:>10}", cells[0], cells[1], cells[2], cells[3])

@@ -6,8 +6,9 @@ use crate::config::{Head, HeadKind};
 use crate::data::MaskStyle;
 use crate::device::ReadyDevice;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::model::Norm;
-use crate::ops::{ConvNorm, Layers, NORM_EPSILON, Parameter, Skip, Statistics, download};
+use crate::model::{ModelSpec, Norm, Segmenter};
+use crate::nn::{ConvNorm, Layers, NORM_EPSILON, Skip, Statistics, download};
+use crate::params::Parameter;
 use crate::run::{Model, ModelCard};
 use prost::Message;
 use proto::{Attribute, Entry, FLOAT, Graph, INT64, Node, OperatorSet, Tensor, ValueInfo};
@@ -166,7 +167,7 @@ impl Layers for Wire<'_> {
         )
     }
 
-    fn enlarge(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+    fn conv_transpose2d(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
         self.then(
             "ConvTranspose",
             &[&self.parameter(weight), &self.parameter(bias)],
@@ -174,7 +175,7 @@ impl Layers for Wire<'_> {
         )
     }
 
-    fn project(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
+    fn conv1x1(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
         self.then("Conv", &[&self.parameter(weight), &self.parameter(bias)], vec![])
     }
 }
@@ -182,7 +183,8 @@ impl Layers for Wire<'_> {
 fn graph(Model { card, weights, .. }: &Model) -> Graph {
     let ModelCard { architecture, framing, normalisation, .. } = card;
     let graph = RefCell::new(Graph { name: "surefoot".into(), ..Graph::default() });
-    let (image, network) = (Wire { graph: &graph, name: INPUT.into() }, weights.for_inference());
+    let image = Wire { graph: &graph, name: INPUT.into() };
+    let (network, _) = weights.bind_unet(None, None);
     let mut x = if framing.rescale { image.rescaled() } else { image.clone() };
     if !framing.tiled {
         x = x.resized(&x.ints(&[framing.size.height as i64, framing.size.width as i64]), true);
@@ -190,7 +192,7 @@ fn graph(Model { card, weights, .. }: &Model) -> Graph {
     let [mean, deviation] =
         [&normalisation.mean, &normalisation.deviation].map(|own| x.floats(&[own.len(), 1, 1], own.clone()));
     x = x.then("Sub", &[&mean], vec![]).then("Div", &[&deviation], vec![]);
-    let padded = network.apply(x.padded(network.reduction()), Norm::Running);
+    let padded = network.run(x.padded(network.size_multiple()), Norm::Running);
     let mut logits = padded.then("Slice", &[&x.ints(&[0, 0]), &x.size(), &x.ints(&[2, 3])], vec![]);
     if !framing.tiled {
         logits = logits.resized(&image.size(), false);
@@ -206,9 +208,25 @@ fn graph(Model { card, weights, .. }: &Model) -> Graph {
     graph
 }
 
+/// Fails for a registered model. Its `forward` is code, which only runs on tensors, so no graph can be recorded from it.
+fn check_exportable(spec: &ModelSpec) -> Result<()> {
+    let Some(module) = spec.build(0) else { return Ok(()) };
+    let layers = module.into_survey().layers;
+    let is_stock = |kind: &str| !["ConvNormRelu", "UpConv"].contains(&kind);
+    let mut error = Diagnostic::error(Code::Model, format!("`{spec}` can't be exported to ONNX"));
+    if let Some((name, kind)) = layers.iter().find(|(_, kind)| is_stock(kind)).or(layers.first()) {
+        error = error
+            .note(format!("its layer `{name}` is a {kind} in a registered model, which the exporter can't record"));
+    }
+    Err(error
+        .help("use `predict`, or load the weights elsewhere: the model file is safetensors, named by field")
+        .into())
+}
+
 /// Reads a model file, and writes it as ONNX.
 pub fn export(model: &Path, out: &Path) -> Result<ModelCard> {
     let model = Model::load(model, ReadyDevice::cpu().engine())?;
+    check_exportable(model.weights.spec())?;
     let card = &model.card;
     let classes = card.labels.classes.iter().zip(MaskStyle::of(&card.labels).values).enumerate().map(|(id, (class, value))| {
         json!({ "id": id, "name": class.name, "value": value.as_whole().map_or_else(|| json!(value.to_string()), Into::into) })

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::memory::Allocation;
 use crate::races::{Clock, Shadow};
 use crate::registers::{LANES, Mask, Register, Registers, lanes_of};
+use std::array::from_fn;
 use std::ops::Range;
 
 const REGION_SHIFT: u32 = 56;
@@ -72,14 +73,21 @@ impl Access {
             let region = self.offset.wrapping_add(1 << 31) >> 32 << 32;
             pointers = pointers.map(|pointer| region | u64::from((pointer as u32).wrapping_add(self.offset as u32)));
         } else {
-            pointers = pointers.map(|pointer| pointer.wrapping_add(self.offset));
+            pointers = from_fn(|lane| pointers[lane].wrapping_add(self.offset));
         }
 
         // Lanes almost always share a region, and are then done together.
         let mut left = mask;
         while let Some(leader) = lanes_of(left).next() {
             let region = region_of(pointers[leader]);
-            let group = left & mask_where(|lane| region_of(pointers[lane]) == region);
+            let is_shared_by_all = left == Mask::MAX && all(|lane| region_of(pointers[lane]) == region);
+            let group =
+                if is_shared_by_all { left } else { left & mask_where(|lane| region_of(pointers[lane]) == region) };
+            // The other lanes repeat the leader, so that nothing below needs the mask.
+            let pointers = match group {
+                Mask::MAX => pointers,
+                _ => from_fn(|lane| if group >> lane & 1 == 1 { pointers[lane] } else { pointers[leader] }),
+            };
             let places = self.check(region, &pointers, group, first_thread, space)?;
             let allocation = &mut space.allocations[space.regions[region].allocation];
             match (self.stores, self.size) {
@@ -108,23 +116,26 @@ impl Access {
     ) -> Result<[usize; LANES]> {
         let region = space.regions.get(number).filter(|_| number != 0).ok_or("out of bounds: a wild pointer")?;
         let len = self.len();
-        let offsets = pointers.map(|pointer| pointer.wrapping_sub(pointer_to(number)) as i64);
+        let offsets = from_fn::<_, LANES, _>(|lane| pointers[lane].wrapping_sub(pointer_to(number)) as i64);
         let blame = |fault: &str, lane: usize| {
             let Region { name, range, .. } = region;
             let thread = first_thread + lane;
             format!("{fault}: thread {thread}, {len} bytes at {} of {name}, which has {}", offsets[lane], range.len())
         };
-        let first_where = |wrong: Mask| lanes_of(mask & wrong).next();
+        let first_where = |is_wrong: &dyn Fn(usize) -> bool| lanes_of(mask).find(|&lane| is_wrong(lane)).unwrap_or(0);
 
         let last_offset = region.range.len() as i64 - len as i64;
-        if let Some(lane) = first_where(mask_where(|lane| offsets[lane] < 0 || offsets[lane] > last_offset)) {
-            return Err(blame("out of bounds", lane));
+        let is_inside = |lane: usize| (offsets[lane] | (last_offset - offsets[lane])) >= 0;
+        if !all(is_inside) {
+            return Err(blame("out of bounds", first_where(&|lane| !is_inside(lane))));
         }
-        let places: [usize; LANES] = std::array::from_fn(|lane| {
-            (region.range.start + region.thread_stride * (first_thread + lane)).wrapping_add(offsets[lane] as usize)
-        });
-        if let Some(lane) = first_where(mask_where(|lane| places[lane] & (len - 1) != 0)) {
-            return Err(blame("misaligned", lane));
+        let mut places: [usize; LANES] = from_fn(|lane| region.range.start + offsets[lane] as usize);
+        if region.thread_stride > 0 {
+            places = from_fn(|lane| places[lane] + region.thread_stride * (first_thread + lane));
+        }
+        let is_aligned = |lane: usize| places[lane] & (len - 1) == 0;
+        if !all(is_aligned) {
+            return Err(blame("misaligned", first_where(&|lane| !is_aligned(lane))));
         }
         if self.stores && !region.is_writable {
             return Err(blame("a write to a constant", mask.trailing_zeros() as usize));
@@ -135,9 +146,12 @@ impl Access {
         if let Some(shadow) = region.shadow {
             let shadow = &mut space.shadows[shadow];
             for lane in lanes_of(mask) {
-                let touch = if self.stores { Shadow::write } else { Shadow::read };
                 let thread = (first_thread + lane) as u32;
-                touch(shadow, places[lane], len, thread, space.clock).map_err(|race| blame(&race, lane))?;
+                let touched = match self.stores {
+                    true => shadow.write(places[lane], len, thread, space.clock),
+                    false => shadow.read(places[lane], len, thread, space.clock),
+                };
+                touched.map_err(|race| blame(race, lane))?;
             }
         }
         if !self.stores && !region.is_written {
@@ -157,9 +171,6 @@ impl Access {
         from: &Allocation,
     ) {
         let spare_bits = 64 - 8 * SIZE;
-        let leader = places[mask.trailing_zeros() as usize];
-        let places: [usize; LANES] =
-            std::array::from_fn(|lane| if mask >> lane & 1 == 1 { places[lane] } else { leader });
         for (nth, &register) in self.values.iter().enumerate() {
             let bytes = &from.bytes[nth * SIZE..];
             let mut values = [0_u64; LANES];
@@ -199,4 +210,10 @@ fn region_of(pointer: u64) -> usize {
 #[inline(always)]
 fn mask_where(holds: impl Fn(usize) -> bool) -> Mask {
     (0..LANES).fold(0, |mask, lane| mask | Mask::from(holds(lane)) << lane)
+}
+
+/// Without stopping early, so that it vectorises.
+#[inline(always)]
+fn all(holds: impl Fn(usize) -> bool) -> bool {
+    (0..LANES).fold(true, |all, lane| all & holds(lane))
 }

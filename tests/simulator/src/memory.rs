@@ -19,6 +19,7 @@ impl Allocation {
         Self { bytes: vec![0; size], written: vec![false; size] }
     }
 
+    #[inline(always)]
     pub fn write(&mut self, start: usize, bytes: &[u8]) {
         self.bytes[start..][..bytes.len()].copy_from_slice(bytes);
         self.written[start..][..bytes.len()].fill(true);

@@ -5,7 +5,7 @@ use crate::kernel::{Action, Kernel};
 use crate::registers::Registers;
 
 /// The kernel of the weights' gradient, by the start of its name.
-const WEIGHT_GRADIENT: &str = "correlate";
+const WEIGHT_GRADIENT: &str = "conv_backward_weight";
 
 pub fn plant(fault: &str, kernel: &mut Kernel) -> Result<()> {
     let of_weights = kernel.name.starts_with(WEIGHT_GRADIENT);

@@ -1,7 +1,5 @@
 //! Finds two threads that touch the same memory, one of them writing, with no barrier between them.
 
-use crate::Result;
-
 /// A stretch between two barriers of a block. They are numbered from 1 through the whole launch.
 type Phase = u32;
 /// Stands for several readers in one phase.
@@ -64,10 +62,11 @@ impl Shadow {
         &mut self.cells[first..=last]
     }
 
-    pub fn read(&mut self, place: usize, len: usize, thread: u32, clock: Clock) -> Result<()> {
+    #[inline(always)]
+    pub fn read(&mut self, place: usize, len: usize, thread: u32, clock: Clock) -> Result<(), &'static str> {
         for cell in self.cells(place, len) {
             if cell.write.races_with(thread, clock) {
-                return Err("a race: it reads what another thread wrote".into());
+                return Err("a race: it reads what another thread wrote");
             }
             if !cell.read.is_of_another_block(clock) {
                 let thread = if cell.read.races_with(thread, clock) { SEVERAL } else { thread };
@@ -77,13 +76,14 @@ impl Shadow {
         Ok(())
     }
 
-    pub fn write(&mut self, place: usize, len: usize, thread: u32, clock: Clock) -> Result<()> {
+    #[inline(always)]
+    pub fn write(&mut self, place: usize, len: usize, thread: u32, clock: Clock) -> Result<(), &'static str> {
         for cell in self.cells(place, len) {
             if cell.write.races_with(thread, clock) {
-                return Err("a race: it writes what another thread wrote".into());
+                return Err("a race: it writes what another thread wrote");
             }
             if cell.read.races_with(thread, clock) {
-                return Err("a race: it writes what another thread read".into());
+                return Err("a race: it writes what another thread read");
             }
             cell.write = Touch { phase: clock.phase, thread };
         }

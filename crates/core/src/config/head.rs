@@ -88,7 +88,7 @@ mod sealed {
 }
 
 /// [`Binary`], [`Multiclass`] or [`Head`].
-pub trait HeadKind: sealed::Sealed + Copy + PartialEq + std::fmt::Debug {
+pub trait HeadKind: sealed::Sealed + Copy + PartialEq + std::fmt::Debug + Send + Sync + 'static {
     fn outputs(self) -> usize;
 
     /// With the background, so a binary head has two.

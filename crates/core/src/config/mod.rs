@@ -9,6 +9,8 @@ mod read;
 mod schema;
 mod selector;
 
+pub mod typed;
+
 pub use draft::{Draft, setting};
 pub use head::{Binary, Head, HeadChoice, HeadKind, Multiclass};
 pub use keys::KEYS;

@@ -1,5 +1,6 @@
 //! The config's JSON Schema, for editors. It is what the code that reads a config asks of each key that is absent.
 
+use super::plan::Registered;
 use super::read::Reader;
 use super::{Draft, KEYS, Settings};
 use serde_json::{Value, json};
@@ -16,7 +17,8 @@ fn meaning(key: &str) -> &'static str {
 pub fn schema() -> Value {
     let draft = Draft::default();
     let mut reader = Reader::new(&draft);
-    Settings::read(&mut reader);
+    let settings = Settings::read(&mut reader);
+    Registered::read(&mut reader, &settings);
     let mut schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "title": "Surefoot config", "type": "object", "additionalProperties": false });
     for key in KEYS {
         let mut shape = reader.shapes.remove(*key).unwrap_or_default();

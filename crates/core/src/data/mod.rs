@@ -1,43 +1,30 @@
-//! discover → decode → survey → labels → audit → store → views → batches. Source data is only ever read.
-
-pub mod picture;
-pub mod tools;
+//! From a folder to batches, in stages. Each imports only from those before it: `read`, `discover`, `labels`, `audit`,
+//! `load`, `write`. Source data is only ever read.
 
 mod audit;
-mod augment;
-mod batches;
-mod check;
-mod decode;
 mod discover;
-mod fault;
-mod fingerprint;
-mod image;
 mod labels;
-mod mask;
-mod pair;
-mod prediction;
-mod preprocess;
-mod raster;
-mod shapes;
-mod split;
+mod load;
+mod read;
 mod stamp;
-mod store;
-mod survey;
-mod synthetic;
-mod view;
+mod write;
 
-pub use self::image::Image;
-pub use batches::{Batch, Epoch};
-pub use check::{CheckedDataset, Inspection, Reading, inspect};
+pub use audit::check::{CheckedDataset, DatasetSpec, Inspection, inspect};
 pub use discover::walk::AREAS;
 pub use labels::{Class, IGNORE, LabelMap, MaskStyle};
-pub use pair::Split;
-pub use prediction::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES, Predictions};
-pub use preprocess::{Familiar, Framing, Normalisation};
-pub use raster::Values;
+pub use load::batches::{Batch, Epoch};
+pub use load::prediction::{DecodeOptions, Input, Inputs, OVERLAYS, PROBABILITIES, Predictions};
+pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};
+pub use load::sample_cache::SampleCache;
+pub use read::image::Image;
+pub use read::pair::Split;
+pub use read::raster::Values;
+pub use read::survey::Sample;
 pub use stamp::default_cache;
-pub use store::Store;
-pub use survey::Sample;
+pub use write::{picture, tools};
+
+#[doc(hidden)]
+pub use crate::compat::*;
 
 use labels::Census;
 

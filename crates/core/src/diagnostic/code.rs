@@ -93,6 +93,7 @@ codes! {
     NotLearning = "T002",
     Interrupted = "I001",
     Bug = "B001",
+    Model = "C014",
 }
 
 impl Code {

@@ -2,7 +2,7 @@ use crate::support::*;
 use ndarray::{Array3, Array4, ArrayD, Axis, s};
 use ndarray_npy::{WritableElement, WriteNpyExt, write_npy};
 use std::io::Write;
-use surefoot_core::data::{Split, Store};
+use surefoot_core::data::{SampleCache, Split};
 use surefoot_core::diagnostic::Code;
 
 fn images(numbers: std::ops::Range<u32>) -> Array4<f64> {
@@ -153,7 +153,7 @@ fn splits_on_different_scales_stop_with_both_ranges() {
     assert_says(&error, &["4 images with values from 0.1", "26 images with values from 3"]);
     let data = fixed.unwrap().into_checked().unwrap();
     let [train, val] =
-        [Split::Train, Split::Val].map(|split| Store::open(&data, split, &()).unwrap().normalisation().mean[0]);
+        [Split::Train, Split::Val].map(|split| SampleCache::open(&data, split, &()).unwrap().normalisation().mean[0]);
     assert!((train - val).abs() < 0.05, "{train} {val}");
 }
 

@@ -171,3 +171,41 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_typed_config_has_a_field_for_every_key() {
+    use surefoot_core::config::typed::{Config, Loss};
+    use surefoot_core::config::{Binary, KEYS};
+    let config = Config::new("scans", Loss::bce(Binary));
+    let mut fields = serde_json::json!(config);
+    fields["loss"] = serde_json::json!(config.loss);
+    let of_head = config.settings().unwrap();
+    for key in KEYS.iter().filter(|&&key| key != "version") {
+        let has_field = fields.pointer(&format!("/{}", key.replace('.', "/"))).is_some();
+        assert!(has_field || of_head.iter().any(|line| line.starts_with(key)), "{key}");
+    }
+}
+
+#[test]
+fn a_typed_config_means_what_its_toml_does_and_is_checked_as_that_is() {
+    use surefoot_core::config::typed::{Config, Labels, Loss, OrAuto, Pretrained, Stored};
+    use surefoot_core::config::{Draft, Encoder, Multiclass, Plan, Precision};
+    let loss = Loss::cross_entropy(Multiclass::softmax::<3>()).with_tversky(0.7).with_class_weights(OrAuto::Auto);
+    let mut config = Config::new("scans", loss);
+    let colour = Stored::Text("#ff0000".into());
+    config.data.labels = Some(Labels::Map(vec![vec![Stored::Number(0)], vec![Stored::Number(7)], vec![colour]]));
+    config.data.size = Some([64, 96]);
+    config.model.encoder = Some(Encoder::Resnet18);
+    config.model.pretrained = Some(Pretrained::FromHub(false));
+    config.train.batch_size = Some(OrAuto::Given(3));
+    config.train.precision = Some(Precision::Bf16);
+    let text = "data = { root = 'scans', labels = [[0], [7], ['#ff0000']], size = [64, 96] }
+        model = { num_classes = 3, activation = 'softmax', encoder = 'resnet18', pretrained = false }
+        loss = { kind = 'ce_dice', tversky = 0.7, class_weights = 'auto' }
+        train = { batch_size = 3, precision = 'bf16' }";
+    let written = Plan::new(Draft::parse("same", text, None).unwrap()).unwrap().with_defaults();
+    assert_eq!(config.plan().unwrap().with_defaults().to_toml(|_| None), written.to_toml(|_| None));
+
+    config.data.names = Some(vec!["sky".into(), "road".into()]);
+    assert!(config.plan().unwrap_err().to_string().contains("disagree on the number of classes"));
+}

@@ -1,6 +1,6 @@
 use crate::support::*;
 use image::{DynamicImage, ImageBuffer, Luma, Rgb, RgbImage};
-use surefoot_core::data::{Split, Store};
+use surefoot_core::data::{SampleCache, Split};
 use surefoot_core::diagnostic::{Code, Severity};
 
 /// A JPEG of `picture` with an EXIF orientation.
@@ -42,7 +42,7 @@ fn sixteen_bits_are_kept_and_scaled_by_the_training_data() {
         data.framing().compactly(data.load_image(&data.samples[0]).unwrap()).unwrap().values.get(5),
         f32::from(sixteen_bit(0)[(5, 0)][0])
     );
-    assert!((1800.0..2300.0).contains(&Store::open(&data, Split::Train, &()).unwrap().normalisation().mean[0]));
+    assert!((1800.0..2300.0).contains(&SampleCache::open(&data, Split::Train, &()).unwrap().normalisation().mean[0]));
     project.save("images/3.png", DynamicImage::from(photo(3)).to_luma8());
     project.asks("", Code::MixedRanges);
 }

@@ -1,11 +1,11 @@
 use crate::support::*;
 use image::{GrayImage, Luma};
 use std::collections::BTreeSet;
-use surefoot_core::data::{Batch, CheckedDataset, Epoch, IGNORE, Progress, Split, Store};
+use surefoot_core::data::{Batch, CheckedDataset, Epoch, IGNORE, Progress, SampleCache, Split};
 use surefoot_core::diagnostic::Code;
 
 fn batches(data: &CheckedDataset, epoch: usize) -> Vec<Batch> {
-    let store = Store::open(data, Split::Train, &()).unwrap();
+    let store = SampleCache::open(data, Split::Train, &()).unwrap();
     Epoch::training(&store, &data.plan, epoch).run(Vec::from_iter)
 }
 
@@ -87,7 +87,7 @@ fn a_damaged_cache_is_rebuilt() {
         }
     }
     let (project, builds) = (Project::clean(), Builds(0.into()));
-    let open = || Store::open(&checked(&project, ""), Split::Train, &builds).unwrap().normalisation();
+    let open = || SampleCache::open(&checked(&project, ""), Split::Train, &builds).unwrap().normalisation();
     let first = [open(), open()];
     project
         .outside("cache")
@@ -104,7 +104,7 @@ fn a_file_that_changes_after_the_check_is_never_trained_on() {
     let data = checked(&project, "");
     project.save("masks/4.png", GrayImage::from_pixel(SIDE, SIDE, Luma([255])));
     assert_says(
-        Store::open(&data, Split::Train, &()).err().unwrap().with_code(Code::Changed).unwrap(),
+        SampleCache::open(&data, Split::Train, &()).err().unwrap().with_code(Code::Changed).unwrap(),
         &["masks/4.png"],
     );
 }

@@ -10,5 +10,6 @@ mod layouts;
 mod loading;
 mod public_data;
 mod splits;
+mod stages;
 mod support;
 mod tools;

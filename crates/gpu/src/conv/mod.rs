@@ -4,8 +4,8 @@
 //! `[small channels, large channels, side, side]`. A convolution goes down, and its input's gradient goes up; a transposed
 //! convolution does the reverse.
 
-mod correlate;
-mod gather;
+mod backward_weight;
+mod forward;
 
 use crate::arguments::{Selection, SelectionLaunch};
 use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, Quad, THREADS, cube};
@@ -131,19 +131,19 @@ impl Filters {
 
     /// Adds the result to `onto`, if there is one.
     pub fn down(&self, large: &Map, bias: Option<&Buffer>, onto: Option<Map>) -> Map {
-        self.gather(large, bias, onto, false, false).0
+        self.conv_forward(large, bias, onto, false, false).0
     }
 
     /// As [`Self::down`], with what batch norm needs of the result.
     pub fn down_measured(&self, large: &Map, onto: Option<Map>) -> (Map, Moments) {
-        self.gather(large, None, onto, false, true)
+        self.conv_forward(large, None, onto, false, true)
     }
 
     pub fn up(&self, small: &Map, bias: Option<&Buffer>) -> Map {
-        self.gather(small, bias, None, true, false).0
+        self.conv_forward(small, bias, None, true, false).0
     }
 
-    fn gather(
+    fn conv_forward(
         &self,
         source: &Map,
         bias: Option<&Buffer>,
@@ -160,7 +160,7 @@ impl Filters {
         // The norm adds up a part from each cube, so it wants few.
         let along = runs.min(if measures { self.cubes.div_ceil(across) } else { 32 * self.cubes });
         let moments = gpu.pairs(layout, if measures { along } else { 1 });
-        gather::gather::launch(
+        forward::conv_forward::launch(
             &gpu.client,
             CubeCount::Static(along as u32, across as u32, 1),
             warps(),
@@ -171,7 +171,7 @@ impl Filters {
             moments.arg(),
             source.layout.arg(),
             layout.arg(),
-            gather::Form {
+            forward::Form {
                 window: self.window,
                 upwards,
                 biased: bias.is_some(),
@@ -186,7 +186,7 @@ impl Filters {
     }
 
     /// Writes these filters' share of the weights' gradient. One map holds values, and the other their gradient.
-    pub fn gradient(&self, small: &Map, large: &Map, of_weights: &Buffer) {
+    pub fn gradient(&self, small: &Map, large: &Map, grad_weight: &Buffer) {
         assert_eq!([small.layout, large.layout], self.layouts);
         let (gpu, side) = (&self.gpu, self.window.side);
         // More sums than these don't fit a thread's registers.
@@ -196,7 +196,7 @@ impl Filters {
         let rows_a_warp = rows.div_ceil(WARPS * self.cubes.div_ceil(tiles));
         let cubes_a_tile = rows.div_ceil(WARPS * rows_a_warp);
         let parts = gpu.floats(cubes_a_tile * self.down.len());
-        correlate::correlate::launch(
+        backward_weight::conv_backward_weight::launch(
             &gpu.client,
             self.grid(cubes_a_tile * tiles),
             warps(),
@@ -213,6 +213,6 @@ impl Filters {
         );
         let quads = if cubes_a_tile > 8 { THREADS / 16 } else { THREADS };
         let cubes = gpu.cubes_for(self.down.len() / 4 * (THREADS / quads));
-        unpack::launch(&gpu.client, cubes, cube(), parts.arg(), of_weights.arg(), self.selection(), quads);
+        unpack::launch(&gpu.client, cubes, cube(), parts.arg(), grad_weight.arg(), self.selection(), quads);
     }
 }

@@ -91,7 +91,7 @@ fn conflict(reader: &Reader, head: Option<Head>, dice: bool, stated: [(&str, Opt
     fixes.into_iter().fold(error, |error, (text, lines): (String, _)| error.fix(text, lines))
 }
 
-fn lines(head: Head, dice: bool) -> [String; 3] {
+pub fn lines(head: Head, dice: bool) -> [String; 3] {
     [
         format!("{CLASSES} = {}", head.outputs()),
         setting(ACTIVATION, head.activation()),

@@ -12,7 +12,7 @@ pub struct LossPlan {
     pub weights_are_auto: bool,
     /// A pixel's cross-entropy is multiplied by (1 − its class's probability) to this power.
     pub focal: f64,
-    /// In the Dice term, the weight of a miss against 1 minus this for a false finding.
+    /// In the Dice term, the weight of a false negative against 1 minus this for a false positive.
     pub tversky: f64,
 }
 

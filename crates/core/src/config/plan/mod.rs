@@ -5,11 +5,14 @@ mod data;
 mod head;
 mod loss;
 mod model;
+mod registered;
 
 pub use augment::{Augment, Flip};
 pub use data::*;
+pub(super) use head::lines as head_lines;
 pub use loss::LossPlan;
 pub use model::{Encoder, NormKind, Pretrained, reduction};
+pub(super) use registered::Registered;
 
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, VERSION, setting};
@@ -22,6 +25,7 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 pub struct Plan {
     settings: Settings,
+    registered: Registered,
     draft: Draft,
 }
 
@@ -37,7 +41,7 @@ pub struct Settings {
     pub encoder: Option<Encoder>,
     pub pretrained: Pretrained,
     pub norm: NormKind,
-    /// The coarser levels of the way up are scored too.
+    /// The coarser levels of the decoder are scored too.
     pub deep_supervision: bool,
     /// A run or a model whose weights training starts from.
     pub init: Option<PathBuf>,
@@ -76,7 +80,8 @@ pub struct TrainPlan {
     pub checkpoint_minutes: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Precision {
     Auto,
     F32,
@@ -112,8 +117,9 @@ impl Plan {
     pub fn new(draft: Draft) -> Result<Self> {
         let mut reader = Reader::new(&draft);
         let settings = Settings::read(&mut reader);
+        let registered = Registered::read(&mut reader, &settings);
         let mut problems = reader.problems;
-        let plan = Self { settings, draft };
+        let plan = Self { settings, registered, draft };
         if problems.0.is_empty() {
             problems.extend(plan.data.patch.or(plan.data.size).and_then(|size| plan.too_small(size)));
             problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
@@ -141,7 +147,7 @@ impl Plan {
 
     /// What the user wrote, with the defaults and with paths that hold from any folder.
     pub fn with_defaults(&self) -> Draft {
-        let Self { settings: Settings { seed, data, augment, widths, pretrained, init, train, .. }, draft } = self;
+        let Self { settings: Settings { seed, data, augment, widths, pretrained, init, train, .. }, draft, .. } = self;
 
         let lines = [
             setting("version", VERSION),
@@ -178,9 +184,9 @@ impl Plan {
         draft
     }
 
-    /// How much smaller than the image the UNet's coarsest level is.
+    /// How much smaller than the image the UNet's coarsest level is. A registered model pads for itself.
     pub fn reduction(&self) -> usize {
-        reduction(self.encoder, &self.widths)
+        if self.model_name().is_some() { 1 } else { reduction(self.encoder, &self.widths) }
     }
 
     /// Whether the coarsest level is a single pixel, which batch norm can't normalise alone.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 const WIDTHS: [usize; 5] = [16, 32, 64, 128, 256];
 
-/// A ResNet as the way down.
+/// A ResNet as the encoder.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoder {
@@ -19,7 +19,7 @@ pub enum Encoder {
 
 impl Encoder {
     pub const ALL: [Self; 3] = [Self::Resnet18, Self::Resnet34, Self::Resnet50];
-    /// How often it halves the image, and so the levels of the way up.
+    /// How often it halves the image, and so the levels of the decoder.
     pub const HALVINGS: usize = 5;
 
     pub fn name(self) -> &'static str {
@@ -107,7 +107,7 @@ impl super::Plan {
                     .help("to start from an earlier run, use `model.init`"),
             ),
             Some(_) if widths.is_some() => Some(
-                conflict("a ResNet needs 5 widths, one for each level of the way up")
+                conflict("a ResNet needs 5 widths, one for each level of the decoder")
                     .mark(self.origin("model.widths"), format!("{} given", self.widths.len()))
                     .fix("set", widths),
             ),

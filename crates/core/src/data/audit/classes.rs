@@ -3,9 +3,9 @@
 use super::offer_to_exclude;
 use crate::config::{Plan, Size, setting};
 use crate::data::labels::{Census, IGNORE, LabelMap};
-use crate::data::mask::{Encoding, Extent};
-use crate::data::pair::Split;
-use crate::data::survey::Sample;
+use crate::data::read::mask::{Encoding, Extent};
+use crate::data::read::pair::Split;
+use crate::data::read::survey::Sample;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count, list, percent};
 use std::collections::{BTreeMap, BTreeSet, HashMap};

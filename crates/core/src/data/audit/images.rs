@@ -2,7 +2,7 @@
 
 use super::offer_to_exclude;
 use crate::config::{Plan, setting};
-use crate::data::survey::{Depth, ImageFacts, Sample};
+use crate::data::read::survey::{Depth, ImageFacts, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count, list};
 use std::collections::BTreeMap;

@@ -2,9 +2,9 @@
 
 use super::offer_to_exclude;
 use crate::config::{Plan, setting};
-use crate::data::fingerprint::{BANDS, POSES};
-use crate::data::pair::Split;
-use crate::data::survey::Sample;
+use crate::data::read::fingerprint::{BANDS, POSES};
+use crate::data::read::pair::Split;
+use crate::data::read::survey::Sample;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count};
 use rayon::prelude::*;

@@ -1,12 +1,14 @@
 //! The checks. Each looks at the facts of all samples, and reports one cause once.
 
+pub mod check;
 pub mod classes;
 pub mod images;
 pub mod leaks;
 pub mod pairs;
+mod split;
 
-use super::survey::Sample;
 use crate::config::{Plan, setting};
+use crate::data::read::survey::Sample;
 use crate::diagnostic::Diagnostic;
 
 /// Adds the line that leaves `samples` out, unless it would be too long to paste.

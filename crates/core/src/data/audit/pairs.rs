@@ -2,9 +2,9 @@
 
 use crate::config::{Plan, setting};
 use crate::data::discover::{name_under, side_settings};
-use crate::data::fault::{Fault, FileFault};
-use crate::data::pair::Part;
-use crate::data::survey::{Facts, Sample};
+use crate::data::read::fault::{Fault, FileFault};
+use crate::data::read::pair::Part;
+use crate::data::read::survey::{Facts, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count};
 use std::collections::{BTreeMap, BTreeSet};

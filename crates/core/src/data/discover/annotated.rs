@@ -1,11 +1,11 @@
 //! Data sets whose labels are COCO, LabelMe or YOLO files.
 
-use super::super::decode::{annotations, guarded};
-use super::super::pair::{MaskSource, Pair};
 use super::conventions::{self, Convention};
 use super::walk::{Entry, Kind, file_name};
 use super::{Found, pairing, roles};
 use crate::config::{DataPlan, setting};
+use crate::data::read::pair::{MaskSource, Pair};
+use crate::data::read::{annotations, guarded};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
 use crate::{files, limits};

@@ -1,8 +1,8 @@
 //! What a well-known layout says about its labels.
 
-use super::super::decode::annotations::{is_background, read_json};
 use super::walk::{Entry, Kind};
 use crate::config::{MaskValue, Selector};
+use crate::data::read::annotations::{is_background, read_json};
 use crate::{files, limits};
 use serde::Deserialize;
 use std::collections::BTreeMap;

@@ -1,12 +1,12 @@
 //! The pairs of a data folder, with everything that didn't become one.
 
-use super::super::fault::FileFault;
-use super::super::pair::{MaskSource, Pair, Split};
 use super::conventions::Convention;
 use super::lists::spellings;
 use super::pairing::Pairing;
 use super::walk::{Entry, name_under};
 use crate::config::{DataPlan, setting};
+use crate::data::read::fault::FileFault;
+use crate::data::read::pair::{MaskSource, Pair, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count, nearest};
 use std::collections::{HashMap, HashSet};

@@ -1,9 +1,9 @@
 //! Splits that the config or text files state, and the names by which users refer to samples.
 
-use super::super::pair::{Pair, Split};
 use super::walk::{Entry, Kind, file_name, kind, without_extension};
 use super::{Found, pairing};
 use crate::config::DataPlan;
+use crate::data::read::pair::{Pair, Split};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::{files, limits};
 use std::collections::{HashMap, HashSet};

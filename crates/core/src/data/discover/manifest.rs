@@ -1,8 +1,8 @@
 //! A CSV file that lists the pairs: image, mask, and optionally split and group.
 
-use super::super::pair::{MaskSource, Pair, Split};
 use super::walk::{Entry, Kind};
 use super::{Found, roles};
+use crate::data::read::pair::{MaskSource, Pair, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::{files, limits};
 use csv::{ReaderBuilder, StringRecord, Trim};

@@ -11,6 +11,7 @@ pub(super) mod pairing;
 pub(super) mod roles;
 pub(super) mod sides;
 pub(super) mod stacks;
+pub(super) mod synthetic;
 pub(super) mod walk;
 
 pub use conventions::Convention;
@@ -19,9 +20,9 @@ pub use found::Found;
 pub use sides::settings as side_settings;
 pub use walk::name_under;
 
-use super::fault::Fault;
-use super::pair::{MaskSource, Pair, Part, Split, channel_suffix};
 use crate::config::{DataPlan, Plan, SidePlan};
+use crate::data::read::fault::Fault;
+use crate::data::read::pair::{MaskSource, Pair, Part, Split, channel_suffix};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::words::{count, list, shell_word};
 use sides::Sides;

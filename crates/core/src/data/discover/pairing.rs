@@ -1,9 +1,9 @@
 //! Pairs images with masks by name, never by order.
 
-use super::super::pair::Split;
 use super::roles::{self, IMAGE_WORDS, MASK_WORDS};
 use super::walk::{Entry, extension, without_extension};
 use crate::config::{DataPlan, SidePlan};
+use crate::data::read::pair::Split;
 use regex::Regex;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;

@@ -1,6 +1,6 @@
 //! What the words in a file's or folder's name say about it.
 
-use super::super::pair::Split;
+use crate::data::read::pair::Split;
 use regex::Regex;
 use std::sync::LazyLock;
 

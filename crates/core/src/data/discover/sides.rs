@@ -1,10 +1,10 @@
 //! Which pictures are images, and which are masks.
 
-use super::super::pair::Split;
 use super::pairing;
 use super::roles::{self, Role};
 use super::walk::{Entry, Kind, extension, without_extension};
 use crate::config::setting;
+use crate::data::read::pair::Split;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::words::list;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};

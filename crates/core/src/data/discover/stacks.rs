@@ -1,11 +1,11 @@
 //! Files that hold more than one picture: arrays and TIFFs with pages.
 
-use super::super::decode::{guarded, npy, tiff};
-use super::super::fault::Fault;
-use super::super::pair::{MaskSource, Pair, Part, Slice};
 use super::Found;
 use super::walk::extension;
 use crate::config::{AXES, DataPlan, Pages, Size, setting};
+use crate::data::read::fault::Fault;
+use crate::data::read::pair::{MaskSource, Pair, Part, Slice};
+use crate::data::read::{guarded, npy, tiff};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits;
 use crate::words::count;
@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 /// One way to read a file.
 #[derive(Clone, Debug)]
-struct Reading {
+struct DatasetSpec {
     /// Set for an array.
     axes: Option<&'static str>,
     /// Where each page is, for a TIFF that has several.
@@ -24,7 +24,7 @@ struct Reading {
     channels: usize,
 }
 
-impl Reading {
+impl DatasetSpec {
     fn pages(pages: Vec<u64>) -> Self {
         Self {
             axes: None,
@@ -63,10 +63,10 @@ impl Reading {
 }
 
 /// A file's possible readings, and its shape for messages.
-fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, String), Fault> {
+fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<DatasetSpec>, String), Fault> {
     match extension(&part.path.to_string_lossy()).as_str() {
         "tif" | "tiff" => {
-            let reading = Reading::pages(tiff::pages(&part.path)?);
+            let reading = DatasetSpec::pages(tiff::pages(&part.path)?);
             Ok((vec![reading.clone()], count(reading.samples, "page")))
         }
         "npz" if part.member.is_none() => {
@@ -78,7 +78,7 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, Str
                 .into_iter()
                 .filter(|axes| axes.len() == shape.len() && stated_axes.is_none_or(|stated| stated == *axes));
             let readings: Vec<_> = fitting
-                .map(|axes| Reading::array(axes, &shape))
+                .map(|axes| DatasetSpec::array(axes, &shape))
                 .filter(|reading| reading.samples <= limits::FILES)
                 .collect();
             if readings.is_empty() || shape.contains(&0) {
@@ -88,7 +88,7 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, Str
             }
             Ok((readings, format!("shape {shape:?}")))
         }
-        _ => Ok((vec![Reading::pages(vec![])], "1 picture".into())),
+        _ => Ok((vec![DatasetSpec::pages(vec![])], "1 picture".into())),
     }
 }
 
@@ -97,7 +97,7 @@ pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<
     let (mut all, shape) = readings(part, axes).or_else(|_| readings(part, None))?;
     // One picture with too many channels must not pass for a stack of slivers.
     let is_sliver = |Size { height, width }| height.min(width) < 16.max(height.max(width) / 8);
-    let oddness = |reading: &Reading| {
+    let oddness = |reading: &DatasetSpec| {
         reading.oddness()
             + 3 * usize::from(reading.channels != channels)
             + 2 * usize::from(reading.size.is_some_and(is_sliver))
@@ -124,7 +124,7 @@ fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 
     let image = guarded(&pair.image, || readings(&pair.image, plan.images.axes.as_deref()));
     let mask = match &pair.mask {
         MaskSource::Pixels(part) => guarded(part, || readings(part, plan.masks.axes.as_deref())),
-        _ => Ok((vec![Reading::pages(vec![])], "1 annotation".into())),
+        _ => Ok((vec![DatasetSpec::pages(vec![])], "1 annotation".into())),
     };
     let ((images, image_shape), (masks, mask_shape)) = match (image, mask) {
         (Ok(image), Ok(mask)) => (image, mask),
@@ -135,7 +135,7 @@ fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 
     let trouble = |trouble| Err((trouble, [image_shape.clone(), mask_shape.clone()]));
 
     // Disagreement counts as odd too, so that the best reading of a faulty pair names the real fault.
-    let oddness = |(image, mask): &(&Reading, &Reading)| {
+    let oddness = |(image, mask): &(&DatasetSpec, &DatasetSpec)| {
         let sizes_differ = image.size.zip(mask.size).is_some_and(|(image, mask)| image != mask);
         image.oddness() + mask.oddness() + 3 * (usize::from(image.samples != mask.samples) + usize::from(sizes_differ))
     };

@@ -1,8 +1,8 @@
 //! Lists a data folder.
 
-use super::super::decode::{self, npy};
-use super::super::pair::{Part, Split};
 use super::roles;
+use crate::data::read::pair::{Part, Split};
+use crate::data::read::{self, npy};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::{files, limits};
 use std::collections::HashMap;
@@ -122,8 +122,7 @@ impl Entry {
     pub fn is_dicom(&self) -> bool {
         let starts_so = || {
             let mut start = [0; 132];
-            files::open(self.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-                && decode::is_dicom(&start)
+            files::open(self.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok() && read::is_dicom(&start)
         };
         self.kind == Kind::Dicom || (self.kind == Kind::Other && starts_so())
     }

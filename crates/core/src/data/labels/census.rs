@@ -1,8 +1,8 @@
 //! Every value that the masks hold, and what their shapes suggest.
 
 use crate::config::MaskValue;
-use crate::data::mask::{Extent, Tally};
-use crate::data::survey::{MaskFacts, Sample};
+use crate::data::read::mask::{Extent, Tally};
+use crate::data::read::survey::{MaskFacts, Sample};
 use crate::words::list;
 use std::collections::BTreeMap;
 

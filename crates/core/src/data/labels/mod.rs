@@ -1,5 +1,7 @@
 //! One decision for the whole data set: what each stored value means. Where that would be a guess, a question.
 
+pub mod colours;
+
 mod census;
 mod map;
 mod questions;
@@ -9,9 +11,9 @@ pub use census::Census;
 pub use map::{Class, IGNORE, LabelMap};
 pub use style::MaskStyle;
 
-use super::discover::Convention;
-use super::mask::Encoding;
 use crate::config::{Head, Level, MaskValue, Plan, Selector, StatedLabels};
+use crate::data::discover::Convention;
+use crate::data::read::mask::Encoding;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
 use crate::limits;
 use crate::words::percent;

@@ -3,8 +3,8 @@
 
 use super::{Answer, Census, LabelMap, Reader, counts_from_zero, is_exactly};
 use crate::config::{MaskValue, Selector, StatedLabels, selectors_to_toml, setting};
-use crate::data::mask::Encoding;
-use crate::data::survey::Sample;
+use crate::data::read::mask::Encoding;
+use crate::data::read::survey::Sample;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits;
 use crate::words::{agree, count, list, percent};

@@ -1,8 +1,8 @@
 //! Writing classes as the training masks had them, in a PNG that an ordinary viewer shows.
 
+use super::colours::class_colour;
 use crate::config::{MaskValue, Selector, Size};
 use crate::data::LabelMap;
-use crate::data::picture::class_colour;
 use crate::files;
 use png::{BitDepth, ColorType, Compression, Encoder, EncodingError};
 use std::path::Path;

@@ -1,0 +1,73 @@
+//! Blur, colour, brightness, contrast, gamma and noise. Values stay within the range that they had.
+
+use super::Dice;
+use crate::config::{Augment, Size};
+use crate::random::Random;
+use rand::Rng;
+
+pub struct ColourJitter {
+    blur: f32,
+    saturation: f32,
+    /// Of each channel: the brightness, with a tint.
+    gains: Vec<f32>,
+    contrast: f32,
+    gamma: f32,
+    noise: f32,
+}
+
+impl ColourJitter {
+    /// `None` if nothing changes.
+    pub fn random(augment: &Augment, channels: usize, random: &mut Random) -> Option<Self> {
+        let mut dice = Dice { random, chance: augment.chance };
+        let [blur, noise] = [augment.blur, augment.noise].map(|most| dice.maybe(most, Dice::within).abs());
+        let [brightness, contrast, gamma] =
+            [augment.brightness, augment.contrast, augment.gamma].map(|most| dice.maybe(most, Dice::factor));
+        let colour = dice.allow(if channels > 1 { augment.colour } else { 0.0 });
+        let (saturation, gains) =
+            (dice.factor(colour), (0..channels).map(|_| brightness * dice.factor(colour / 4.0)).collect());
+        let changes = [blur, noise, colour] != [0.0; 3] || [brightness, contrast, gamma] != [1.0; 3];
+        changes.then_some(Self { blur, saturation, gains, contrast, gamma, noise })
+    }
+
+    /// `values` are `[height, width, channels]`, from `low` to `high`.
+    pub fn apply(&self, values: &mut [f32], size: Size, [low, high]: [f32; 2], random: &mut Random) {
+        let (channels, span) = (self.gains.len(), (high - low).max(f32::MIN_POSITIVE));
+        values.iter_mut().for_each(|value| *value = (*value - low) / span);
+        if self.blur > 0.0 {
+            values.chunks_exact_mut(size.width * channels).for_each(|row| blur(row, channels, self.blur));
+            blur(values, size.width * channels, self.blur);
+        }
+        let mean = (values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64) as f32;
+        for pixel in values.chunks_exact_mut(channels) {
+            let grey = pixel.iter().sum::<f32>() / channels as f32;
+            for (value, gain) in pixel.iter_mut().zip(&self.gains) {
+                *value =
+                    (gain * (mean + self.contrast * (grey + self.saturation * (*value - grey) - mean))).clamp(0.0, 1.0);
+            }
+        }
+        if self.gamma != 1.0 {
+            values.iter_mut().for_each(|value| *value = value.powf(self.gamma));
+        }
+        if self.noise > 0.0 {
+            // The sum of four random bytes is close enough to normal, with this mean and deviation.
+            let mut normal = || (random.next_u32().to_le_bytes().map(f32::from).iter().sum::<f32>() - 510.0) / 147.8;
+            values.iter_mut().for_each(|value| *value = (*value + self.noise * normal()).clamp(0.0, 1.0));
+        }
+        values.iter_mut().for_each(|value| *value = low + *value * span);
+    }
+}
+
+/// Gaussian, across pieces of `step` values. The first and the last piece stand in for what is beyond them.
+fn blur(values: &mut [f32], step: usize, deviation: f32) {
+    let reach = (2.5 * deviation).ceil() as usize;
+    let weights =
+        Vec::from_iter((0..=2 * reach).map(|at| (-0.5 * ((at as f32 - reach as f32) / deviation).powi(2)).exp()));
+    let (total, padded) = (
+        weights.iter().sum::<f32>(),
+        [&values[..step].repeat(reach), &*values, &values[values.len() - step..].repeat(reach)].concat(),
+    );
+    values.fill(0.0);
+    for (at, weight) in weights.iter().map(|weight| weight / total).enumerate() {
+        values.iter_mut().zip(&padded[at * step..]).for_each(|(value, source)| *value += weight * source);
+    }
+}

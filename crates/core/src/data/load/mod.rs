@@ -1,0 +1,9 @@
+//! Checked samples become batches, and other images become a prediction's inputs.
+
+pub mod batches;
+pub mod prediction;
+pub mod preprocess;
+pub mod sample_cache;
+
+mod augment;
+mod crop;

@@ -1,0 +1,224 @@
+//! Images without masks: what `predict` is given, and what each one's results are called.
+
+use crate::data::read::fault::{Fault, FileFault};
+use crate::data::read::{Decoder, guarded};
+
+use crate::config::{Decoding, Pages, setting};
+use crate::data::discover::roles::{self, Role};
+use crate::data::discover::walk::{self, AREAS, Entry, Kind, without_extension};
+use crate::data::discover::{pairing, sides, stacks};
+use crate::data::read::image::Image;
+use crate::data::read::pair::{MaskSource, Pair, Part, channel_suffix};
+use crate::data::{CheckedDataset, Preprocess, Split};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::words::count;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+/// The folders that `predict` writes beside the masks.
+pub const OVERLAYS: &str = "overlays";
+pub const PROBABILITIES: &str = "probabilities";
+
+/// How a model's training files became images.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DecodeOptions {
+    pub decoding: Decoding,
+    pub pages: Option<Pages>,
+    pub axes: Option<String>,
+    /// Each channel had a file of its own, as in `case_0000.png` and `case_0001.png`.
+    pub channel_files: bool,
+}
+
+impl DecodeOptions {
+    /// The config lines that state it, each with its key.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let values = [
+            ("data.palette", self.decoding.palette_colours.then_some("colours")),
+            ("data.orientation", self.decoding.ignore_orientation.then_some("stored")),
+            ("data.pages", self.pages.map(|pages| if pages == Pages::Channels { "channels" } else { "first" })),
+            ("data.image_axes", self.axes.as_deref()),
+        ];
+        values.into_iter().filter_map(|(key, value)| Some((key, setting(key, value?))))
+    }
+}
+
+impl CheckedDataset {
+    pub fn intake(&self) -> DecodeOptions {
+        let (plan, mut pairs) = (&self.plan.data, self.split(Split::Train).map(|sample| &sample.pair));
+        let channel_files = pairs.any(|pair| pair.more_channels.iter().any(|part| part.path != pair.image.path));
+        DecodeOptions { decoding: plan.decoding, pages: plan.pages, axes: plan.images.axes.clone(), channel_files }
+    }
+}
+
+/// One image.
+pub struct Input {
+    /// What its results are called, without an ending: its path under the folder that all inputs share.
+    pub name: String,
+    pair: Pair,
+}
+
+pub struct Inputs {
+    pub images: Vec<Input>,
+    /// Errors about files that give no image, and notes about those that were left out.
+    pub diagnostics: Diagnostics,
+    /// Every picture file that was seen, used or not, with links resolved.
+    pub files: HashSet<PathBuf>,
+}
+
+pub(super) fn faulty((file, fault): FileFault) -> Diagnostic {
+    match fault {
+        Fault::Unreadable(cause) => Diagnostic::error(Code::Unreadable, "a file can't be read")
+            .findings([(file, cause)])
+            .help("copy or export it again"),
+        Fault::Unsupported { cause, fix } => Diagnostic::error(Code::Unsupported, cause).file(file).help(fix),
+    }
+}
+
+impl Input {
+    /// As messages name it.
+    pub fn file(&self) -> &Part {
+        &self.pair.image
+    }
+
+    pub fn decode(&self, intake: &DecodeOptions, cache: &Path) -> Result<Image> {
+        let image = Decoder { options: intake.decoding, scratch: cache }.image(&self.pair).map_err(faulty)?;
+        if image.values.first_unusable().is_some() {
+            let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
+            return Err(error.file(self.file()).help("replace those values, as with `np.nan_to_num`").into());
+        }
+        Ok(image)
+    }
+}
+
+impl Inputs {
+    /// The images in `places`, which are files or folders. Earlier results in `out` are no input, unless a place is in there too.
+    pub fn list(places: &[PathBuf], out: &Path, intake: &DecodeOptions, framing: Preprocess) -> Result<Self> {
+        let mut diagnostics = Diagnostics::default();
+        let (entries, files) = find(places, out, &mut diagnostics)?;
+        let mut stems = HashMap::<_, usize>::new();
+        entries.iter().for_each(|entry| *stems.entry(without_extension(&entry.name).to_lowercase()).or_default() += 1);
+        let unfolded = entries.par_iter().map(|entry| {
+            let parts = guarded(&entry.part, || match entry.kind {
+                Kind::Nifti => Err(Fault::nifti()),
+                _ => stacks::pictures(&entry.part, intake.axes.as_deref(), framing.channels),
+            });
+            // a.jpg and a.png keep their endings, so that their masks don't collide.
+            let name = Some(without_extension(&entry.name)).filter(|stem| stems[&stem.to_lowercase()] == 1);
+            parts.map(|parts| {
+                unfold(name.unwrap_or(&entry.name), parts, intake.pages.filter(|_| entry.kind == Kind::Picture))
+            })
+        });
+        let mut images = Vec::new();
+        for result in unfolded.collect::<Vec<_>>() {
+            result.map_or_else(|fault| diagnostics.push(faulty(fault)), |own| images.extend(own));
+        }
+        if images.is_empty() && diagnostics.first_error().is_none() {
+            let error = Diagnostic::error(Code::NoData, "there are no images here")
+                .files(places.iter().map(|place| place.display()));
+            return Err(error.help("name image files, or folders that hold some").into());
+        }
+        let images = if intake.channel_files { join_channels(images) } else { images };
+        let mut names = HashMap::new();
+        if let Some((first, second)) = images.iter().find_map(|image| Some((names.insert(&image.name, image)?, image)))
+        {
+            let error = Diagnostic::error(Code::DoublePartner, "two images would give masks of one name");
+            return Err(error.files([first.file(), second.file()]).help("rename one of them").into());
+        }
+        Ok(Self { images, diagnostics, files })
+    }
+}
+
+/// The picture files to use, named from the folder that they share, and all that were seen.
+fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result<(Vec<Entry>, HashSet<PathBuf>)> {
+    let mut found = Vec::new();
+    for place in places {
+        // A link to a file keeps its own name.
+        let folder = if place.is_dir() { Some(&**place) } else { place.parent() };
+        match folder.and_then(|folder| Path::new(".").join(folder).canonicalize().ok()).filter(|_| place.exists()) {
+            Some(folder) => found.push((place, folder)),
+            None => diagnostics.push(
+                Diagnostic::error(Code::NoData, "there is no such file or folder")
+                    .file(place.display())
+                    .help("check its spelling"),
+            ),
+        }
+    }
+    let shares = |root: &&Path| found.iter().all(|(_, folder)| folder.starts_with(root));
+    let root = found.first().and_then(|(_, folder)| folder.ancestors().find(shares)).unwrap_or(Path::new(""));
+    let (mut entries, mut files, out) =
+        (BTreeMap::new(), HashSet::new(), out.canonicalize().ok().filter(|out| out.join(AREAS).exists()));
+    for (place, folder) in &found {
+        let above = if place.is_dir() { place } else { place.parent().unwrap_or(place) };
+        let mut own = match place.is_dir() {
+            true => walk::list(place, place)?.entries,
+            false => Entry::new(above, place.to_path_buf()).unfolded(),
+        };
+        if place.is_dir() {
+            let inner =
+                out.as_ref().and_then(|out| out.strip_prefix(folder).ok()).filter(|inner| *inner != Path::new(""));
+            let is_result = |entry: &Entry| inner.is_some_and(|inner| Path::new(&entry.name).starts_with(inner));
+            // Those that can't be read are reported, not passed over.
+            let is_picture = |entry: &Entry| entry.has_pixels() || matches!(entry.kind, Kind::Nifti | Kind::Dicom);
+            own.retain(|entry| is_picture(entry) && !is_result(entry));
+        }
+        files.extend(own.iter().filter_map(|entry| entry.path().canonicalize().ok()));
+        for entry in without_masks(&own, diagnostics) {
+            let name = walk::name_under(root, &folder.join(&entry.name));
+            entries.insert(
+                (name.clone(), entry.path().file_name().map(ToOwned::to_owned)),
+                Entry { name, ..entry.clone() },
+            );
+        }
+    }
+    Ok((entries.into_values().collect(), files))
+}
+
+fn without_masks<'a>(pictures: &'a [Entry], diagnostics: &mut Diagnostics) -> Vec<&'a Entry> {
+    let all = Vec::from_iter(pictures);
+    let images = sides::tell_apart(&all).map_or_else(|_| sides::likely_images(all.clone()), |sides| sides.images);
+    let (named, partners): (HashSet<_>, HashSet<_>) =
+        images.iter().map(|entry| (&entry.name, pairing::bare_name(entry.stem()))).unzip();
+    // A name alone proves nothing: 01L.jpg may be a left eye.
+    let is_mask = |entry: &&Entry| {
+        let stem = entry.stem().strip_suffix("_L").unwrap_or(entry.stem());
+        !named.contains(&entry.name)
+            && (entry.folders().rev().find_map(roles::role) == Some(Role::Mask)
+                || partners.contains(&pairing::bare_name(stem)))
+    };
+    let (others, images): (Vec<_>, _) = all.into_iter().partition(is_mask);
+    if !others.is_empty() {
+        let message = format!("left out {}, which by name or folder are masks", count(others.len(), "file"));
+        diagnostics.push(
+            Diagnostic::remark(Code::LeftOut, message)
+                .files(others.iter().map(|entry| &entry.part))
+                .help("to predict them too, name the files themselves"),
+        );
+    }
+    images
+}
+
+fn unfold(name: &str, mut parts: Vec<Part>, pages: Option<Pages>) -> Vec<Input> {
+    let input = |name: String, part| Input { pair: Pair::new(name.clone(), part, MaskSource::Empty, None), name };
+    let Some(pages) = pages else { return parts.into_iter().map(|part| input(part.numbered(name), part)).collect() };
+    let mut first = input(name.into(), parts.remove(0));
+    if pages == Pages::Channels {
+        first.pair.more_channels = parts;
+    }
+    vec![first]
+}
+
+/// `images` are in the order of their names.
+fn join_channels(images: Vec<Input>) -> Vec<Input> {
+    let case = |input: &Input| channel_suffix(&input.name).map(|(case, _)| case.to_owned());
+    let mut joined = Vec::<Input>::new();
+    for image in images {
+        match (case(&image), joined.last_mut()) {
+            (Some(case), Some(last)) if last.name == case => last.pair.more_channels.push(image.pair.image),
+            (case, _) => joined.push(Input { name: case.unwrap_or(image.name), pair: image.pair }),
+        }
+    }
+    joined
+}

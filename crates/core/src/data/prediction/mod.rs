@@ -1,8 +1,0 @@
-//! The files on either side of a prediction: the images that go in, and the masks that come out.
-
-mod inputs;
-mod masks;
-mod truth;
-
-pub use inputs::{Input, Inputs, Intake, OVERLAYS, PROBABILITIES};
-pub use masks::Predictions;

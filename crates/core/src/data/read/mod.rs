@@ -1,0 +1,117 @@
+//! Files become an [`Image`] and a [`Mask`]. A file's format is told from its content, never from its name.
+
+pub mod annotations;
+mod common;
+pub mod fault;
+pub mod fingerprint;
+pub mod image;
+pub mod mask;
+pub mod npy;
+pub mod pair;
+pub mod raster;
+pub mod shapes;
+pub mod survey;
+
+pub mod tiff;
+
+use self::fault::{Fault, FileFault};
+use self::image::Image;
+use self::mask::Mask;
+use self::pair::{MaskSource, Pair, Part, Slice};
+use self::raster::{Raster, Values};
+use self::shapes::Drawing;
+use crate::config::{Decoding, Size};
+use crate::files;
+use memmap2::{MmapMut, MmapOptions};
+use std::fmt::Display;
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+/// How to read files, and where compressed arrays may be unpacked.
+#[derive(Clone, Copy)]
+pub struct Decoder<'a> {
+    pub options: Decoding,
+    pub scratch: &'a Path,
+}
+
+impl Decoder<'_> {
+    pub fn image(self, pair: &Pair) -> Result<Image, FileFault> {
+        let read = |part: &Part| guarded(part, || self.raster(part).map(Image::new));
+        let others = pair.more_channels.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+        read(&pair.image)?.with_channels_of(&others).map_err(|fault| (pair.image.to_string(), fault))
+    }
+
+    /// `size` is the image's, for the formats that don't have one of their own.
+    pub fn mask(self, source: &MaskSource, size: Size) -> Result<Mask, FileFault> {
+        guarded(source, || match source {
+            MaskSource::Pixels(part) => Mask::from_raster(self.raster(part)?, self.options.palette_colours),
+            MaskSource::LabelMe(path) => annotations::labelme(path)?.paint(size),
+            MaskSource::Yolo(path, names) => annotations::yolo(path, names, size)?.paint(size),
+            MaskSource::Coco(_, drawing) => drawing.paint(size),
+            MaskSource::Empty => Drawing::default().paint(size),
+        })
+    }
+
+    fn raster(self, part: &Part) -> Result<Raster, Fault> {
+        let mut raster = match part.slice {
+            Slice::Array { axes, row } => npy::Array::open(part, self.scratch)?.picture(axes, row)?,
+            Slice::Page { offset, .. } => tiff::decode(&mut map(&part.path)?, Some(offset))?,
+            Slice::Whole => decode(&mut map(&part.path)?)?,
+        };
+        if self.options.ignore_orientation {
+            raster.orientation = 1;
+        }
+        Ok(raster.upright())
+    }
+}
+
+/// A decoder that panics on a damaged file has found an unreadable file.
+pub(super) fn guarded<T>(file: impl Display, read: impl FnOnce() -> Result<T, Fault>) -> Result<T, FileFault> {
+    let result = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(Fault::unreadable("its data is damaged")));
+    result.map_err(|fault| (file.to_string(), fault))
+}
+
+/// A private view of a file: what is written to it never reaches the disk.
+fn map(path: &Path) -> Result<MmapMut, Fault> {
+    /// Below this, reading is cheaper than mapping.
+    const SMALL: usize = 1 << 20;
+    let mut file = files::open(path)?;
+    match usize::try_from(file.metadata()?.len())? {
+        0 => Err(Fault::unreadable("it is empty (0 bytes)")),
+        len @ ..SMALL => {
+            let mut bytes = MmapOptions::new().len(len).populate().map_anon()?;
+            file.read_exact(&mut bytes)?;
+            Ok(bytes)
+        }
+        // SAFETY: mapping is unsound only if another process shortens the file meanwhile, which no reader can rule out.
+        _ => Ok(unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file)? }),
+    }
+}
+
+pub fn is_dicom(bytes: &[u8]) -> bool {
+    bytes.get(128..132) == Some(b"DICM")
+}
+
+fn decode(bytes: &mut [u8]) -> Result<Raster, Fault> {
+    let at = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    match () {
+        () if at(0, b"\x89PNG") => common::png(bytes),
+        () if at(0, b"\xff\xd8") => common::jpeg(bytes),
+        () if at(0, b"GIF8") => common::gif(bytes),
+        () if at(0, b"BM") => common::bmp(bytes),
+        () if at(0, b"RIFF") && at(8, b"WEBP") => common::webp(bytes),
+        () if is_dicom(bytes) => Err(Fault::dicom()),
+        () if tiff::is_tiff(bytes) => tiff::decode_single(bytes),
+        () if at(344, b"n+1") || at(4, b"n+2") => Err(Fault::nifti()),
+        () if at(0, b"\x93NUMPY") => Err(Fault::unsupported("this is a NumPy array", "end its name in .npy")),
+        () if at(0, b"version https://git-lfs") => {
+            Err(Fault::unsupported("this is a Git LFS pointer", "run `git lfs pull`"))
+        }
+        () if at(4, b"ftyp") || at(4, b"jP  ") || matches!(bytes, [b'P', b'1'..=b'7', ..]) => Err(Fault::unsupported(
+            "HEIC, AVIF, JPEG 2000 and Netpbm are not supported",
+            "save them as PNG: magick IN OUT.png",
+        )),
+        () => Err(Fault::unreadable("it is not a PNG, JPEG, TIFF, BMP, GIF or WebP file")),
+    }
+}

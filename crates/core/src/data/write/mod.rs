@@ -1,0 +1,4 @@
+//! What is written for people: pictures, configs and copies of masks.
+
+pub mod picture;
+pub mod tools;

@@ -1,0 +1,58 @@
+//! Using trained models: masks for images, and ONNX.
+
+use super::{Event, Session};
+use crate::diagnostic::Result;
+use crate::infer::{Options, Outputs, Predicted, onnx};
+use crate::run::{Model, ModelCard, Postprocess};
+use crate::supervisor::Ensemble;
+use std::path::{Path, PathBuf};
+use surefoot_core::files;
+
+#[derive(Clone, Debug)]
+pub struct PredictRequest {
+    /// Run folders or model files. Several are an ensemble.
+    pub runs: Vec<PathBuf>,
+    /// Image files, or folders of them.
+    pub inputs: Vec<PathBuf>,
+    pub outputs: Outputs,
+    pub options: Options,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Exported {
+    pub file: PathBuf,
+    pub card: ModelCard,
+}
+
+pub(super) fn ensemble(runs: &[PathBuf], options: Options) -> Ensemble {
+    Ensemble { models: runs.iter().map(|run| Model::file(run)).collect(), options }
+}
+
+impl Session {
+    /// An error among the result's diagnostics means that some input has no mask.
+    pub fn predict(&self, request: PredictRequest) -> Result<Predicted> {
+        let ensemble = ensemble(&request.runs, request.options);
+        self.check_ensemble(&ensemble)?;
+        let device = self.choose_device(ensemble.coverage())?;
+        self.supervisor().predict(&device, &ensemble, request.inputs, request.outputs)
+    }
+
+    /// `run` is a run folder or a model file. By default it writes model.onnx beside the model.
+    pub fn export(&self, run: &Path, out: Option<PathBuf>) -> Result<Exported> {
+        let model = Model::file(run);
+        let file = out.unwrap_or_else(|| model.with_extension("onnx"));
+        files::check_own(&file, "onnx", onnx::PRODUCER)?;
+        Ok(Exported { card: onnx::export(&model, &file)?, file })
+    }
+
+    /// The first model's card, once it is known that they can predict together.
+    pub(super) fn check_ensemble(&self, ensemble: &Ensemble) -> Result<ModelCard> {
+        let mut cards = ensemble.cards()?;
+        let postprocess = ensemble.options.finish(&Vec::from_iter(&cards));
+        if postprocess != Postprocess::default() {
+            self.emit(Event::Postprocess(postprocess));
+        }
+        Ok(cards.remove(0))
+    }
+}

@@ -1,0 +1,186 @@
+use super::forecast::{Forecast, lighter_preset};
+use super::report::{LiveReport, needs_review};
+use super::{ConfigSource, Event, RunDescription, Session};
+use crate::config::Plan;
+use crate::data::{CheckedDataset, Split, inspect};
+use crate::diagnostic::{Diagnostics, Result};
+use crate::fetch;
+use crate::infer::FEWEST_TO_TUNE;
+use crate::model::ModelSpec;
+use crate::preflight::{Bench, Coverage, TestedDevice, check_disk, check_model};
+use crate::run::{RunFolder, RunLock, Start};
+use crate::train::trial::Workload;
+use crate::train::{self, Summary};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct TrainRequest {
+    /// To resume under the run's own settings, leave out its file.
+    pub config: ConfigSource,
+    /// The run folder. By default, runs/ and the config's name.
+    pub out: Option<PathBuf>,
+    pub start: Start,
+}
+
+impl TrainRequest {
+    pub fn new(config: ConfigSource) -> Self {
+        Self { config, out: None, start: Start::New }
+    }
+
+    pub(super) fn folder(&self) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| self.config.run_folder(""))
+    }
+
+    pub(super) fn takes_stored_config(&self) -> bool {
+        self.start == Start::Resume && self.config.file.is_none()
+    }
+}
+
+/// A finished run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trained {
+    pub run: PathBuf,
+    pub model: PathBuf,
+    pub report: PathBuf,
+    pub summary: Summary,
+    /// What the data check said.
+    pub findings: Diagnostics,
+    pub has_test_split: bool,
+    /// `train.tune_masks` had too few validation images to do anything.
+    pub is_untuned: bool,
+    /// An ONNX file beside the model that is of an earlier one.
+    pub outdated_export: Option<PathBuf>,
+}
+
+/// The config that a run folder holds.
+pub(super) fn stored_config(run: &Path) -> Option<PathBuf> {
+    RunFolder::open(run).ok().map(|run| run.config_path())
+}
+
+impl Session {
+    /// Checks the data and the device, then trains, with recoveries.
+    pub fn train(&self, mut request: TrainRequest) -> Result<Trained> {
+        let out = request.folder();
+        if request.takes_stored_config() {
+            request.config.file = stored_config(&out);
+        }
+        self.train_plan(self.plan(&request.config)?, &out, &request, &|| Ok(()))
+    }
+
+    /// `once_locked` is called when the folder is this run's.
+    pub(super) fn train_plan(
+        &self,
+        plan: Plan,
+        out: &Path,
+        request: &TrainRequest,
+        once_locked: &dyn Fn() -> Result<()>,
+    ) -> Result<Trained> {
+        RunLock::check_free(out, request.start)?;
+        let mut data = self.inspect(plan).into_checked()?;
+        self.tell(&data.diagnostics);
+        check_model(&data.plan, Workload::of(&data))?;
+        let device = self.choose_device(Coverage::of([&ModelSpec::of(&data)?]))?;
+        device.training_kernels(&data.plan)?;
+
+        let begun = RunFolder::open(out).ok().filter(|run| request.start == Start::Resume && run.has_results());
+        if data.plan.train.batch_size_is_auto {
+            let batch_size = match &begun {
+                Some(run) => run.plan(None)?.train.batch_size,
+                None => self.choose_batch_size(&device, &data)?,
+            };
+            let plan = data.plan.with([format!("train.batch_size = {batch_size}")])?;
+            data = inspect(plan, &self.cache, &()).into_checked()?;
+        }
+        device.micro_batch(&data)?;
+        check_disk(&data, out)?;
+        if begun.is_none() {
+            fetch::encoder(&data, self)?;
+        }
+
+        let lock = RunLock::new(out, request.start, &data)?;
+        self.emit(Event::RunLocked { run: out.into() });
+        once_locked()?;
+        let summary = self.supervise(&data, &device, &lock.run, request)?;
+        lock.run.record_summary(&summary)?;
+        Ok(Trained::new(&lock.run, &data, summary))
+    }
+
+    fn choose_batch_size(&self, device: &TestedDevice, data: &CheckedDataset) -> Result<usize> {
+        let supervisor = self.supervisor();
+        let bench = Bench::on_data(&supervisor, device, data)?;
+        let rows = bench.probe()?;
+        // Training then says what one sample needs.
+        let Some((row, reason)) = bench.recommend(&rows) else { return Ok(1) };
+        self.emit(Event::BatchSize { batch_size: row.batch_size, reason });
+        Ok(row.batch_size)
+    }
+
+    /// Trains in workers, passes on what they report, and keeps the report up to date.
+    fn supervise(
+        &self,
+        data: &CheckedDataset,
+        device: &TestedDevice,
+        run: &RunFolder,
+        request: &TrainRequest,
+    ) -> Result<Summary> {
+        let mut description = Some(RunDescription {
+            plan: data.plan.clone(),
+            dataset: data.reading().clone(),
+            model: ModelSpec::of(data)?.to_string(),
+            kernels: device.training_kernels(&data.plan)?,
+            lighter_preset: lighter_preset(request.config.file.as_deref(), device.target),
+            parameters: 0,
+            done: 0,
+            steps: 0,
+        });
+        let mut report = LiveReport::new(self, run);
+        let mut forecast = None;
+        let summary = self.supervisor().train(data, device, run, &mut |event| match event {
+            train::Event::Started { step, steps, parameters } => {
+                if let Some(description) = description.take() {
+                    self.emit(Event::Started(RunDescription { parameters, done: step, steps, ..description }.into()));
+                    forecast = Some(Forecast::new(data, steps));
+                }
+                self.emit(Event::Steps { done: step, total: steps });
+            }
+            train::Event::Step { epoch, step, loss, .. } => {
+                if let Some(time) = forecast.as_mut().and_then(|forecast| forecast.at(step)) {
+                    self.emit(Event::Forecast { time, target: device.target });
+                    forecast = None;
+                }
+                self.emit(Event::Step { epoch, step, loss });
+            }
+            train::Event::Epoch(record) => {
+                self.emit(Event::Epoch { record, epochs: data.plan.train.epochs });
+                report.refresh_if_due();
+            }
+            train::Event::Notice(diagnostic) => self.tell(&(*diagnostic).into()),
+            train::Event::Scoring | train::Event::Alive | train::Event::Saved { .. } => {}
+        });
+        if summary.is_ok() && needs_review(run) {
+            self.tell(&self.review(device, run, None));
+        }
+        report.refresh();
+        summary
+    }
+}
+
+impl Trained {
+    fn new(run: &RunFolder, data: &CheckedDataset, summary: Summary) -> Self {
+        let model = run.model_path();
+        let exported = model.with_extension("onnx");
+        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let is_outdated = modified(&exported).is_some_and(|time| Some(time) < modified(&model));
+        Self {
+            run: run.path().into(),
+            report: run.report_path(),
+            findings: data.diagnostics.clone(),
+            has_test_split: data.split(Split::Test).next().is_some(),
+            is_untuned: data.plan.train.tune_masks && summary.val.as_ref().map_or(0, |val| val.images) < FEWEST_TO_TUNE,
+            outdated_export: is_outdated.then_some(exported),
+            model,
+            summary,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`.
+
+use super::{Engine, Images, Objective, Update};
+use crate::config::Size;
+use crate::nn::feature_map::{ConvNorm, Statistics, unbiased};
+use burn::tensor::activation::relu;
+use burn::tensor::module::{batch_norm, batch_norm_train, conv2d, max_pool2d};
+use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, MaxPoolOptions};
+use burn::tensor::{Tensor, s};
+use surefoot_kernels::loss::LEAST_ONE_MINUS_P;
+use surefoot_kernels::norm::EPSILON;
+
+pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
+    let (shape @ [batch, .., channels], size) = (images.shape(), images.size());
+    let mut images = engine.upload(images.into_floats(), shape);
+    if padded != size {
+        let zeros = Tensor::zeros([batch, padded.height, padded.width, channels], &engine.device);
+        images = zeros.slice_assign(s![.., ..size.height, ..size.width, ..], images);
+    }
+    images.permute([0, 3, 1, 2])
+}
+
+pub fn conv_norm_relu(input: Tensor<4>, layer: ConvNorm) -> (Tensor<4>, Statistics) {
+    let (weight, gamma, beta) = (layer.weight.val(), layer.gamma.val(), layer.beta.val());
+    let options = ConvOptions::new([layer.stride; 2], [weight.dims()[2] / 2; 2], [1, 1], 1);
+    let raw = conv2d(input, weight, None, options);
+    let pixels = raw.shape().num_elements() / raw.dims()[1];
+    let measured = |mean: Tensor<1>, variance: Tensor<1>| Statistics {
+        mean: mean.without_autodiff(),
+        variance: variance.without_autodiff() * unbiased(pixels),
+    };
+    let (normed, statistics) = match (layer.fixed(), layer.group) {
+        (Some(fixed), _) => {
+            (batch_norm(raw, gamma, beta, fixed.mean.clone(), fixed.variance.clone(), EPSILON.into()), fixed)
+        }
+        (None, None) => {
+            let normed = batch_norm_train(raw, gamma, beta, EPSILON.into());
+            (normed.output, measured(normed.mean, normed.variance))
+        }
+        (None, Some(group)) => {
+            let shape @ [_, channels, ..] = raw.dims();
+            let groups = raw.reshape([channels / group, group * pixels]);
+            let mean = groups.clone().mean_dim(1);
+            let centred = groups - mean.clone();
+            let variance = centred.clone().square().mean_dim(1);
+            let standard = (centred / (variance.clone() + EPSILON).sqrt()).reshape(shape);
+            let [gamma, beta] = [gamma, beta].map(|values| values.reshape([1, channels, 1, 1]));
+            let [mean, variance] = [mean, variance].map(|values| values.repeat_dim(1, group).reshape([channels]));
+            (standard * gamma + beta, measured(mean, variance))
+        }
+    };
+    (if layer.relu { relu(normed) } else { normed }, statistics)
+}
+
+pub fn overlapping_pool(input: Tensor<4>) -> Tensor<4> {
+    max_pool2d(input, MaxPoolOptions::new([3, 3]).with_stride([2, 2]).with_padding([1, 1]))
+}
+
+pub fn max_pool(input: Tensor<4>) -> Tensor<4> {
+    max_pool2d(input, MaxPoolOptions::new([2, 2]))
+}
+
+pub fn conv_transpose2d(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>) -> Tensor<4> {
+    burn::tensor::module::conv_transpose2d(
+        input,
+        weight,
+        Some(bias),
+        ConvTransposeOptions::new([2, 2], [0, 0], [0, 0], [1, 1], 1),
+    )
+}
+
+pub fn conv1x1(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, size: Size) -> Tensor<4> {
+    let logits = conv2d(input, weight, Some(bias), ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+    let is_padded = logits.dims()[2..] != [size.height, size.width];
+    if is_padded { logits.slice(s![.., .., ..size.height, ..size.width]) } else { logits }.permute([0, 2, 3, 1])
+}
+
+/// For each image, `[cross-entropy, overlap of each class…, probability of each class…]`, summed over the pixels that have
+/// a class. Labels are compared with each class, never used as indices: GPUs don't check those.
+pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], objective: Objective) -> Tensor<2> {
+    let [batch, height, width, outputs] = logits.dims();
+    let mut logits = logits.permute([0, 3, 1, 2]).reshape([batch, outputs, height * width]);
+    if outputs == 1 {
+        logits = Tensor::cat(vec![logits.zeros_like(), logits], 1);
+    }
+    let shifted = logits.clone() - logits.detach().max_dim(1);
+    sums_of_logarithms(engine, shifted.clone() - shifted.exp().sum_dim(1).log(), labels, objective)
+}
+
+/// As [`loss_sums`], from `[batch, classes, pixels]`.
+pub fn sums_of_logarithms(
+    engine: &Engine,
+    log_probabilities: Tensor<3>,
+    labels: &[u8],
+    objective: Objective,
+) -> Tensor<2> {
+    let Objective { class_weights, focal, .. } = objective;
+    let shape @ [batch, classes, pixels] = log_probabilities.dims();
+    let probabilities = log_probabilities.clone().exp();
+
+    let labels = engine.upload(labels.iter().copied().map(f32::from).collect(), [batch, 1, pixels]);
+    let ids = engine.upload((0..classes).map(|id| id as f32).collect(), [1, classes, 1]);
+    let counted = labels.clone().lower_elem(classes as f32).float();
+    let truth = labels.expand(shape).equal(ids.expand(shape)).float();
+    let weights = engine.upload(class_weights.to_vec(), [1, classes, 1]);
+
+    let focused = if focal > 0.0 {
+        log_probabilities * (-probabilities.clone() + 1.0).clamp_min(LEAST_ONE_MINUS_P).powf_scalar(focal)
+    } else {
+        log_probabilities
+    };
+    let entropy = -((focused * truth.clone()).sum_dim(2) * weights).sum_dim(1);
+    let (overlap, predicted) = ((probabilities.clone() * truth).sum_dim(2), (probabilities * counted).sum_dim(2));
+    Tensor::cat(vec![entropy, overlap, predicted], 1).reshape([batch, 1 + 2 * classes])
+}
+
+/// From [`loss_sums`].
+pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objective) -> Tensor<1> {
+    let (batch, classes) = (sums.dims()[0], objective.class_weights.len());
+    let entropy = sums.clone().narrow(1, 0, 1).sum() * objective.entropy_share;
+    let Some(smoothing) = objective.smoothing else { return entropy };
+    let overlap = sums.clone().narrow(1, 1, classes);
+    let truth = engine.upload(objective.counts.to_vec(), [batch, classes]);
+    let sizes = sums.narrow(1, 1 + classes, classes) * (2.0 - 2.0 * objective.tversky_beta)
+        + truth * (2.0 * objective.tversky_beta);
+    let [overlap, sizes] =
+        [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
+    entropy + 1.0 - ((overlap * 2.0 + smoothing) / (sizes + smoothing)).mean()
+}
+
+pub fn adamw(update: Update, gradient: Tensor<1>, [weights, mean, square]: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+    let gradient = gradient * update.clip;
+    let mean = mean * update.beta1 + gradient.clone() * (1.0 - update.beta1);
+    let square = square * update.beta2 + gradient.square() * (1.0 - update.beta2);
+    let weights = weights * update.decay - mean.clone() * update.step / (square.clone().sqrt() + update.epsilon);
+    [weights, mean, square]
+}

@@ -1,0 +1,52 @@
+//! Losses: the [`Criterion`] trait, and Surefoot's own [`Loss`].
+
+mod fused;
+
+pub use fused::Loss;
+
+use crate::config::{Head, HeadKind, Size};
+use crate::data::CheckedDataset;
+use crate::diagnostic::Result;
+use crate::model::{Labels, Level, Logits, Registry};
+use crate::nn::Engine;
+use burn::tensor::Tensor;
+use std::sync::Arc;
+
+/// What training minimises. [`Registry::with_loss`] gives one a name for `loss.name`.
+pub trait Criterion<H = Head>: Send + Sync {
+    /// One number for the batch. Pixels labelled [`crate::data::IGNORE`] must count for nothing.
+    fn loss(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1>;
+}
+
+impl<H> Criterion<H> for Arc<dyn Criterion<H>> {
+    fn loss(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1> {
+        self.as_ref().loss(engine, logits, labels)
+    }
+}
+
+/// The one that a plan and its data call for.
+pub(crate) fn planned(data: &CheckedDataset) -> Result<Arc<dyn Criterion>> {
+    let spec = data.reading();
+    match data.plan.loss_name() {
+        Some(name) => Registry::loss(name, spec.head),
+        None => Ok(Arc::new(
+            Loss::planned(spec.head, &spec.loss).expect("the data check compared the class weights with the head"),
+        )),
+    }
+}
+
+/// `share` of the weighted mean of the levels' losses. A level with a step of n pixels weighs 1/n. `size` is the labels'.
+pub(crate) fn of_levels<H: HeadKind>(
+    levels: Vec<Level<H>>,
+    labels: &Labels<H>,
+    size: Size,
+    share: f32,
+    of_level: impl Fn(usize, Logits<H>, &Labels<H>) -> Tensor<1>,
+) -> Tensor<1> {
+    let total: f32 = levels.iter().map(|level| (level.step as f32).recip()).sum();
+    let losses = levels.into_iter().enumerate().rev().map(|(nth, Level { step, logits })| {
+        let coarser = (step > 1).then(|| labels.coarser(size, step));
+        of_level(nth, logits, coarser.as_ref().unwrap_or(labels)) * (share / (total * step as f32))
+    });
+    losses.reduce(|all, next| all + next).expect("the finest level has a head")
+}

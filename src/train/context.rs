@@ -1,0 +1,205 @@
+//! What stays the same throughout a run: the data, the model's description, the schedule and the device.
+
+use super::schedule::Schedule;
+use super::{Options, Parts, StepSettings, Trainer};
+use crate::config::Head;
+use crate::data::{Batch, CheckedDataset, Epoch, IntensityRange, Progress, SampleCache, Split};
+use crate::device::{ReadyDevice, Target};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::infer::Network;
+use crate::loss;
+use crate::metrics::Scores;
+use crate::model::{Architecture, Labels, ModelSpec};
+use crate::nn::Images;
+use crate::params::ParamStore;
+use crate::run::{Checkpoint, ModelCard, Postprocess, State, first_arrays};
+
+/// For the norm statistics of averaged weights.
+const BATCH_NORM_BATCHES: usize = 16;
+
+pub struct TrainContext<'a> {
+    pub data: &'a CheckedDataset,
+    pub device: &'a ReadyDevice,
+    pub spec: ModelSpec,
+    pub card: ModelCard,
+    pub train: SampleCache,
+    pub val: Option<SampleCache>,
+    pub steps_an_epoch: usize,
+    pub last_step: usize,
+    pub micro_batch: usize,
+}
+
+impl<'a> TrainContext<'a> {
+    pub fn new(
+        data: &'a CheckedDataset,
+        device: &'a ReadyDevice,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let plan = &data.plan;
+        let train = SampleCache::open(data, Split::Train, progress)?;
+        let val = data.split(Split::Val).next().map(|_| SampleCache::open(data, Split::Val, progress)).transpose()?;
+        let card = ModelCard {
+            architecture: Architecture::of(data).for_inference(),
+            framing: train.framing(),
+            normalisation: train.normalisation(),
+            labels: data.reading().labels.clone(),
+            intake: data.intake(),
+            familiar: IntensityRange::new(data.split(Split::Train).map(|sample| sample.facts.image.range))
+                .filter(|_| !plan.data.rescale),
+            flip: plan.augment.flip,
+            finish: Postprocess::default(),
+        };
+        let steps_an_epoch = Epoch::training(&train, plan, 1).steps();
+        let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
+        let micro_batch = options.micro_batch.unwrap_or(plan.train.batch_size).max(1);
+        Ok(Self { data, device, spec: ModelSpec::of(data)?, card, train, val, steps_an_epoch, last_step, micro_batch })
+    }
+
+    /// From a checkpoint, or from the seed.
+    pub fn start(&self, checkpoint: Option<Checkpoint>) -> Result<(Trainer<Head>, State)> {
+        let engine = self.device.engine();
+        let criterion = loss::planned(self.data)?;
+        let (trainer, state) = match checkpoint {
+            None => {
+                let weights = ParamStore::upload(self.spec.clone(), first_arrays(self.data)?, engine);
+                (Trainer::new(weights.expect("they were made for this model"), criterion), State::default())
+            }
+            Some(Checkpoint { state, arrays }) => {
+                let misfit = || {
+                    Diagnostic::error(Code::CannotResume, "the checkpoint is another model's")
+                        .help("undo the change to the run's config.toml, or to the model's code")
+                };
+                let trainer = Trainer::restore(engine, self.spec.clone(), criterion, arrays, state.updates);
+                (trainer.ok_or_else(misfit)?, state)
+            }
+        };
+        let trainer = trainer.with_seed(self.data.plan.seed);
+        Ok((trainer, State { device: self.device.target().to_string(), micro_batch: self.micro_batch, ..state }))
+    }
+
+    /// Counted from 1: the epoch that the next step belongs to.
+    pub fn epoch_after(&self, step: usize) -> usize {
+        step / self.steps_an_epoch + 1
+    }
+
+    fn epoch(&self, step: usize) -> Epoch<'_> {
+        Epoch::training(&self.train, &self.data.plan, self.epoch_after(step))
+            .for_gpu(self.device.target() != Target::Cpu)
+    }
+
+    /// The batches from `step` to the end of its epoch, or to `end`.
+    pub fn batches(&self, step: usize, end: usize) -> Epoch<'_> {
+        let first = step % self.steps_an_epoch;
+        self.epoch(step).only(first..first + (end - step))
+    }
+
+    pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
+        let train = &self.data.plan.train;
+        StepSettings {
+            rate: Schedule::new(train, self.steps_an_epoch, rollbacks).at(step),
+            weight_decay: train.weight_decay,
+            clip_norm: train.clip_norm,
+        }
+    }
+
+    pub fn files(&self, batch: &Batch) -> Vec<String> {
+        batch.samples.iter().map(|&sample| self.train.names()[sample].clone()).collect()
+    }
+
+    /// The batch's files, and its micro-batches on their way to the device.
+    pub fn send(&self, batch: Batch) -> Result<(Vec<String>, Parts<Head>)> {
+        let files = self.files(&batch);
+        let parts = self.parts(batch, self.micro_batch)?;
+        for (images, labels) in &parts {
+            self.device.engine().send(images, labels.values());
+        }
+        Ok((files, parts))
+    }
+
+    /// The batch in micro-batches of `samples`.
+    fn parts(&self, batch: Batch, samples: usize) -> Result<Parts<Head>> {
+        let ModelCard { architecture, framing, normalisation, .. } = &self.card;
+        // A last sample that joined the batch before it is not to be parted from it again.
+        let samples = if samples == self.data.plan.train.batch_size { batch.samples.len() } else { samples };
+        let part = |Batch { images, labels, samples }| {
+            let images = Images::stored(images, framing.size, normalisation).expect("the store framed these images");
+            Ok((images, Labels::new(architecture.head, labels, samples.len())?))
+        };
+        batch.split(samples).into_iter().map(part).collect()
+    }
+
+    /// What is scored and kept after `step`. `alive` is called for each batch that this takes.
+    pub fn model(&self, trainer: &Trainer<Head>, step: usize, alive: &mut dyn FnMut()) -> Result<ParamStore<Head>> {
+        let batches = self.data.plan.train.average.map_or(0, |_| BATCH_NORM_BATCHES);
+        self.epoch(step).only(0..batches).run(|batches| {
+            let parts = batches.flat_map(|batch| self.parts(batch, self.micro_batch)).flatten();
+            trainer.averaged(parts.map(|(images, _)| images).inspect(|_| alive()))
+        })
+    }
+
+    /// Of the first `samples`. `alive` is called after each batch.
+    pub fn validate(
+        &self,
+        weights: &ParamStore<Head>,
+        samples: usize,
+        alive: &mut dyn FnMut(),
+    ) -> Result<Option<Scores>> {
+        let network = Network::new(&self.card, weights, self.micro_batch);
+        self.val.as_ref().map(|val| network.validate(val, samples, alive)).transpose()
+    }
+
+    /// Tries real steps and a validation batch, changing nothing, so that a lack of memory shows at once.
+    pub fn dry_run(&self, trainer: &Trainer<Head>) -> Result<()> {
+        // The last batch may have another size.
+        for batch in
+            [0, self.steps_an_epoch - 1].into_iter().flat_map(|step| self.batches(step, step + 1).run(Vec::from_iter))
+        {
+            if let Some(gradients) = trainer.forward_backward(self.parts(batch, self.micro_batch)?)? {
+                trainer.guard(&gradients)?;
+            }
+        }
+        match self.validate(trainer.weights(), self.micro_batch, &mut || ()) {
+            // The loop deals with that.
+            Err(failure) if failure.with_code(Code::Diverged).is_none() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replays a step that wasn't finite, whole and then sample by sample, to say where it first went wrong.
+    pub fn diagnose(&self, trainer: &Trainer<Head>, step: usize) -> Result<Diagnostic> {
+        let first_bad = |parts| -> Result<Option<String>> {
+            let numbers = trainer
+                .forward_backward(parts)?
+                .map(|gradients| trainer.explain(gradients))
+                .transpose()?
+                .unwrap_or_default();
+            Ok(numbers
+                .into_iter()
+                .find(|(_, values)| values.iter().any(|value| !(value * value).is_finite()))
+                .map(|(what, _)| what))
+        };
+        let mut finding =
+            Diagnostic::warning(Code::Diverged, format!("step {} was not finite, and was skipped", step + 1));
+        for batch in self.batches(step, step + 1).run(Vec::from_iter) {
+            let files = self.files(&batch);
+            let place = first_bad(self.parts(batch.clone(), self.micro_batch)?)?;
+            let alone =
+                self.parts(batch, 1)?.into_iter().map(|part| first_bad(vec![part])).collect::<Result<Vec<_>>>()?;
+            let blamed: Vec<_> =
+                files.iter().zip(&alone).filter(|(_, bad)| bad.is_some()).map(|(file, _)| file).collect();
+            finding = match place {
+                Some(place) => finding.note(format!("it first went wrong in {place}")),
+                None => finding.note("it was finite when replayed, which points at the device"),
+            };
+            finding = if blamed.is_empty() || blamed.len() == files.len() {
+                finding
+                    .files(&files)
+                    .note("no sample stands out, so the cause is more likely the weights than these files")
+            } else {
+                finding.files(blamed).note("these samples fail on their own, and the batch's others don't")
+            };
+        }
+        Ok(finding)
+    }
+}

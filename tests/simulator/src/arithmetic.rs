@@ -116,6 +116,8 @@ fn of_f32(name: &[&str], operands: &[Register]) -> Option<Operation> {
         ["abs"] => lanewise!(operands, |a: f32| a.abs()),
         ["min"] => lanewise!(operands, |a: f32, b: f32| a.min(b)),
         ["max"] => lanewise!(operands, |a: f32, b: f32| a.max(b)),
+        ["min", "NaN"] => lanewise!(operands, |a: f32, b: f32| if a.is_nan() || a < b { a } else { b }),
+        ["max", "NaN"] => lanewise!(operands, |a: f32, b: f32| if a.is_nan() || a > b { a } else { b }),
         ["copysign"] => lanewise!(operands, |sign: f32, a: f32| a.copysign(sign)),
         ["rcp", "rn" | "approx", ..] => lanewise!(operands, |a: f32| a.recip()),
         ["sqrt", "rn" | "approx", ..] => lanewise!(operands, |a: f32| a.sqrt()),

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::access::{Access, LOCAL, PARAMETERS, SHARED, pointer_to};
 use crate::arithmetic::{self, Operation};
+use crate::atomic::Atomic;
 use crate::mma::{self, Mma};
 use crate::registers::{Register, Registers};
 use crate::syntax::{self, Statement, Variable, bits_of};
@@ -12,6 +13,7 @@ use std::ops::Range;
 pub enum Action {
     Compute(Operation),
     Access(Access),
+    Atomic(Atomic),
     Mma(Mma),
     Branch(usize),
     Barrier,
@@ -153,6 +155,9 @@ impl Decoder {
             (["bra"] | ["bra", "uni"], [label]) => self.labels.get(&label[0]).copied().map(Action::Branch),
             (["ld", modifiers @ ..], [values, address]) => self.access(false, modifiers, &address[0], values)?,
             (["st", modifiers @ ..], [address, values]) => self.access(true, modifiers, &address[0], values)?,
+            (["atom", .., "add", "f32"], [old, address, addend]) => {
+                self.atomic_add(&old[0], &address[0], &addend[0])?
+            }
             (["cvta", .., space, "u64"], [result, source]) => {
                 let Some(region) = region_of_space(space) else { return Ok(None) };
                 let name = if words[1] == "to" { "sub" } else { "add" };
@@ -170,6 +175,14 @@ impl Decoder {
                 }
             }
         })
+    }
+
+    fn atomic_add(&mut self, old: &str, address: &str, addend: &str) -> Result<Option<Action>> {
+        let Some(Action::Access(load)) = self.access(false, &["f32"], address, &[old.into()])? else { return Ok(None) };
+        let sum = self.registers.add(32, 0);
+        let operands = [vec![sum], load.values.clone(), vec![self.operand(addend)?]];
+        let store = Access { stores: true, values: vec![sum], ..load };
+        Ok(arithmetic::decode(&["add", "f32"], &operands).map(|update| Action::Atomic(Atomic { load, update, store })))
     }
 
     /// `address` is as `[%rd4+16]`.

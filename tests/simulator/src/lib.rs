@@ -4,6 +4,7 @@
 
 mod access;
 mod arithmetic;
+mod atomic;
 mod ffi;
 mod kernel;
 mod launch;

@@ -22,6 +22,8 @@ impl Signature {
         let line = source.lines().find(|line| line.contains("__global__"))?;
         let (_, list) = line[..line.rfind(')')?].rsplit_once('(')?;
         let meta_len = between(&source, "uint32_t static_meta[", "]").map_or(Some(0), |len| len.parse().ok())?;
+        // CubeCL declares a buffer constant even if atomics update it.
+        let list = if ptx.contains("atom.") { list.replace("const", "") } else { list.into() };
         Some(Self { parameters: list.split(',').map(parameter).collect::<Option<_>>()?, meta_len })
     }
 

@@ -67,6 +67,14 @@ fn lanes_that_part_come_together_again() {
 }
 
 #[test]
+fn atomic_additions_are_all_counted() {
+    let count = "st.global.u32 [%out], 0; bar.sync 0; ld.param.u64 %out, [output];
+        atom.relaxed.add.f32 %r1, [%out], 0f3F800000;";
+    assert_eq!(run(count).unwrap()[..2], [64_f32.to_bits(), 0]);
+    assert_stops(run(&count.replace("bar.sync 0;", "")), "a race");
+}
+
+#[test]
 fn instructions_give_the_manuals_results() {
     let cases = [
         ("shr.s32 %r1, -8, 40;", u32::MAX),

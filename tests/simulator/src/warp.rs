@@ -53,6 +53,9 @@ impl Warp {
                     Action::Access(access) => access
                         .execute(&mut self.registers, active, self.first_thread, space)
                         .map_err(|fault| format!("{fault}, in `{}`", instruction.opcode))?,
+                    Action::Atomic(atomic) => atomic
+                        .execute(&mut self.registers, active, self.first_thread, space)
+                        .map_err(|fault| format!("{fault}, in `{}`", instruction.opcode))?,
                     Action::Branch(target) if active == lanes => {
                         place = *target;
                         continue;

@@ -30,6 +30,7 @@ codes! {
     RunInUse = "C011",
     CannotResume = "C012",
     Pretrained = "C013",
+    Model = "C014",
     NoData = "D001",
     Layout = "D002",
     Unpaired = "D003",
@@ -93,7 +94,6 @@ codes! {
     NotLearning = "T002",
     Interrupted = "I001",
     Bug = "B001",
-    Model = "C014",
 }
 
 impl Code {

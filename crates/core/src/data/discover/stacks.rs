@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 /// One way to read a file.
 #[derive(Clone, Debug)]
-struct DatasetSpec {
+struct Reading {
     /// Set for an array.
     axes: Option<&'static str>,
     /// Where each page is, for a TIFF that has several.
@@ -24,7 +24,7 @@ struct DatasetSpec {
     channels: usize,
 }
 
-impl DatasetSpec {
+impl Reading {
     fn pages(pages: Vec<u64>) -> Self {
         Self {
             axes: None,
@@ -63,10 +63,10 @@ impl DatasetSpec {
 }
 
 /// A file's possible readings, and its shape for messages.
-fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<DatasetSpec>, String), Fault> {
+fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, String), Fault> {
     match extension(&part.path.to_string_lossy()).as_str() {
         "tif" | "tiff" => {
-            let reading = DatasetSpec::pages(tiff::pages(&part.path)?);
+            let reading = Reading::pages(tiff::pages(&part.path)?);
             Ok((vec![reading.clone()], count(reading.samples, "page")))
         }
         "npz" if part.member.is_none() => {
@@ -78,7 +78,7 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<DatasetSpec>,
                 .into_iter()
                 .filter(|axes| axes.len() == shape.len() && stated_axes.is_none_or(|stated| stated == *axes));
             let readings: Vec<_> = fitting
-                .map(|axes| DatasetSpec::array(axes, &shape))
+                .map(|axes| Reading::array(axes, &shape))
                 .filter(|reading| reading.samples <= limits::FILES)
                 .collect();
             if readings.is_empty() || shape.contains(&0) {
@@ -88,7 +88,7 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<DatasetSpec>,
             }
             Ok((readings, format!("shape {shape:?}")))
         }
-        _ => Ok((vec![DatasetSpec::pages(vec![])], "1 picture".into())),
+        _ => Ok((vec![Reading::pages(vec![])], "1 picture".into())),
     }
 }
 
@@ -97,7 +97,7 @@ pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<
     let (mut all, shape) = readings(part, axes).or_else(|_| readings(part, None))?;
     // One picture with too many channels must not pass for a stack of slivers.
     let is_sliver = |Size { height, width }| height.min(width) < 16.max(height.max(width) / 8);
-    let oddness = |reading: &DatasetSpec| {
+    let oddness = |reading: &Reading| {
         reading.oddness()
             + 3 * usize::from(reading.channels != channels)
             + 2 * usize::from(reading.size.is_some_and(is_sliver))
@@ -124,7 +124,7 @@ fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 
     let image = guarded(&pair.image, || readings(&pair.image, plan.images.axes.as_deref()));
     let mask = match &pair.mask {
         MaskSource::Pixels(part) => guarded(part, || readings(part, plan.masks.axes.as_deref())),
-        _ => Ok((vec![DatasetSpec::pages(vec![])], "1 annotation".into())),
+        _ => Ok((vec![Reading::pages(vec![])], "1 annotation".into())),
     };
     let ((images, image_shape), (masks, mask_shape)) = match (image, mask) {
         (Ok(image), Ok(mask)) => (image, mask),
@@ -135,7 +135,7 @@ fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 
     let trouble = |trouble| Err((trouble, [image_shape.clone(), mask_shape.clone()]));
 
     // Disagreement counts as odd too, so that the best reading of a faulty pair names the real fault.
-    let oddness = |(image, mask): &(&DatasetSpec, &DatasetSpec)| {
+    let oddness = |(image, mask): &(&Reading, &Reading)| {
         let sizes_differ = image.size.zip(mask.size).is_some_and(|(image, mask)| image != mask);
         image.oddness() + mask.oddness() + 3 * (usize::from(image.samples != mask.samples) + usize::from(sizes_differ))
     };

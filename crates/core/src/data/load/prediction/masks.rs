@@ -27,7 +27,7 @@ pub struct Predictions<'a> {
 }
 
 /// A way from values to classes, with its name if it isn't the truth's own.
-type DatasetSpec<'a> = (&'a str, &'a dyn Fn(&MaskValue) -> Option<usize>);
+type Reading<'a> = (&'a str, &'a dyn Fn(&MaskValue) -> Option<usize>);
 
 fn bare(name: &str) -> String {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
@@ -159,13 +159,13 @@ impl<'a> Predictions<'a> {
         let is_probability = |value: &&MaskValue| value.number().is_some_and(|number| number > 0.0 && number < 1.0);
         let from_table = |table: &[i64], value: &MaskValue| table.iter().position(|&own| Some(own) == value.as_whole());
         let indices = Vec::from_iter(0..classes);
-        let readings: [DatasetSpec; 4] = [
+        let readings: [Reading; 4] = [
             ("", &|value| style.values.iter().position(|own| own == value)),
             ("class indices", &|value| from_table(&indices, value)),
             ("", &|value| strict.label(value).map(Into::into)),
             ("0 and 255", &|value| from_table(&[0, 255], value).filter(|_| classes == 2)),
         ];
-        let last: DatasetSpec = ("", &|value| map.label(value).map(Into::into));
+        let last: Reading = ("", &|value| map.label(value).map(Into::into));
         for (name, read) in readings.into_iter().chain([last]).filter(|_| !all.iter().any(is_probability)) {
             if let Some(labels) = all.iter().map(|&value| Some((value.clone(), read(value)? as u8))).collect() {
                 self.labels = labels;

@@ -29,12 +29,12 @@ def write_synthetic(folder: Path, numbers: range) -> None:
     import numpy as np
     from PIL import Image
 
-    y, x = np.mgrid[:192, :256]
+    y, x = np.mgrid[:48, :64]
     for number in numbers:
         random = np.random.default_rng(number)
         blotches = Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8))
-        blotches.resize((256, 192), Image.Resampling.BICUBIC).save(folder / f"images/{number}.jpg")
-        disc = np.hypot(x - random.integers(60, 200), y - random.integers(60, 130)) < 40
+        blotches.resize((64, 48), Image.Resampling.BICUBIC).save(folder / f"images/{number}.jpg")
+        disc = np.hypot(x - random.integers(15, 50), y - random.integers(15, 32)) < 10
         Image.fromarray(disc.astype(np.uint8) * 255).save(folder / f"masks/{number}.png")
 
 
@@ -56,12 +56,12 @@ def main() -> None:
     ours, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
     print(f"Photographs, cold: Surefoot {ours:.3f} s, Pillow and NumPy {theirs:.3f} s, {theirs / ours:.1f}× as fast\n")
 
-    print("| Synthetic pairs | Cold s | Repeat s | Peak MB |\n|---|---|---|---|")
+    print("| Synthetic pairs | Cold s | Repeat s | Repeat, µs a pair | Peak MB |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder, written = Path(name), 0
         for side in ("images", "masks"):
             (folder / side).mkdir()
-        for pairs in (2_000, 10_000, 20_000):
+        for pairs in (2_000, 20_000, 200_000):
             writer = multiprocessing.Process(target=write_synthetic, args=(folder, range(written, pairs)))
             writer.start()
             writer.join()
@@ -69,7 +69,8 @@ def main() -> None:
             time.sleep(2.5)  # Files that changed in the last two seconds are never cached.
             cold, repeat = check(surefoot, folder)
             peak = max(cold.peak_bytes, repeat.peak_bytes)
-            print(f"| {pairs} | {cold.seconds:.2f} | {repeat.seconds:.2f} | {peak / 1e6:.0f} |", flush=True)
+            times = f"{cold.seconds:.2f} | {repeat.seconds:.2f} | {1e6 * repeat.seconds / pairs:.0f}"
+            print(f"| {pairs} | {times} | {peak / 1e6:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,10 @@ use crate::preflight::{Bench, Coverage, TestedDevice, check_model};
 use crate::report::bench::{Recommendation, Results, Row};
 use crate::train::trial::Workload;
 use std::path::PathBuf;
+use surefoot_core::output::SharedFolder;
+
+const TABLE: &str = "bench.csv";
+const CHART: &str = "bench.svg";
 
 #[derive(Clone, Debug)]
 pub struct BenchRequest {
@@ -33,11 +37,11 @@ impl Default for BenchRequest {
 
 impl BenchRequest {
     pub fn csv_path(&self) -> PathBuf {
-        self.out.join("bench.csv")
+        self.out.join(TABLE)
     }
 
     pub fn chart_path(&self) -> PathBuf {
-        self.out.join("bench.svg")
+        self.out.join(CHART)
     }
 
     fn plans(&self, plan: &Plan) -> Result<Vec<Plan>> {
@@ -62,6 +66,8 @@ impl Session {
             self.plan_over(defaults, &request.config)?
         };
         let plans = request.plans(&plan)?;
+        let out = SharedFolder::open(&request.out, |path, _| Results::is_earlier(path));
+        out.check_writable([TABLE, CHART])?;
         std::fs::create_dir_all(&request.out).map_err(|cause| Diagnostic::cannot_write(&request.out, cause))?;
         let workload = Workload::assumed(&plans[0]);
         check_model(&plan, workload.clone())?;
@@ -81,7 +87,12 @@ impl Session {
                 Bench::on_data(&supervisor, &device, &self.inspect(plan).into_checked()?)?
             };
             for &kernels in &all_kernels {
-                self.time_case(&Bench { kernels, seconds: request.seconds, ..bench.clone() }, &request, &mut results)?;
+                self.time_case(
+                    &Bench { kernels, seconds: request.seconds, ..bench.clone() },
+                    &request,
+                    &out,
+                    &mut results,
+                )?;
             }
         }
         Ok(results)
@@ -101,7 +112,13 @@ impl Session {
     }
 
     /// One size in one precision.
-    fn time_case(&self, bench: &Bench, request: &BenchRequest, results: &mut Results) -> Result<()> {
+    fn time_case(
+        &self,
+        bench: &Bench,
+        request: &BenchRequest,
+        out: &SharedFolder,
+        results: &mut Results,
+    ) -> Result<()> {
         self.emit(Event::BenchCase { size: bench.workload.size, kernels: bench.kernels });
         let first = results.rows.len();
         // Written as it goes, so that a sweep that is stopped leaves what it found.
@@ -109,8 +126,8 @@ impl Session {
             self.emit(Event::BenchRow(row.clone().into()));
             results.rows.push(row);
             results.rows[first..].sort_by_key(|row| row.batch_size);
-            results.write_csv(&request.csv_path())?;
-            results.write_chart(&request.chart_path())
+            out.write(TABLE, results.csv())?;
+            out.write(CHART, results.chart())
         };
         if request.batch_sizes.is_empty() {
             bench.sweep(&mut record)?;

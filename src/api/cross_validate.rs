@@ -1,15 +1,20 @@
 use super::train::stored_config;
 use super::{Event, Session, TrainRequest, Trained};
-use crate::config::Plan;
-use crate::data::inspect;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::config::{Draft, Plan};
+use crate::data::{CheckedDataset, Split, inspect};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::metrics::Spread;
-use crate::run::RunLock;
+use crate::run::{RunFolder, RunLock, Start};
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use surefoot_core::files;
+use surefoot_core::output::SharedFolder;
+use surefoot_core::words::{count, printable};
 
 /// Unlike a fold's own config, it leaves open what each fold works out from its own data.
-const SHARED_CONFIG: &str = "folds.toml";
+pub(super) const SHARED_CONFIG: &str = "folds.toml";
+/// These may differ between folds, or follow from each fold's own data.
+const OF_ONE_FOLD: [&str; 4] = ["data.fold", "data.root", "train.checkpoint_minutes", "train.max_steps"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Folds {
@@ -28,6 +33,84 @@ pub struct CrossValidated {
 
 fn folder_of(out: &Path, fold: usize) -> PathBuf {
     out.join(format!("fold-{fold}"))
+}
+
+/// The folds that `out` holds, with their numbers.
+pub(super) fn fold_runs(out: &Path) -> Vec<(usize, RunFolder)> {
+    let fold = |entry: std::fs::DirEntry| {
+        let number = entry.file_name().to_str()?.strip_prefix("fold-")?.parse().ok()?;
+        Some((number, RunFolder::open(&entry.path()).ok()?))
+    };
+    let mut runs = Vec::from_iter(out.read_dir().into_iter().flatten().flatten().filter_map(fold));
+    runs.sort_by_key(|(number, _)| *number);
+    runs
+}
+
+/// The folder of a cross-validation, of which some folds are to be trained.
+pub(super) struct FoldSet {
+    folder: SharedFolder,
+    numbers: RangeInclusive<usize>,
+    start: Start,
+    /// `None` if the file is to stay as it is.
+    shared_config: Option<String>,
+}
+
+impl FoldSet {
+    fn open(out: &Path) -> SharedFolder {
+        // 0.1 kept no ledger, but no person writes a config just as Surefoot does.
+        SharedFolder::open(out, |path, _| {
+            let is_plain = |text| Draft::load(path).is_ok_and(|draft| draft.to_toml(|_| None) == text);
+            std::fs::read_to_string(path).is_ok_and(is_plain)
+                && path.parent().is_some_and(|out| !fold_runs(out).is_empty())
+        })
+    }
+
+    pub fn record_settings(&self) -> Result<()> {
+        self.shared_config.iter().try_for_each(|text| self.folder.write(SHARED_CONFIG, text))
+    }
+
+    /// With the folds that are there already. Fails if they aren't parts of one division of the data.
+    pub fn compare(&self, data: &CheckedDataset) -> Result<Diagnostics> {
+        let own = data.resolved_config();
+        let val = HashSet::<_>::from_iter(data.split(Split::Val).map(|sample| printable(&sample.pair.name)));
+        let is_worked_out = |key: &str| match key {
+            "loss.class_weights" => data.plan.loss.weights_are_auto,
+            "train.batch_size" => data.plan.train.batch_size_is_auto,
+            _ => OF_ONE_FOLD.contains(&key),
+        };
+        let mut found = Diagnostics::default();
+        for (number, run) in fold_runs(self.folder.path()) {
+            let is_redone = self.numbers.contains(&number) && self.start == Start::Overwrite;
+            if Some(number) == data.plan.data.fold || is_redone || !run.has_results() {
+                continue;
+            }
+            let shared = run.names(Split::Val)?.iter().filter(|name| val.contains(*name)).count();
+            let theirs = run.settings()?;
+            let is_lengthened = |key: &str| key == "train.epochs" && self.numbers.contains(&number);
+            let differences =
+                Vec::from_iter(theirs.differences(&own).filter(|(key, _)| !is_worked_out(key) && !is_lengthened(key)));
+            let said = if shared > 0 {
+                let severity = if self.start == Start::Overwrite { Severity::Warning } else { Severity::Error };
+                let message = format!("this fold and another would both validate on {}", count(shared, "image"));
+                Diagnostic::new(severity, Code::CannotResume, message)
+                    .note("the folds follow from the data, the seed and `data.folds`, so one of those has changed")
+            } else if !differences.is_empty() {
+                Diagnostic::warning(
+                    Code::CannotResume,
+                    "another fold has other settings, so their scores don't compare",
+                )
+            } else {
+                continue;
+            };
+            let said = differences
+                .iter()
+                .fold(said, |said, (_, [theirs, own])| said.note(format!("that one has {theirs}, and this one {own}")));
+            let help = "give all folds the same settings and data, or start anew with `--fold all --overwrite`";
+            found.push(said.file(run.path().display()).help(help));
+        }
+        let found = found.merged();
+        found.clone().unless_error(found)
+    }
 }
 
 impl Session {
@@ -55,18 +138,20 @@ impl Session {
             self.check_last_fold(&plan)?;
         }
 
-        let record_settings = || {
-            if takes_stored && folds != Folds::All {
-                return Ok(());
-            }
-            let text = plan.with_defaults().to_toml(|_| None);
-            Ok(files::write(&shared, text).map_err(|cause| Diagnostic::cannot_write(&shared, cause))?)
-        };
+        let folder = FoldSet::open(&out);
+        let is_source =
+            request.config.file.as_ref().is_some_and(|file| file.canonicalize().ok() == shared.canonicalize().ok());
+        let stays = (takes_stored && folds != Folds::All) || (is_source && folder.is_foreign(SHARED_CONFIG));
+        if !stays {
+            folder.check_writable([SHARED_CONFIG])?;
+        }
+        let shared_config = (!stays).then(|| plan.with_defaults().to_toml(|_| None));
+        let set = FoldSet { folder, numbers: numbers.clone(), start: request.start, shared_config };
         let mut trained = Vec::new();
         for fold in numbers {
             self.emit(Event::Fold { fold, folds: plan.data.folds });
             let own = plan.with([format!("data.fold = {fold}")])?;
-            let run = self.train_plan(own, &folder_of(&out, fold), &request, &record_settings)?;
+            let run = self.train_plan(own, &folder_of(&out, fold), &request, Some(&set))?;
             self.emit(Event::FoldTrained(run.clone().into()));
             trained.push(run);
         }

@@ -69,6 +69,31 @@ struct Truth {
     of_run: Option<RunFolder>,
 }
 
+/// The settings that say what a mask's values mean.
+const LABEL_KEYS: [&str; 3] = ["data.labels", "data.ignore", "data.unlisted"];
+
+/// What `--set` says of the labels. It outranks the model's own map, so that a new value in new masks can be given a place.
+fn label_settings(source: &ConfigSource) -> Vec<String> {
+    let is_of_labels = |line: &&String| line.split_once('=').is_some_and(|(key, _)| LABEL_KEYS.contains(&key.trim()));
+    source.settings.iter().filter(is_of_labels).cloned().collect()
+}
+
+/// The check's fixes are for training, which can add a class. Scoring can't.
+fn for_fixed_classes(failure: Diagnostics, classes: usize) -> Diagnostics {
+    let changes_classes = |line: &String| ["model.", "loss.", "data.names"].iter().any(|key| line.starts_with(key));
+    let adapt = |mut found: Diagnostic| {
+        let before = found.help.len();
+        found.help.retain(|help| !help.settings.iter().any(changes_classes));
+        if found.help.len() == before {
+            return found;
+        }
+        found.help(format!(
+            "the model has {classes} classes; list the values of each in `--set data.labels=…`, where [1, 2] merges two"
+        ))
+    };
+    Diagnostics(failure.0.into_iter().map(adapt).collect())
+}
+
 impl Session {
     pub fn evaluate(&self, request: EvaluateRequest) -> Result<Evaluated> {
         if let Some(path) = &request.csv {
@@ -78,7 +103,17 @@ impl Session {
         let (truth, names) = match &request.scored {
             Scored::Models(runs) => {
                 let card = self.check_ensemble(&ensemble(runs, request.options))?;
-                (self.truth_for_model(&request, &runs[0], &card)?, card.labels.names())
+                let names = card.labels.names();
+                let truth = self.truth_for_model(&request, &runs[0], &card);
+                let truth = truth.map_err(|failure| for_fixed_classes(failure, names.len()))?;
+                if truth.data.reading().labels.classes.len() != names.len() {
+                    let message = format!(
+                        "the model has {} classes, and these settings give the masks another number",
+                        names.len()
+                    );
+                    return Err(Diagnostic::error(Code::ClassCount, message).help("keep the model's number").into());
+                }
+                (truth, names)
             }
             Scored::Masks(_) => {
                 let data = self.inspect(self.plan(&request.config)?).into_scorable()?;
@@ -118,9 +153,18 @@ impl Session {
         // New data has a layout of its own, but its files and labels are read as the model's were.
         let plan = self.plan(source)?;
         let decoding = card.intake.settings().filter(|(key, _)| plan.origin(key).is_none()).map(|(_, line)| line);
-        let plan = plan.with(decoding.chain(card.labels.settings()).chain(plan.head_lines(card.architecture.head)))?;
+        let labels = card.labels.settings().into_iter().chain(label_settings(source));
+        let plan = plan.with(decoding.chain(labels).chain(plan.head_lines(card.architecture.head)))?;
         Ok(Truth { data: self.inspect(plan).into_scorable()?, of_run: None })
     }
+}
+
+fn changed_since_training(changes: Vec<(String, &str)>) -> Option<Diagnostic> {
+    let message = format!("{} changed since the run was trained", count(changes.len(), "sample"));
+    let warning = Diagnostic::warning(Code::Changed, message)
+        .note("they are scored as they are now, so this score doesn't compare with the run's own")
+        .help("if that isn't meant, restore them");
+    (!changes.is_empty()).then(|| warning.findings(changes))
 }
 
 struct Scorer<'a> {
@@ -144,6 +188,9 @@ impl<'a> Scorer<'a> {
             (Some(split), None) => data.split(split).collect(),
             (None, _) => data.samples.iter().collect(),
         };
+        if let (Some(split), Some(run)) = (self.split, of_run) {
+            self.warnings.extend(changed_since_training(run.changed(split, &samples)?));
+        }
         if samples.is_empty() {
             let error = Diagnostic::error(Code::EmptySplit, "the data has no such split");
             return Err(error.help("leave out `--split` to score all of it").into());
@@ -168,18 +215,23 @@ impl<'a> Scorer<'a> {
     }
 
     fn measure_models(&mut self, runs: &[PathBuf], samples: &[&Sample]) -> Result<Vec<Measured>> {
-        if self.split != Some(Split::Train) {
+        // Asking for a run's own training split is no mistake. Other data's may hold anything.
+        if self.split != Some(Split::Train) || self.truth.of_run.is_none() {
             for run in runs.iter().filter_map(|run| RunFolder::open(run).ok()) {
                 self.warn_of_training_images(&run, samples)?;
             }
         }
         let ensemble = ensemble(runs, self.request.options);
         let device = self.session.choose_device(ensemble.coverage())?;
-        self.session.supervisor().measure(&device, &ensemble, &self.truth.data, samples, self.request.tolerance)
+        let data = &self.truth.data;
+        let classes = data.reading().labels.classes.len();
+        let is_relabelled =
+            !label_settings(&self.request.config).is_empty() && ensemble.cards()?[0].labels.classes.len() == classes;
+        self.session.supervisor().measure_with(&device, &ensemble, data, samples, self.request.tolerance, is_relabelled)
     }
 
     fn warn_of_training_images(&mut self, run: &RunFolder, samples: &[&Sample]) -> Result<()> {
-        let seen = run.had_in(Split::Train, samples)?;
+        let seen = run.trained_on(samples)?;
         if !seen.is_empty() {
             let message = format!(
                 "{} was trained on {} of these images, which flatters its score",

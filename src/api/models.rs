@@ -2,7 +2,7 @@
 
 use super::{Event, Session};
 use crate::diagnostic::Result;
-use crate::infer::{Options, Outputs, Predicted, onnx};
+use crate::infer::{Options, Outputs, Predicted, disagreements, onnx};
 use crate::run::{Model, ModelCard, Postprocess};
 use crate::supervisor::Ensemble;
 use std::path::{Path, PathBuf};
@@ -49,6 +49,9 @@ impl Session {
     /// The first model's card, once it is known that they can predict together.
     pub(super) fn check_ensemble(&self, ensemble: &Ensemble) -> Result<ModelCard> {
         let mut cards = ensemble.cards()?;
+        let disagreements = disagreements(&cards, &ensemble.models);
+        disagreements.clone().unless_error(())?;
+        self.tell(&disagreements);
         let postprocess = ensemble.options.finish(&Vec::from_iter(&cards));
         if postprocess != Postprocess::default() {
             self.emit(Event::Postprocess(postprocess));

@@ -2,7 +2,7 @@ use super::Session;
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Severity};
 use crate::preflight::TestedDevice;
 use crate::report::{self, Review, TensorBoard};
-use crate::run::RunFolder;
+use crate::run::{REPORT, RunFolder};
 use crate::supervisor::Ensemble;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -81,7 +81,8 @@ impl<'a> LiveReport<'a> {
     }
 
     pub fn refresh(&mut self) {
-        let written = self.board.update(&self.run.history()).and(report::write(&[self.run], &self.run.report_path()));
+        let page = report::render(&[self.run]).and_then(|page| self.run.write(REPORT, page));
+        let written = self.board.update(&self.run.history()).and(page);
         if let Err(failure) = written
             && !std::mem::replace(&mut self.has_failed, true)
         {

@@ -1,9 +1,10 @@
+use super::cross_validate::{FoldSet, SHARED_CONFIG, fold_runs};
 use super::forecast::{Forecast, lighter_preset};
 use super::report::{LiveReport, needs_review};
 use super::{ConfigSource, Event, RunDescription, Session};
 use crate::config::Plan;
 use crate::data::{CheckedDataset, Split, inspect};
-use crate::diagnostic::{Diagnostics, Result};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::fetch;
 use crate::infer::FEWEST_TO_TUNE;
 use crate::model::ModelSpec;
@@ -28,7 +29,8 @@ impl TrainRequest {
     }
 
     pub(super) fn folder(&self) -> PathBuf {
-        self.out.clone().unwrap_or_else(|| self.config.run_folder(""))
+        let of_config = self.config.file.as_deref().filter(|_| self.start == Start::Resume).and_then(folder_holding);
+        self.out.clone().or(of_config).unwrap_or_else(|| self.config.run_folder(""))
     }
 
     pub(super) fn takes_stored_config(&self) -> bool {
@@ -53,6 +55,14 @@ pub struct Trained {
     pub outdated_export: Option<PathBuf>,
 }
 
+/// The run or the cross-validation whose own config this is.
+fn folder_holding(config: &Path) -> Option<PathBuf> {
+    let folder = config.parent().map(|folder| if folder.as_os_str().is_empty() { Path::new(".") } else { folder })?;
+    let is_of_run = stored_config(folder).is_some_and(|own| own.file_name() == config.file_name());
+    let is_of_folds = config.ends_with(SHARED_CONFIG) && !fold_runs(folder).is_empty();
+    (is_of_run || is_of_folds).then(|| folder.into())
+}
+
 /// The config that a run folder holds.
 pub(super) fn stored_config(run: &Path) -> Option<PathBuf> {
     RunFolder::open(run).ok().map(|run| run.config_path())
@@ -65,20 +75,23 @@ impl Session {
         if request.takes_stored_config() {
             request.config.file = stored_config(&out);
         }
-        self.train_plan(self.plan(&request.config)?, &out, &request, &|| Ok(()))
+        self.train_plan(self.plan(&request.config)?, &out, &request, None)
     }
 
-    /// `once_locked` is called when the folder is this run's.
+    /// `folds` are those that this run is one of.
     pub(super) fn train_plan(
         &self,
         plan: Plan,
         out: &Path,
         request: &TrainRequest,
-        once_locked: &dyn Fn() -> Result<()>,
+        folds: Option<&FoldSet>,
     ) -> Result<Trained> {
         RunLock::check_free(out, request.start)?;
         let mut data = self.inspect(plan).into_checked()?;
         self.tell(&data.diagnostics);
+        if let Some(folds) = folds {
+            self.tell(&folds.compare(&data)?);
+        }
         check_model(&data.plan, Workload::of(&data))?;
         let device = self.choose_device(Coverage::of([&ModelSpec::of(&data)?]))?;
         device.training_kernels(&data.plan)?;
@@ -86,7 +99,7 @@ impl Session {
         let begun = RunFolder::open(out).ok().filter(|run| request.start == Start::Resume && run.has_results());
         if data.plan.train.batch_size_is_auto {
             let batch_size = match &begun {
-                Some(run) => run.plan(None)?.train.batch_size,
+                Some(run) => Plan::new(run.settings()?)?.train.batch_size,
                 None => self.choose_batch_size(&device, &data)?,
             };
             let plan = data.plan.with([format!("train.batch_size = {batch_size}")])?;
@@ -98,9 +111,15 @@ impl Session {
             fetch::encoder(&data, self)?;
         }
 
+        let changes = match begun.filter(RunFolder::has_checkpoint) {
+            Some(run) => run.allowed_changes(&data)?,
+            None if request.start == Start::Resume => nothing_to_resume(out).into(),
+            None => Diagnostics::default(),
+        };
         let lock = RunLock::new(out, request.start, &data)?;
+        self.tell(&changes);
         self.emit(Event::RunLocked { run: out.into() });
-        once_locked()?;
+        folds.map_or(Ok(()), FoldSet::record_settings)?;
         let summary = self.supervise(&data, &device, &lock.run, request)?;
         lock.run.record_summary(&summary)?;
         Ok(Trained::new(&lock.run, &data, summary))
@@ -161,9 +180,17 @@ impl Session {
         if summary.is_ok() && needs_review(run) {
             self.tell(&self.review(device, run, None));
         }
-        report.refresh();
+        if run.has_results() && run.folder().check_in_place().is_ok() {
+            report.refresh();
+        }
         summary
     }
+}
+
+fn nothing_to_resume(run: &Path) -> Diagnostic {
+    Diagnostic::warning(Code::CannotResume, "there is no checkpoint to resume from, so training starts at step 0")
+        .file(run.display())
+        .help("if the run is elsewhere, stop now, and name its folder with `--out DIR`")
 }
 
 impl Trained {

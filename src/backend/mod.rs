@@ -117,16 +117,24 @@ impl Engine {
 
     /// `logits` is `[batch, height, width, outputs]`; a lone output is scored against a logit of 0.
     pub(crate) fn fused_loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
+        #[cfg(feature = "gpu")]
+        if let Kind::Gpu(card) = &self.kind {
+            return card.loss(logits, masks, objective);
+        }
         let outputs = logits.dims()[3];
-        let sums = match &self.kind {
+        portable::loss(self, self.loss_sums(logits, masks, objective), outputs, objective)
+    }
+
+    /// As [`portable::loss_sums`]. On a GPU they have no gradient.
+    pub(crate) fn loss_sums(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<2> {
+        match &self.kind {
             Kind::Portable => portable::loss_sums(self, logits, masks, objective),
             Kind::Cpu(_) => {
                 cpu::loss_sums(logits, masks.labels.clone(), objective.class_weights.to_vec(), objective.focal)
             }
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => return card.loss(logits, masks, objective),
-        };
-        portable::loss(self, sums, outputs, objective)
+            Kind::Gpu(card) => card.loss_sums(&logits, masks, objective),
+        }
     }
 
     pub fn sum_of_squares(&self, values: Tensor<1>) -> Tensor<1> {
@@ -196,4 +204,6 @@ pub(crate) struct Objective<'a> {
     pub tversky_beta: f32,
     /// A pixel's cross-entropy is multiplied by (1 − its class's probability) to this power.
     pub focal: f32,
+    /// The sums of the batch's other parts, as one more image. `counts` then has a row for that too.
+    pub other_sums: Option<&'a [f32]>,
 }

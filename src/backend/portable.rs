@@ -116,6 +116,10 @@ pub fn sums_of_logarithms(
 
 /// From [`loss_sums`].
 pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objective) -> Tensor<1> {
+    let sums = match objective.other_sums {
+        Some(others) => Tensor::cat(vec![sums, engine.upload(others.to_vec(), [1, others.len()])], 0),
+        None => sums,
+    };
     let (batch, classes) = (sums.dims()[0], objective.class_weights.len());
     let entropy = sums.clone().narrow(1, 0, 1).sum() * objective.entropy_share;
     let Some(smoothing) = objective.smoothing else { return entropy };

@@ -1,6 +1,7 @@
 use super::terminal::Terminal;
-use crate::diagnostic::Result;
-use crate::fetch::{Fetch, ISIC_2017, Source};
+use crate::api::only_warning;
+use crate::diagnostic::{Code, Diagnostics, Result};
+use crate::fetch::{Fetch, ISIC_2017, ISIC_2017_ADDRESSES, Source};
 use std::path::{Path, PathBuf};
 use surefoot_core::words::{bytes, count, shell_word};
 
@@ -21,19 +22,17 @@ pub struct Args {
 }
 
 pub fn run(Args { name, from, out, ignore_checksums }: Args, terminal: &Terminal) -> Result<()> {
-    let (dataset, usual) = (&ISIC_2017, Path::new("data").join(&name));
-    let (out, from) = (out.unwrap_or_else(|| usual.clone()), from.unwrap_or_else(|| dataset.address.into()));
-    let source = if from.contains("://") { Source::Address(from.clone()) } else { Source::Folder(from.clone().into()) };
-    terminal.fact("from", from);
-    let fetch = Fetch::plan(dataset, source, &out)?;
-    if let kept @ 1.. = dataset.archives.len() - fetch.missing.len() {
-        terminal.fact("kept", format!("{} already unpacked; to fetch one again, delete it", count(kept, "folder")));
-    }
-    if !fetch.missing.is_empty() {
-        let size = fetch.bytes.map_or_else(|| "of a size that the server doesn't tell".into(), bytes);
-        terminal.fact("size", format!("{}, {size}", count(fetch.missing.len(), "archive")));
-    }
-    let warnings = fetch.run(ignore_checksums, terminal)?;
+    let dataset = &ISIC_2017;
+    let usual = Path::new("data").join(&name);
+    let out = out.unwrap_or_else(|| usual.clone());
+    let [newer, older] = ISIC_2017_ADDRESSES;
+    let warnings = match fetch(from.as_deref().unwrap_or(newer), &out, ignore_checksums, terminal) {
+        Err(failure) if from.is_none() && failure.with_code(Code::Download).is_some() => {
+            terminal.report(&only_warning(failure, "trying the older address"));
+            fetch(older, &out, ignore_checksums, terminal)?
+        }
+        result => result?,
+    };
     terminal.report(&warnings);
     let data = if out == usual { String::new() } else { format!(" --data {}", shell_word(&out)) };
     let lines = [
@@ -47,4 +46,19 @@ pub fn run(Args { name, from, out, ignore_checksums }: Args, terminal: &Terminal
     });
     terminal.result(&lines, &document);
     Ok(())
+}
+
+/// Returns warnings.
+fn fetch(from: &str, out: &Path, ignore_checksums: bool, terminal: &Terminal) -> Result<Diagnostics> {
+    let source = if from.contains("://") { Source::Address(from.into()) } else { Source::Folder(from.into()) };
+    terminal.fact("from", from);
+    let fetch = Fetch::plan(&ISIC_2017, source, out)?;
+    if let kept @ 1.. = ISIC_2017.archives.len() - fetch.missing.len() {
+        terminal.fact("kept", format!("{} already unpacked; to fetch one again, delete it", count(kept, "folder")));
+    }
+    if !fetch.missing.is_empty() {
+        let size = fetch.bytes.map_or_else(|| "of a size that the server doesn't tell".into(), bytes);
+        terminal.fact("size", format!("{}, {size}", count(fetch.missing.len(), "archive")));
+    }
+    fetch.run(ignore_checksums, terminal)
 }

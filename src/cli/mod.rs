@@ -1,6 +1,7 @@
 //! The command line: flags in, a library call, text out. Only this module prints for the user.
 
 mod bench;
+mod cache;
 mod check;
 mod doctor;
 mod download;
@@ -10,12 +11,15 @@ mod explain;
 mod export;
 mod generate;
 mod init;
+mod memory;
 mod options;
 mod predict;
 mod report;
 mod sweep;
 mod terminal;
 mod train;
+
+pub use memory::Allocator;
 
 use crate::api::Session;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -65,6 +69,8 @@ enum Command {
     Bench(bench::Args),
     /// Examine the machine, and test the device
     Doctor(doctor::Args),
+    /// Show the cache, or clean it
+    Cache(cache::Args),
     /// Explain a diagnostic's code, or an error line from PyTorch or CUDA
     Explain(explain::Args),
     /// Print the config's JSON Schema, the man page or shell completions
@@ -77,6 +83,7 @@ pub fn main_with(registry: Registry) -> ExitCode {
     crate::supervisor::survive_file_size_limit();
     let session = Session::new(registry);
     let Cli { command, json, threads } = Cli::parse();
+    memory::report_failed_allocations(json);
     let terminal = Arc::new(Terminal::new(json));
     let result = without_panics(|| {
         let pool = rayon::ThreadPoolBuilder::new()
@@ -103,10 +110,11 @@ pub fn main_with(registry: Registry) -> ExitCode {
             Command::Generate(args) => generate::run(args, Cli::command()),
             Command::Bench(args) => bench::run(args, session, &terminal),
             Command::Doctor(args) => doctor::run(args, session, &terminal),
+            Command::Cache(args) => cache::run(args, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),
         }
     });
-    let Err(diagnostics) = result else { return ExitCode::SUCCESS };
+    let Err(diagnostics) = result.and_then(|()| terminal.check_printed()) else { return ExitCode::SUCCESS };
     terminal.fail(&diagnostics);
     diagnostics.first_error().map_or(1, |error| error.code.exit_code()).into()
 }

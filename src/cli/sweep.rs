@@ -1,13 +1,12 @@
 use super::options::ConfigOptions;
 use super::terminal::{Terminal, print_file};
 use crate::api::{Session, only_warning, this_program};
-use serde_json::json;
-
 use crate::data::default_cache;
 use crate::device::{Request, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::supervisor::stop_on_signals;
 use crate::sweep::{Axis, Job, Sweep, local, slurm};
+use serde_json::json;
 use std::path::PathBuf;
 use std::time::Duration;
 use surefoot_core::words::count;
@@ -72,9 +71,10 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         (_, false) => here(&sweep, &jobs, args.device.clone(), &session, terminal)?,
     }
     let table = sweep.table();
+    let notes = sweep.notes();
     let unfinished = sweep.unfinished();
-    let [csv, report] = table.write(&folder)?;
-    let mut lines = [vec![String::new()], table.lines()].concat();
+    let [csv, report] = table.write_with(&folder, &notes)?;
+    let mut lines = [vec![String::new()], table.lines_with(&notes)].concat();
     lines.push(format!("The table is {}, and the report {}.", csv.display(), report.display()));
     lines.extend(
         (queued > 0)
@@ -82,6 +82,9 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
     );
     let has_failed = queued == 0 && !unfinished.is_empty();
     let mut document = json!(table);
+    for (nth, row) in table.rows.iter().enumerate() {
+        document["rows"][nth]["note"] = json!(notes.get(&row.runs[0]));
+    }
     document["out"] = folder.to_string_lossy().into();
     document["queued"] = queued.into();
     document["ok"] = (!has_failed).into();

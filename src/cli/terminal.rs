@@ -6,7 +6,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use surefoot_core::words::printable;
 
@@ -19,6 +19,8 @@ pub struct Terminal {
     document_written: AtomicBool,
     bar: ProgressBar,
     last_line: Mutex<Instant>,
+    /// The first failure to print a result.
+    lost: OnceLock<Diagnostics>,
 }
 
 impl Terminal {
@@ -27,7 +29,14 @@ impl Terminal {
         let bar =
             ProgressBar::hidden().with_style(ProgressStyle::with_template(template).expect("the template is valid"));
         let interactive = stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self { json, interactive, document_written: false.into(), bar, last_line: Instant::now().into() }
+        Self {
+            json,
+            interactive,
+            document_written: false.into(),
+            bar,
+            last_line: Instant::now().into(),
+            lost: OnceLock::new(),
+        }
     }
 
     pub fn is_json(&self) -> bool {
@@ -75,14 +84,25 @@ impl Terminal {
         if self.json {
             lines.iter().for_each(|line| self.say(line));
         } else {
-            lines.iter().for_each(|line| _ = writeln!(stdout(), "{}", printable(line)));
+            self.print(String::from_iter(lines.iter().map(|line| printable(line) + "\n")));
         }
     }
 
     pub fn document(&self, document: &impl Serialize) {
         if self.json && !self.document_written.swap(true, Ordering::Relaxed) {
-            let _ = writeln!(stdout(), "{:#}", serde_json::json!(document));
+            self.print(format!("{:#}\n", serde_json::json!(document)));
         }
+    }
+
+    fn print(&self, text: String) {
+        if let Err(failure) = print_file(text.as_bytes()) {
+            self.lost.get_or_init(|| failure);
+        }
+    }
+
+    /// Fails if a result couldn't be printed.
+    pub fn check_printed(&self) -> Result<()> {
+        self.lost.get().cloned().map_or(Ok(()), Err)
     }
 
     pub fn fail(&self, diagnostics: &Diagnostics) {

@@ -34,8 +34,15 @@ impl Engine {
     #[deprecated = "use `loss::Loss::of`"]
     pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
         let Objective { class_weights, counts, entropy_share, smoothing, misses, focal } = objective;
-        let objective =
-            backend::Objective { class_weights, counts, entropy_share, smoothing, tversky_beta: misses, focal };
+        let objective = backend::Objective {
+            class_weights,
+            counts,
+            entropy_share,
+            smoothing,
+            tversky_beta: misses,
+            focal,
+            other_sums: None,
+        };
         self.fused_loss(logits, masks, objective)
     }
 }

@@ -26,9 +26,13 @@ pub struct Dataset {
     pub citation: &'static str,
 }
 
+/// The newer first.
+pub const ISIC_2017_ADDRESSES: [&str; 2] =
+    ["https://isic-archive.s3.amazonaws.com/challenges/2017", "https://isic-challenge-data.s3.amazonaws.com/2017"];
+
 pub const ISIC_2017: Dataset = Dataset {
     name: "isic2017",
-    address: "https://isic-challenge-data.s3.amazonaws.com/2017",
+    address: ISIC_2017_ADDRESSES[0],
     // The small ones first, so that a fault shows early.
     archives: &[
         Archive { name: "ISIC-2017_Validation_Part1_GroundTruth", md5: "64d3e68fa2deeb8a5e89aa8dec2efd44" },
@@ -76,7 +80,8 @@ impl<'a> Fetch<'a> {
         let is_missing =
             |archive: &&Archive| !has_files(&out.join(archive.name)) && !has_files(&out.join(STAGE).join(archive.name));
         let missing = Vec::from_iter(dataset.archives.iter().filter(is_missing));
-        let mut fetch = Self { dataset, source, out: out.into(), client: Client::new(), missing, bytes: None };
+        let client = Client::new(if let Source::Address(address) = &source { address } else { dataset.address });
+        let mut fetch = Self { dataset, source, out: out.into(), client, missing, bytes: None };
         let files = Vec::from_iter(fetch.missing.iter().map(|archive| fetch.file(archive)));
         let absent = Vec::from_iter(files.iter().filter(|file| !file.is_file()));
         if matches!(fetch.source, Source::Folder(_)) && !absent.is_empty() {

@@ -5,7 +5,8 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -14,6 +15,8 @@ use ureq::{Agent, Body};
 const MOST_FAILURES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(30);
+/// In all, for a server that asks for pauses. Hugging Face counts requests in windows of five minutes.
+const LONGEST_WAIT: Duration = Duration::from_mins(15);
 /// Progress is counted in these.
 pub(super) const MEGABYTE: u64 = 1_000_000;
 
@@ -35,6 +38,8 @@ enum Failure {
     /// Another try may do better.
     Passing(String),
     Lasting(String),
+    /// The server asks for a pause.
+    Busy(Duration),
     Disk(io::Error),
 }
 
@@ -48,7 +53,10 @@ impl From<ureq::Error> for Failure {
 }
 
 /// It trusts the system's certificates, and takes a proxy from the usual variables.
-pub struct Client(Agent);
+pub struct Client {
+    agent: Agent,
+    token: Option<String>,
+}
 
 /// Where a download is kept until it is whole.
 pub fn partial(path: &Path) -> PathBuf {
@@ -59,24 +67,52 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
+/// `Retry-After` has seconds or a date. Hugging Face sends `RateLimit: "resolvers";r=0;t=SECONDS`.
+fn asked_wait(response: &Response<Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(|seconds: u32| Duration::from_secs(seconds.into()));
+    let until =
+        |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+    let retry_after = header(response, "retry-after").and_then(|text| seconds(text).or_else(|| until(text)));
+    let limit = header(response, "ratelimit").unwrap_or("");
+    let reset = limit.split([';', ',']).find_map(|field| seconds(field.trim().strip_prefix("t=")?));
+    retry_after.or(reset).map(|wait| wait.max(Duration::from_secs(1)))
+}
+
+fn pause(wait: Duration, progress: &dyn Progress) {
+    let seconds = wait.as_secs_f64().ceil() as usize;
+    progress.start("waiting, as the server asks, s", seconds);
+    for _ in 0..seconds {
+        std::thread::sleep(Duration::from_secs(1));
+        progress.advance();
+    }
+    progress.finish();
+}
+
 impl Client {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, which public files don't need")]
-    pub fn new() -> Self {
+    pub fn new(address: &str) -> Self {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("surefoot/", env!("CARGO_PKG_VERSION")))
+            .proxy(super::proxy::for_address(address))
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .http_status_as_error(false)
             .timeout_connect(Some(PATIENCE / 3))
             .timeout_per_read(Some(PATIENCE));
-        Self(config.build().new_agent())
+        Self { agent: config.build().new_agent(), token: None }
+    }
+
+    /// It goes to the host that is asked, and to no other that this redirects to.
+    pub fn with_token(self, token: Option<String>) -> Self {
+        Self { token, ..self }
     }
 
     /// `None` if the server doesn't say.
     pub fn size(&self, address: &str) -> Option<u64> {
-        let response = self.0.head(address).call().ok().filter(|response| response.status().is_success())?;
+        let response = self.agent.head(address).call().ok().filter(|response| response.status().is_success())?;
         header(&response, "content-length")?.parse().ok()
     }
 
@@ -93,12 +129,18 @@ impl Client {
         }
         let length = |file: &File| file.metadata().map_or(0, |facts| facts.len());
         let (mut failures, mut furthest) = (0, length(&file));
+        let mut waited = Duration::ZERO;
         let cause = loop {
             let result = self.attempt(address, &mut file, kind, progress);
             progress.finish();
             match result {
                 Ok(()) => return Ok(file.sync_all().and_then(|()| fs::rename(&part, path)).map_err(cannot_write)?),
                 Err(Failure::Disk(cause)) => return Err(cannot_write(cause).into()),
+                Err(Failure::Busy(wait)) if waited + wait <= LONGEST_WAIT => {
+                    waited += wait;
+                    pause(wait, progress);
+                }
+                Err(Failure::Busy(wait)) => break format!("the server is busy, and asks to wait {} s", wait.as_secs()),
                 Err(Failure::Passing(_)) if length(&file) > furthest => (failures, furthest) = (0, length(&file)),
                 Err(Failure::Passing(_)) if failures + 1 < MOST_FAILURES => {
                     std::thread::sleep(FIRST_PAUSE * 3_u32.pow(failures));
@@ -123,7 +165,11 @@ impl Client {
         kind: Kind,
         progress: &dyn Progress,
     ) -> std::result::Result<(), Failure> {
-        let (had, request) = (file.seek(SeekFrom::End(0)).map_err(Failure::Disk)?, self.0.get(address));
+        let had = file.seek(SeekFrom::End(0)).map_err(Failure::Disk)?;
+        let mut request = self.agent.get(address);
+        if let Some(token) = &self.token {
+            request = request.header("authorization", format!("Bearer {}", token.trim()));
+        }
         let response = if had > 0 { request.header("range", format!("bytes={had}-")) } else { request }.call()?;
         let (range, status) = (header(&response, "content-range").unwrap_or(""), response.status());
         let (mut done, total) = match status.as_u16() {
@@ -136,6 +182,10 @@ impl Client {
             206 | 416 => {
                 file.set_len(0).map_err(Failure::Disk)?;
                 return Err(Failure::Passing("the server's file doesn't go on from the part that is here".into()));
+            }
+            429 | 503 if let Some(wait) = asked_wait(&response) => return Err(Failure::Busy(wait)),
+            401 if self.token.is_some() => {
+                return Err(Failure::Lasting(format!("the server answers {status} to HF_TOKEN")));
             }
             408 | 429 | 500.. => return Err(Failure::Passing(format!("the server answers {status}"))),
             _ => return Err(Failure::Lasting(format!("the server answers {status}"))),

@@ -2,7 +2,9 @@
 
 pub mod onnx;
 
+mod ensemble;
 mod network;
+mod outputs;
 mod predict;
 mod predictor;
 mod resize;
@@ -11,8 +13,11 @@ mod tidy;
 mod tiles;
 mod tune;
 
+pub(crate) use ensemble::{disagreements, ensemble_checksum, weights_checksum};
 pub use network::Network;
-pub use predict::{Outputs, Predicted, predict};
+pub use outputs::{Outputs, Predicted};
+pub use predict::predict;
+pub(crate) use predict::{MasksWritten, write_masks};
 pub use predictor::{Options, Prediction, Predictor};
 pub use score::{TOLERANCE, measure_predictions};
 pub use tune::FEWEST_TO_TUNE;

@@ -1,10 +1,10 @@
 //! From images as files store them to labels at their own size, by one model or by several together.
 
 use super::network::{Network, Rows};
-use super::tidy;
+use super::{ensemble_checksum, tidy, weights_checksum};
 use crate::config::{HeadKind, Size};
 use crate::data::{Image, Progress};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::{Model, ModelCard, Postprocess};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -146,6 +146,16 @@ impl<'a> Predictor<'a> {
         self.networks[0].card
     }
 
+    pub(super) fn cards(&self) -> impl Iterator<Item = &'a ModelCard> {
+        self.networks.iter().map(|network| network.card)
+    }
+
+    /// The same for the same weights.
+    pub(super) fn identity(&self) -> Result<u64> {
+        let each = self.networks.iter().map(|network| Ok(weights_checksum(&network.weights.download()?)));
+        Ok(ensemble_checksum(each.collect::<Result<_>>()?))
+    }
+
     /// The image for each model.
     fn frame(&self, image: Image, file: impl Display) -> Result<(Size, Vec<Image>)> {
         let (size, channels) = (image.size, image.channels);
@@ -195,8 +205,12 @@ impl<'a> Predictor<'a> {
                 })
             }));
             let finished = predictions.into_par_iter().zip(items).map(|(prediction, item): (Result<_>, _)| {
-                progress.advance();
-                finish(item, prediction?)
+                let result = prediction.and_then(|prediction| finish(item, prediction));
+                // Only now, so that the count tells which item a worker died of.
+                if result.as_ref().err().is_none_or(Diagnostics::is_about_data) {
+                    progress.advance();
+                }
+                result
             });
             for result in finished.collect::<Vec<_>>() {
                 match result {

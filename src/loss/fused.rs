@@ -68,7 +68,7 @@ impl<H: HeadKind> Loss<H> {
         let logits = logits.into_tensor();
         assert_eq!(logits.dims()[3], self.head.outputs());
         self.assert_fits(logits.dims(), labels);
-        engine.fused_loss(logits, labels.values(), self.objective(labels))
+        engine.fused_loss(logits, labels.values(), self.objective(labels.counts()))
     }
 
     /// For a model that ends in a sigmoid or a softmax. Logits are better: they keep their precision near 0 and 1.
@@ -80,7 +80,7 @@ impl<H: HeadKind> Loss<H> {
         let shape @ [batch, height, width, classes] = logarithms.dims();
         self.assert_fits(shape, labels);
         let logarithms = logarithms.permute([0, 3, 1, 2]).reshape([batch, classes, height * width]);
-        let objective = self.objective(labels);
+        let objective = self.objective(labels.counts());
         let sums = portable::sums_of_logarithms(engine, logarithms, labels.values(), objective);
         portable::loss(engine, sums, self.head.outputs(), objective)
     }
@@ -90,8 +90,13 @@ impl<H: HeadKind> Loss<H> {
         assert_eq!(labels.counts().len(), batch * self.head.classes());
     }
 
-    fn objective<'a>(&'a self, labels: &'a Labels<H>) -> Objective<'a> {
-        let counts = labels.counts();
+    /// Whether the Dice term is one fraction for the whole batch, and not a mean over its images.
+    pub(super) fn pools_images(&self) -> bool {
+        self.dice && self.head.outputs() > 1
+    }
+
+    /// `counts` is `[batch, classes]`.
+    pub(super) fn objective<'a>(&'a self, counts: &'a [f32]) -> Objective<'a> {
         let weight: f32 =
             counts.iter().zip(self.class_weights.iter().cycle()).map(|(count, weight)| count * weight).sum();
         Objective {
@@ -102,6 +107,7 @@ impl<H: HeadKind> Loss<H> {
             smoothing: self.dice.then_some(SMOOTHING),
             tversky_beta: self.tversky_beta,
             focal: self.focal,
+            other_sums: None,
         }
     }
 }
@@ -109,5 +115,9 @@ impl<H: HeadKind> Loss<H> {
 impl<H: HeadKind> Criterion<H> for Loss<H> {
     fn loss(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1> {
         self.of(engine, logits, labels)
+    }
+
+    fn as_builtin(&self) -> Option<&Self> {
+        Some(self)
     }
 }

@@ -1,8 +1,10 @@
 //! Losses: the [`Criterion`] trait, and Surefoot's own [`Loss`].
 
 mod fused;
+mod parts;
 
 pub use fused::Loss;
+pub(crate) use parts::SplitBatch;
 
 use crate::config::{Head, HeadKind, Size};
 use crate::data::CheckedDataset;
@@ -16,11 +18,21 @@ use std::sync::Arc;
 pub trait Criterion<H = Head>: Send + Sync {
     /// One number for the batch. Pixels labelled [`crate::data::IGNORE`] must count for nothing.
     fn loss(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1>;
+
+    /// Surefoot's own loss can be put together from a batch's parts. Any other is averaged over them.
+    #[doc(hidden)]
+    fn as_builtin(&self) -> Option<&Loss<H>> {
+        None
+    }
 }
 
 impl<H> Criterion<H> for Arc<dyn Criterion<H>> {
     fn loss(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1> {
         self.as_ref().loss(engine, logits, labels)
+    }
+
+    fn as_builtin(&self) -> Option<&Loss<H>> {
+        self.as_ref().as_builtin()
     }
 }
 
@@ -36,17 +48,17 @@ pub(crate) fn planned(data: &CheckedDataset) -> Result<Arc<dyn Criterion>> {
 }
 
 /// `share` of the weighted mean of the levels' losses. A level with a step of n pixels weighs 1/n. `size` is the labels'.
+/// `of_level` gets each level's step.
 pub(crate) fn of_levels<H: HeadKind>(
     levels: Vec<Level<H>>,
     labels: &Labels<H>,
     size: Size,
     share: f32,
-    of_level: impl Fn(usize, Logits<H>, &Labels<H>) -> Tensor<1>,
+    mut of_level: impl FnMut(usize, Logits<H>, &Labels<H>) -> Tensor<1>,
 ) -> Tensor<1> {
     let total: f32 = levels.iter().map(|level| (level.step as f32).recip()).sum();
-    let losses = levels.into_iter().enumerate().rev().map(|(nth, Level { step, logits })| {
-        let coarser = (step > 1).then(|| labels.coarser(size, step));
-        of_level(nth, logits, coarser.as_ref().unwrap_or(labels)) * (share / (total * step as f32))
+    let losses = levels.into_iter().rev().map(|Level { step, logits }| {
+        of_level(step, logits, &labels.coarser(size, step)) * (share / (total * step as f32))
     });
     losses.reduce(|all, next| all + next).expect("the finest level has a head")
 }

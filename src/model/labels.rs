@@ -88,6 +88,9 @@ impl<H: HeadKind> Labels<H> {
 
     /// The label in the middle of each square of `step` pixels a side. `size` is that of these masks.
     pub(crate) fn coarser(&self, size: Size, step: usize) -> Self {
+        if step == 1 {
+            return self.clone();
+        }
         let middles = |len: usize| (0..len).step_by(step).map(move |start| (start + step / 2).min(len - 1));
         let masks = self.values.chunks_exact(size.pixels());
         let batch = masks.len();

@@ -106,7 +106,20 @@ pub struct Results {
 }
 
 impl Results {
+    /// Whether the file is a table or a chart of results.
+    pub(crate) fn is_earlier(path: &Path) -> bool {
+        [&COLUMNS[..5].join(","), ">Surefoot "].iter().any(|mark| files::starts_with_mark(path, mark))
+    }
+
     pub fn write_csv(&self, path: &Path) -> Result<()> {
+        Ok(files::write(path, self.csv()).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+    }
+
+    pub fn write_chart(&self, path: &Path) -> Result<()> {
+        Ok(files::write(path, self.chart()).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+    }
+
+    pub(crate) fn csv(&self) -> Vec<u8> {
         let line = |row: &Row| {
             let row = serde_json::json!(row);
             let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
@@ -114,11 +127,10 @@ impl Results {
             cells.into_iter().chain([cell(&self.device), self.version.into()]).collect()
         };
         let header = COLUMNS.into_iter().chain(["device", "version"]).map(Into::into).collect();
-        let lines = [header].into_iter().chain(self.rows.iter().map(line));
-        Ok(files::write_csv(path, lines).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+        files::csv_bytes([header].into_iter().chain(self.rows.iter().map(line)))
     }
 
-    pub fn write_chart(&self, path: &Path) -> Result<()> {
+    pub(crate) fn chart(&self) -> String {
         let sweeps = Vec::from_iter(self.rows.chunk_by(|a, b| a.case() == b.case()));
         let chart = |title: &str, value: fn(&Row) -> Option<f64>| {
             let line =
@@ -154,6 +166,6 @@ impl Results {
                 }
             }
         };
-        Ok(files::write(path, svg.into_string()).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+        svg.into_string()
     }
 }

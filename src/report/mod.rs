@@ -11,6 +11,8 @@ mod review;
 mod sections;
 mod tensorboard;
 
+pub(crate) use page::render;
 pub use page::{TITLE, write};
 pub use review::Review;
 pub use tensorboard::TensorBoard;
+pub(crate) use tensorboard::event_files;

@@ -30,7 +30,7 @@ impl RunData {
         let classes = card.map(|card| card.labels.names()).unwrap_or_default();
         let review =
             Review::of(run).filter(|review| review.measured.iter().all(|image| image.counts.len() == classes.len()));
-        let config = Draft::load(&run.config_path())?;
+        let config = run.settings()?;
         Ok(Self {
             name: printable(&run.path().to_string_lossy()),
             plan: Plan::new(config.clone())?,
@@ -48,6 +48,10 @@ impl RunData {
 
 /// Reads only the run folders. Of several runs, the others are compared with the first.
 pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
+    Ok(surefoot_core::files::write(path, render(runs)?).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+}
+
+pub(crate) fn render(runs: &[&RunFolder]) -> Result<String> {
     let stories = runs.iter().map(|run| RunData::of(run)).collect::<Result<Vec<_>>>()?;
     let title = if let [story] = &stories[..] { story.name.clone() } else { format!("{} runs", stories.len()) };
     let body = html! {
@@ -65,13 +69,13 @@ pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
             (super::comparison::settings(&stories))
         }
     };
-    save(&title, body, path)
+    Ok(page(&title, body))
 }
 
 /// How each page's title begins, by which it is known as ours.
 pub const TITLE: &str = "Surefoot: ";
 
-pub(super) fn save(title: &str, body: Markup, path: &Path) -> Result<()> {
+pub(super) fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -88,5 +92,5 @@ pub(super) fn save(title: &str, body: Markup, path: &Path) -> Result<()> {
             }
         }
     };
-    Ok(surefoot_core::files::write(path, page.into_string()).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+    page.into_string()
 }

@@ -1,18 +1,21 @@
 //! A sweep's table, for a terminal, as CSV and in a report.
 
-use super::page::{RunData, save};
+use super::page::{RunData, TITLE, page};
 use super::{comparison, sections};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::Result;
 use crate::metrics::Spread;
 use crate::run::RunFolder;
 use maud::html;
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
+use surefoot_core::output::SharedFolder;
 use surefoot_core::words::{cell, printable};
 
 /// More can't be told apart in a chart.
 const MOST_CURVES: usize = 8;
+
+pub(crate) const FILES: [&str; 2] = ["results.csv", "report.html"];
 
 #[derive(Serialize)]
 pub struct Table {
@@ -35,9 +38,21 @@ pub struct Row {
     pub spread: Option<Spread>,
 }
 
+/// What a reader must know of a row's score, by the row's first run.
+pub(crate) type Notes = std::collections::HashMap<String, String>;
+
+/// For a sweep's folder. 0.1 kept no ledger there, so its files are known by how they begin.
+pub(crate) fn open_folder(path: &Path) -> SharedFolder {
+    SharedFolder::open(path, |path, name| match name {
+        "results.csv" => files::starts_with_mark(path, ",folder\n"),
+        "report.html" => files::starts_with_mark(path, TITLE),
+        _ => files::starts_with_mark(path, "version = 1\nseed = "),
+    })
+}
+
 impl Table {
     /// With a header, and the best row first.
-    fn cells(&self, absent: &str) -> Vec<Vec<String>> {
+    fn cells(&self, absent: &str, notes: &Notes) -> Vec<Vec<String>> {
         let folds = self.rows.first().map_or(0, |row| row.scores.len());
         let names = [self.score, "deviation"]
             .map(String::from)
@@ -45,12 +60,14 @@ impl Table {
             .chain((1..=folds).map(|fold| format!("fold {fold}")));
         let header =
             self.keys.iter().cloned().chain(names.take(if folds > 1 { 2 + folds } else { 1 })).chain(["folder".into()]);
+        let header = header.chain((!notes.is_empty()).then(|| "note".into()));
         let of_row = |row: &Row| {
             let spread = [row.spread.map(|spread| spread.mean), row.spread.and_then(|spread| spread.deviation)];
             let numbers = spread.iter().chain(&row.scores).take(if folds > 1 { 2 + folds } else { 1 });
             let numbers = numbers.map(|number| number.map_or_else(|| absent.into(), |number| format!("{number:.4}")));
             let folder = row.runs[0].split('/').next().map(String::from);
-            row.values.iter().map(|value| printable(value)).chain(numbers).chain(folder).collect()
+            let note = (!notes.is_empty()).then(|| notes.get(&row.runs[0]).cloned().unwrap_or_default());
+            row.values.iter().map(|value| printable(value)).chain(numbers).chain(folder).chain(note).collect()
         };
         [header.collect()].into_iter().chain(self.ranked().into_iter().map(of_row)).collect()
     }
@@ -63,7 +80,11 @@ impl Table {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        super::scores::aligned(self.cells("–"))
+        self.lines_with(&Notes::new())
+    }
+
+    pub(crate) fn lines_with(&self, notes: &Notes) -> Vec<String> {
+        super::scores::aligned(self.cells("–", notes))
             .into_iter()
             .chain(self.caveats.iter().map(|&caveat| caveat.into()))
             .collect()
@@ -71,16 +92,22 @@ impl Table {
 
     /// Writes the table and the report into the sweep's folder, and returns their paths.
     pub fn write(&self, folder: &Path) -> Result<[PathBuf; 2]> {
-        let [csv, report] = ["results.csv", "report.html"].map(|name| folder.join(name));
-        let rows = self.cells("").into_iter().map(|row| row.iter().map(|text| cell(text)).collect());
-        files::write_csv(&csv, rows).map_err(|cause| Diagnostic::cannot_write(&csv, cause))?;
+        self.write_with(folder, &Notes::new())
+    }
+
+    pub(crate) fn write_with(&self, folder: &Path, notes: &Notes) -> Result<[PathBuf; 2]> {
+        let out = open_folder(folder);
+        let [csv, report] = FILES;
+        let rows = self.cells("", notes).into_iter().map(|row| row.iter().map(|text| cell(text)).collect());
+        out.write(csv, files::csv_bytes(rows))?;
 
         let runs =
             Vec::from_iter(self.ranked().into_iter().flat_map(|row| &row.runs).filter(|run| folder.join(run).exists()));
         let story = |name: &&String| {
             Some(RunData { name: (*name).clone(), ..RunData::of(&RunFolder::open(&folder.join(name)).ok()?).ok()? })
         };
-        let (stories, cells) = (Vec::from_iter(runs.iter().filter_map(story).take(MOST_CURVES)), self.cells("–"));
+        let (stories, cells) =
+            (Vec::from_iter(runs.iter().filter_map(story).take(MOST_CURVES)), self.cells("–", notes));
         let body = html! {
             section.outcome.scroll { table {
                 tr { @for name in &cells[0] { th { (name) } } }
@@ -96,6 +123,7 @@ impl Table {
             h2 { "Each run's report" }
             ul { @for run in &runs { li { a href=(format!("{run}/report.html")) { (run) } } } }
         };
-        save(&format!("sweep {}", printable(&folder.to_string_lossy())), body, &report).map(|()| [csv, report])
+        out.write(report, page(&format!("sweep {}", printable(&folder.to_string_lossy())), body))?;
+        Ok(FILES.map(|name| folder.join(name)))
     }
 }

@@ -4,13 +4,13 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::metrics::first_scored;
 use crate::run::{EpochRecord, RunFolder, TENSORBOARD};
 use prost::Message;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Write;
 use std::time::SystemTime;
 use surefoot_core::words::printable;
 
 const PREFIX: &str = "events.out.tfevents.";
+const ENDING: &str = ".surefoot";
 
 #[derive(Message)]
 struct Event {
@@ -22,7 +22,18 @@ struct Event {
     file_version: Option<String>,
     #[prost(message, optional, tag = 5)]
     summary: Option<Summary>,
+    #[prost(message, optional, tag = 7)]
+    session_log: Option<SessionLog>,
 }
+
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
+
+/// A TensorBoard that is running then forgets what it has read from that step on.
+const START: SessionLog = SessionLog { status: 1 };
 
 #[derive(Message)]
 struct Summary {
@@ -72,12 +83,19 @@ fn of_epoch(record: &EpochRecord, wall_time: f64) -> Vec<u8> {
         .into_iter()
         .filter_map(|(tag, value)| Some(Scalar { tag, simple_value: Some(value? as f32) }))
         .collect();
-    framed(&Event { wall_time, step: record.step as i64, file_version: None, summary: Some(Summary { value }) })
+    framed(&Event { wall_time, step: record.step as i64, summary: Some(Summary { value }), ..Event::default() })
+}
+
+/// Those that Surefoot wrote, from the run folder.
+pub(crate) fn event_files(run: &RunFolder) -> Vec<String> {
+    let mut names = run.names_in(TENSORBOARD);
+    names.retain(|name| name.contains(PREFIX) && name.ends_with(ENDING));
+    names
 }
 
 /// Keeps a run's event file equal to its history.
 pub struct TensorBoard {
-    folder: PathBuf,
+    run: RunFolder,
     file: Option<File>,
     /// Each written epoch's step and time, which tell it from one that was trained again.
     written: Vec<(usize, f64)>,
@@ -85,7 +103,7 @@ pub struct TensorBoard {
 
 impl TensorBoard {
     pub fn new(run: &RunFolder) -> Self {
-        Self { folder: run.path().join(TENSORBOARD), file: None, written: vec![] }
+        Self { run: run.clone(), file: None, written: vec![] }
     }
 
     /// Appends, because TensorBoard reads on from where it was. If the run has gone back, a new file replaces the old.
@@ -99,23 +117,22 @@ impl TensorBoard {
             of_epoch(record, time)
         });
         let events = Vec::from_iter(events);
-        let file = kept.map_or_else(|| self.begin(), Ok).and_then(|mut file| file.write_all(&events).map(|()| file));
-        (self.file, self.written) =
-            (Some(file.map_err(|cause| Diagnostic::cannot_write(&self.folder, cause))?), epochs);
+        let run = &self.run;
+        let mut file = kept.map_or_else(|| begin(run), Ok)?;
+        file.write_all(&events).map_err(|cause| Diagnostic::cannot_write(&run.path().join(TENSORBOARD), cause))?;
+        self.file = Some(file);
+        self.written = epochs;
         Ok(())
     }
+}
 
-    fn begin(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.folder)?;
-        let mut old =
-            self.folder.read_dir()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
-        old.try_for_each(|entry| fs::remove_file(entry.path()))?;
-        let mut file = File::create(self.folder.join(format!("{PREFIX}{:.6}.surefoot", now())))?;
-        file.write_all(&framed(&Event {
-            wall_time: now(),
-            file_version: Some("brain.Event:2".into()),
-            ..Event::default()
-        }))?;
-        Ok(file)
-    }
+fn begin(run: &RunFolder) -> Result<File> {
+    event_files(run).iter().try_for_each(|name| run.folder().remove(name))?;
+    let name = format!("{TENSORBOARD}/{PREFIX}{:.6}{ENDING}", now());
+    let version = Event { wall_time: now(), file_version: Some("brain.Event:2".into()), ..Event::default() };
+    let start = Event { wall_time: now(), session_log: Some(START), ..Event::default() };
+    let mut file = run.folder().append(&name)?;
+    let written = file.write_all(&[framed(&version), framed(&start)].concat());
+    written.map_err(|cause| Diagnostic::cannot_write(&run.path().join(&name), cause))?;
+    Ok(file)
 }

@@ -7,7 +7,7 @@ use crate::model::Arrays;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-const FORMAT: Format = Format { name: "checkpoint", version: 1 };
+pub(super) const FORMAT: Format = Format { name: "checkpoint", version: 1 };
 pub(super) const FOLDER: &str = "checkpoint";
 
 /// The steps of the epoch under way.
@@ -54,16 +54,23 @@ pub struct Checkpoint {
     pub arrays: Arrays,
 }
 
+/// From the run folder.
+pub(super) fn name(serial: u64) -> String {
+    format!("{FOLDER}/{serial:08}.safetensors")
+}
+
 impl RunFolder {
     pub(super) fn checkpoint_path(&self, serial: u64) -> PathBuf {
-        self.path().join(FOLDER).join(format!("{serial:08}.safetensors"))
+        self.path().join(name(serial))
     }
 
     /// Newest first.
     pub(super) fn serials(&self) -> Vec<u64> {
-        let names = self.path().join(FOLDER).read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let mut serials: Vec<u64> =
-            names.filter_map(|name| name.to_str()?.strip_suffix(".safetensors")?.parse().ok()).collect();
+        let serial = |file: &String| {
+            let serial = file.strip_suffix(".safetensors")?.rsplit('/').next()?.parse().ok()?;
+            (*file == name(serial)).then_some(serial)
+        };
+        let mut serials = Vec::from_iter(self.names_in(FOLDER).iter().filter_map(serial));
         serials.sort_unstable_by(|a, b| b.cmp(a));
         serials
     }
@@ -75,10 +82,10 @@ impl RunFolder {
         if is_healthy {
             state.healthy = Some(state.serial);
         }
-        FORMAT.write(&self.checkpoint_path(state.serial), state, arrays)?;
+        self.write(&name(state.serial), FORMAT.encode(state, arrays)?)?;
         for serial in older.into_iter().filter(|&serial| serial != before && Some(serial) != state.healthy) {
             // What can't be removed now goes next time.
-            let _ = std::fs::remove_file(self.checkpoint_path(serial));
+            let _ = self.0.remove(&name(serial));
         }
         Ok(())
     }

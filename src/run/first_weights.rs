@@ -30,7 +30,11 @@ impl HubWeights {
     pub fn address(&self) -> String {
         let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty());
         let hub = hub.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
-        format!("{hub}/timm/{}.a1_in1k/resolve/main/model.safetensors", self.encoder.name())
+        format!("{hub}/{}/resolve/main/model.safetensors", self.repository())
+    }
+
+    pub(crate) fn repository(&self) -> String {
+        format!("timm/{}.a1_in1k", self.encoder.name())
     }
 
     /// Adds how to do without the network.

@@ -2,8 +2,12 @@
 
 mod checkpoint;
 mod first_weights;
+mod lease;
 mod lock;
 mod model_file;
+mod replace;
+mod resume;
+mod samples;
 mod tensor_file;
 
 #[doc(hidden)]
@@ -15,26 +19,28 @@ pub(crate) use model_file::StoredModel;
 pub use model_file::{Model, ModelCard, Postprocess, Selection};
 
 use crate::config::{Draft, Plan};
-use crate::data::{CheckedDataset, Sample, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::Scores;
 use serde::{Deserialize, Serialize};
-use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use surefoot_core::output::OutputFolder;
 use surefoot_core::{files, limits, words};
 
 const CONFIG: &str = "config.toml";
+/// A copy of the config that no one edits by hand, and so what the run was really trained with.
+const SETTINGS: &str = ".surefoot-settings";
 const METRICS: &str = "metrics.jsonl";
 const MODEL: &str = "model.safetensors";
 const SPLITS: &str = "splits";
 const DIGESTS: &str = "splits/digests.txt";
+const IMAGE_DIGESTS: &str = "splits/images.txt";
 const RECOVERIES: &str = "recoveries.json";
 const LOG: &str = "train.log";
 const ABOUT: &str = "about.json";
 pub(crate) const REVIEW: &str = "review.json";
 const SUMMARY: &str = "summary.json";
-const REPORT: &str = "report.html";
+pub(crate) const REPORT: &str = "report.html";
 pub(crate) const TENSORBOARD: &str = "tensorboard";
 
 /// A line of metrics.jsonl.
@@ -83,7 +89,8 @@ pub struct About {
 }
 
 /// A folder that holds a run. [`RunLock`] makes one.
-pub struct RunFolder(PathBuf);
+#[derive(Clone)]
+pub struct RunFolder(OutputFolder);
 
 /// For a folder of folds or a sweep's: which runs to name instead.
 fn runs_within(folder: &Path) -> Option<String> {
@@ -98,8 +105,9 @@ fn runs_within(folder: &Path) -> Option<String> {
 impl RunFolder {
     /// Fails unless `path` holds a run.
     pub fn open(path: &Path) -> Result<Self> {
-        if path.join(CONFIG).is_file() && path.join(DIGESTS).is_file() {
-            return Ok(Self(path.into()));
+        let is_run = path.join(CONFIG).is_file() && path.join(DIGESTS).is_file();
+        if let Some(folder) = OutputFolder::open(path).ok().filter(|_| is_run) {
+            return Ok(Self(folder));
         }
         let error = Diagnostic::error(Code::NotARun, "this is not a run folder").file(path.display());
         let help = runs_within(path)
@@ -107,25 +115,35 @@ impl RunFolder {
         Err(error.help(help).into())
     }
 
-    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
-        let path = self.0.join(name);
-        Ok(files::write(&path, contents).map_err(|cause| Diagnostic::cannot_write(&path, cause))?)
-    }
-
-    pub fn path(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &OutputFolder {
         &self.0
     }
 
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        self.0.write(name, contents)
+    }
+
+    /// The names in one of its folders, each with that folder before it.
+    pub(crate) fn names_in(&self, folder: &str) -> Vec<String> {
+        let entries = self.path().join(folder).read_dir().into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.map(|name| if folder.is_empty() { name } else { format!("{folder}/{name}") }).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn config_path(&self) -> PathBuf {
-        self.0.join(CONFIG)
+        self.path().join(CONFIG)
     }
 
     pub fn report_path(&self) -> PathBuf {
-        self.0.join(REPORT)
+        self.path().join(REPORT)
     }
 
     pub fn model_path(&self) -> PathBuf {
-        self.0.join(MODEL)
+        self.path().join(MODEL)
     }
 
     /// The run's own plan. `root` replaces its data folder, for data that has moved.
@@ -135,48 +153,27 @@ impl RunFolder {
         Plan::new(draft)
     }
 
+    /// What the run's last start was given, whatever has been done to its config.toml since.
+    pub(crate) fn settings(&self) -> Result<Draft> {
+        let copy = self.path().join(SETTINGS);
+        Draft::load(&if copy.exists() { copy } else { self.config_path() })
+    }
+
     pub(crate) fn read(&self, name: &str) -> Result<String> {
-        let path = self.0.join(name);
+        let path = self.path().join(name);
         let unreadable = |cause| {
             Diagnostic::error(Code::NotARun, format!("can't read a file of the run: {cause}")).file(path.display())
         };
         Ok(files::read_text(&path, limits::TEXT_BYTES).map_err(unreadable)?)
     }
 
-    /// The samples that the run had in the split, whatever a split would be today.
-    pub fn samples<'a>(&self, split: Split, data: &'a CheckedDataset) -> Result<Vec<&'a Sample>> {
-        let by_name: HashMap<_, _> =
-            data.samples.iter().map(|sample| (words::printable(&sample.pair.name), sample)).collect();
-        let names = self.read(&format!("{SPLITS}/{split}.txt"))?;
-        let gone: Vec<_> = names.lines().filter(|&name| !by_name.contains_key(name)).collect();
-        if names.is_empty() {
-            let error =
-                Diagnostic::error(Code::EmptySplit, format!("this run has no {split} split")).file(self.0.display());
-            Err(error
-                .help(format!("train with `data.{split}_fraction` above 0, or with a {split} folder or list"))
-                .into())
-        } else if !gone.is_empty() {
-            let error = Diagnostic::error(
-                Code::Changed,
-                format!("the data lacks {} of the run's {split} split", words::count(gone.len(), "sample")),
-            );
-            Err(error.files(gone).help("restore them, or pass `--data DIR` if the run's data has moved").into())
-        } else {
-            Ok(names.lines().map(|name| by_name[name]).collect())
-        }
-    }
-
     pub fn log_path(&self) -> PathBuf {
-        self.0.join(LOG)
+        self.path().join(LOG)
     }
 
     /// For raw errors, and what else workers print.
     pub fn log(&self) -> Result<fs::File> {
-        Ok(fs::File::options()
-            .create(true)
-            .append(true)
-            .open(self.log_path())
-            .map_err(|cause| Diagnostic::cannot_write(&self.log_path(), cause))?)
+        self.0.append(LOG)
     }
 
     /// Every fault that the run has got over, in all its starts.
@@ -209,26 +206,6 @@ impl RunFolder {
 
     pub fn summary<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
         self.read_json(SUMMARY)
-    }
-
-    /// Of every sample's name, split, pixels and labels.
-    pub fn fingerprint(&self) -> Result<String> {
-        Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(self.read(DIGESTS)?.as_bytes())))
-    }
-
-    /// Those of `samples` that the run had in `split`, under any name.
-    pub fn had_in<'a>(&self, split: Split, samples: &[&'a Sample]) -> Result<Vec<&'a Sample>> {
-        let text = self.read(DIGESTS)?;
-        let lines = text.lines().filter_map(|line| line.split_once(' '));
-        let digests: HashSet<_> =
-            lines.filter(|(_, sample)| sample.starts_with(split.name())).map(|(digest, _)| digest).collect();
-        Ok(samples.iter().copied().filter(|sample| digests.contains(&*format!("{:016x}", sample.digest()))).collect())
-    }
-
-    /// Whether `data` holds the run's split, under the same names and unchanged.
-    pub fn is_of(&self, split: Split, data: &CheckedDataset) -> bool {
-        self.samples(split, data)
-            .is_ok_and(|samples| self.had_in(split, &samples).is_ok_and(|had| had.len() == samples.len()))
     }
 
     pub fn history(&self) -> Vec<EpochRecord> {

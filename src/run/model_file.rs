@@ -9,8 +9,9 @@ use crate::nn::Engine;
 use crate::params::{Arrays, ParamStore};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use surefoot_core::files;
 
-const FORMAT: Format = Format { name: "model", version: 3 };
+pub(super) const FORMAT: Format = Format { name: "model", version: 3 };
 /// A UNet needs nothing of version 3, so that earlier releases can open it.
 const UNET_FORMAT: Format = Format { version: 2, ..FORMAT };
 
@@ -100,10 +101,15 @@ impl ModelCard {
     }
 
     pub fn save(&self, weights: &ParamStore<Head>, selection: Selection, path: &Path) -> Result<()> {
+        let bytes = self.encode(weights, selection)?;
+        Ok(files::write(path, bytes).map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+    }
+
+    fn encode(&self, weights: &ParamStore<Head>, selection: Selection) -> Result<Vec<u8>> {
         let name = weights.spec().name();
         let arrays = ModelSpec::new(self.architecture.clone(), name)?.layout().select(weights.download()?);
         let format = if name.is_some() { FORMAT } else { UNET_FORMAT };
-        format.write(path, &Description { card: self.clone(), selection, model: name.map(Into::into) }, &arrays)
+        format.encode(&Description { card: self.clone(), selection, model: name.map(Into::into) }, &arrays)
     }
 
     fn is_consistent(&self) -> bool {
@@ -112,6 +118,17 @@ impl ModelCard {
             && self.labels.classes.len() == self.architecture.head.classes()
             && self.framing.size.pixels() > 0
             && self.finish.threshold.is_none_or(|threshold| threshold > 0.0 && threshold < 1.0)
+    }
+}
+
+impl super::RunFolder {
+    pub(crate) fn save_model(&self, card: &ModelCard, weights: &ParamStore<Head>, selection: Selection) -> Result<()> {
+        let bytes = card.encode(weights, selection)?;
+        if self.model_path().exists() && Selection::of(&self.model_path()).is_none() {
+            self.0.rename(super::MODEL, &format!("{}.unreadable", super::MODEL))?;
+        }
+        self.write(super::MODEL, bytes)?;
+        self.settle_replaced()
     }
 }
 

@@ -6,7 +6,7 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::error::Error;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 use surefoot_core::files;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -39,7 +39,7 @@ fn checksum(description: &serde_json::Value, arrays: &Arrays) -> String {
 
 impl Format {
     /// NaN and infinity are never written: they fail as [`Code::Diverged`].
-    pub fn write(self, path: &Path, description: &impl Serialize, arrays: &Arrays) -> Result<()> {
+    pub fn encode(self, description: &impl Serialize, arrays: &Arrays) -> Result<Vec<u8>> {
         if let Some((name, _)) =
             arrays.iter().find(|(_, array)| !array.values.iter().fold(true, |finite, value| finite & value.is_finite()))
         {
@@ -47,7 +47,7 @@ impl Format {
                 .note(format!("{name} has overflowed"))
                 .into());
         }
-        let attempt = || -> std::result::Result<(), Box<dyn Error>> {
+        let attempt = || -> std::result::Result<_, Box<dyn Error>> {
             // Through text, so that the checksum covers the numbers as they will be read.
             let description: serde_json::Value = serde_json::from_str(&serde_json::to_string(description)?)?;
             let envelope = Envelope {
@@ -60,15 +60,33 @@ impl Format {
                 Ok((name, TensorView::new(Dtype::F32, array.shape.clone(), bytemuck::cast_slice(&array.values))?))
             });
             let views = views.collect::<std::result::Result<Vec<_>, safetensors::SafeTensorError>>()?;
-            Ok(files::write(
-                path,
-                safetensors::serialize(views, Some([(KEY.into(), serde_json::to_string(&envelope)?)].into()))?,
-            )?)
+            Ok(safetensors::serialize(views, Some([(KEY.into(), serde_json::to_string(&envelope)?)].into()))?)
         };
-        Ok(attempt().map_err(|cause| Diagnostic::cannot_write(path, cause))?)
+        Ok(attempt()
+            .map_err(|cause| Diagnostic::error(Code::Bug, format!("can't encode the {}: {cause}", self.name)))?)
+    }
+
+    /// Fails if a later release wrote the file. One that is missing or damaged passes.
+    pub fn check_not_newer(self, path: &Path) -> Result<()> {
+        #[derive(serde::Deserialize)]
+        struct Header {
+            __metadata__: std::collections::HashMap<String, String>,
+        }
+        let version = || {
+            let mut file = files::open(path).ok()?;
+            let mut len = [0; 8];
+            file.read_exact(&mut len).ok()?;
+            let header: Header = serde_json::from_reader(BufReader::new(file.take(u64::from_le_bytes(len)))).ok()?;
+            serde_json::from_str::<serde_json::Value>(header.__metadata__.get(KEY)?).ok()?["version"].as_u64()
+        };
+        let Some(version) = version().filter(|&version| version > self.version.into()) else { return Ok(()) };
+        let message = format!("the {} has format version {version}, which needs a newer Surefoot", self.name);
+        let error = Diagnostic::error(Code::NotARun, message).file(path.display());
+        Err(error.help("use the release that wrote it, or a later one").into())
     }
 
     pub fn read<T: DeserializeOwned>(self, path: &Path) -> Result<(T, Arrays)> {
+        self.check_not_newer(path)?;
         let attempt = || -> std::result::Result<_, Box<dyn Error>> {
             let mut bytes = Vec::new();
             files::open(path)?.read_to_end(&mut bytes)?;
@@ -78,8 +96,6 @@ impl Format {
             let envelope: Envelope<serde_json::Value> = serde_json::from_str(text)?;
             if envelope.format != self.name {
                 return Err(format!("it is a {}", envelope.format).into());
-            } else if envelope.version > self.version {
-                return Err(format!("it has format version {}, which needs a newer Surefoot", envelope.version).into());
             }
             let array = |view: TensorView| Array {
                 shape: view.shape().into(),

@@ -1,7 +1,9 @@
 //! A worker's end, in plain words.
 
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use std::process::ExitStatus;
+
+const KILLED: &str = "the worker was killed";
 
 /// A phrase of a raw error, with what it means and what helps.
 const KNOWN: [(&[&str], Code, &str, &str); 5] = [
@@ -62,9 +64,22 @@ fn first_line(text: &str) -> String {
     text.lines().find(|line| !line.trim().is_empty()).unwrap_or("").chars().take(200).collect()
 }
 
+pub(crate) fn out_of_memory() -> Diagnostic {
+    Diagnostic::error(Code::Memory, "Surefoot ran out of memory")
+        .help("free some memory, or raise the limit that it runs under")
+        .help("each thread holds one image at full size, so a lower `--threads` needs less")
+}
+
+/// Where memory is short, the system may kill a process instead of refusing it.
+pub(super) fn may_be_memory(failure: &Diagnostics) -> bool {
+    failure.first_error().is_some_and(|error| error.code == Code::Memory || error.message == KILLED)
+}
+
 /// Outside the GPU libraries. Burn may still be passing on a device's error.
 pub fn of_panic(cause: &str) -> Diagnostic {
-    if known(cause).is_some() {
+    if ["failed to spawn thread", "Cannot allocate memory"].iter().any(|phrase| cause.contains(phrase)) {
+        return out_of_memory();
+    } else if known(cause).is_some() {
         return Diagnostic::error(Code::DeviceFault, "the device failed").note(cause);
     }
     Diagnostic::error(Code::Bug, "Surefoot met a case that it doesn't handle")
@@ -80,10 +95,9 @@ pub(super) fn of_exit(status: Option<ExitStatus>, stderr: &str) -> Diagnostic {
     }
     let status = status.map_or_else(String::new, |status| status.to_string());
     let (message, help) = match status.contains("SIGKILL") {
-        true => (
-            "the worker was killed",
-            "unless someone did that, the system ran out of memory: see `dmesg`, and lower `train.batch_size`",
-        ),
+        true => {
+            (KILLED, "unless someone did that, the system ran out of memory: see `dmesg`, and lower `train.batch_size`")
+        }
         false => ("the worker crashed", "run `surefoot doctor`"),
     };
     Diagnostic::error(Code::Killed, message).note(status).help(help)

@@ -2,22 +2,32 @@
 
 use super::Supervisor;
 use super::child::Assignment;
+use super::failure::{may_be_memory, out_of_memory};
 use super::worker::{Ensemble, Job, Task};
-use crate::data::{CheckedDataset, Inputs, Sample};
+use crate::data::{CheckedDataset, Input, Inputs, Progress, Sample};
 use crate::device::{Kernels, Target};
-use crate::diagnostic::{Code, Result};
-use crate::infer::{Outputs, Predicted};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::infer::{MasksWritten, Outputs, Predicted, ensemble_checksum, weights_checksum};
 use crate::metrics::Measured;
 use crate::preflight::{Coverage, TestedDevice};
 use crate::run::{ModelCard, RunFolder, StoredModel};
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// If so many images in a row don't fit, and none has, the fault is not theirs.
+const MOST_TOO_LARGE: usize = 16;
 
 impl Ensemble {
     /// Fails unless the models can be read, and can predict together.
     pub fn cards(&self) -> Result<Vec<ModelCard>> {
         let cards = self.models.iter().map(|path| ModelCard::read(path)).collect::<Result<Vec<_>>>()?;
         self.options.check(&Vec::from_iter(&cards)).map(|()| cards)
+    }
+
+    fn identity(&self) -> Result<u64> {
+        let each = self.models.iter().map(|path| Ok(weights_checksum(&StoredModel::read(path)?.arrays)));
+        Ok(ensemble_checksum(each.collect::<Result<Vec<_>>>()?))
     }
 
     /// The kernels that the models need. One that can't be read needs none, and fails when it is used.
@@ -27,24 +37,36 @@ impl Ensemble {
 }
 
 impl Supervisor<'_> {
-    /// Always in f32, so that a score or a mask is the same on every device.
-    fn infer<T: DeserializeOwned>(&self, device: &TestedDevice, ensemble: &Ensemble, task: Task) -> Result<T> {
+    /// The CPU gains nothing from more than a few images for each thread to decode.
+    fn first_batch_size(device: &TestedDevice, ensemble: &Ensemble) -> Result<usize> {
         let pixels = ensemble.cards()?.iter().map(|card| card.framing.size.pixels()).max().unwrap_or(1);
-        // The CPU gains nothing from more than an image for each thread to decode.
-        let (threads, device_spec) =
-            (rayon::current_num_threads(), device.device_spec(device.kernels.min(Kernels::F32)));
-        let mut batch_size = ((1 << 21) / pixels).clamp(1, if device.target == Target::Cpu { 4 * threads } else { 32 });
+        let most = if device.target == Target::Cpu { 4 * rayon::current_num_threads() } else { 32 };
+        Ok(((1 << 21) / pixels).clamp(1, most))
+    }
+
+    /// Always in f32, so that a score or a mask is the same on every device. It lowers `batch_size` as needed.
+    fn infer<T: DeserializeOwned>(
+        &self,
+        device: &TestedDevice,
+        ensemble: &Ensemble,
+        batch_size: &mut usize,
+        task: Task,
+    ) -> Result<T> {
+        let device_spec = device.device_spec(device.kernels.min(Kernels::F32));
         loop {
             let job = Job::Infer {
                 device_spec,
                 ensemble: ensemble.clone(),
                 cache: self.cache.clone(),
-                batch_size,
+                batch_size: *batch_size,
                 task: task.clone(),
             };
             let (environment, log) = (&device.environment, &mut std::io::sink());
             match self.assign(Assignment { job, environment, on_event: &mut |_| (), log }) {
-                Err(failure) if failure.with_code(Code::Memory).is_some() && batch_size > 1 => batch_size /= 2,
+                Err(failure) if may_be_memory(&failure) && *batch_size > 1 => *batch_size /= 2,
+                Err(failure) if failure.with_code(Code::Memory).is_some() && device.target == Target::Cpu => {
+                    return Err(out_of_memory().into());
+                }
                 result => return result,
             }
         }
@@ -59,12 +81,26 @@ impl Supervisor<'_> {
         samples: &[&Sample],
         tolerance: f64,
     ) -> Result<Vec<Measured>> {
-        let (config, samples) =
-            (data.plan.with_defaults().to_toml(|_| None), samples.iter().map(|sample| sample.pair.name.clone()));
-        self.infer(device, ensemble, Task::Measure { config, samples: samples.collect(), tolerance })
+        self.measure_with(device, ensemble, data, samples, tolerance, false)
     }
 
-    /// `places` are files or folders.
+    /// If the data `is_relabelled`, its masks are read by its own label map, which must have the models' classes.
+    pub(crate) fn measure_with(
+        &self,
+        device: &TestedDevice,
+        ensemble: &Ensemble,
+        data: &CheckedDataset,
+        samples: &[&Sample],
+        tolerance: f64,
+        is_relabelled: bool,
+    ) -> Result<Vec<Measured>> {
+        let config = data.plan.with_defaults().to_toml(|_| None);
+        let samples = samples.iter().map(|sample| sample.pair.name.clone()).collect();
+        let task = Task::Measure { config, samples, tolerance, is_relabelled };
+        self.infer(device, ensemble, &mut Self::first_batch_size(device, ensemble)?, task)
+    }
+
+    /// `places` are files or folders. An image that doesn't fit in memory is named, and the rest are done.
     pub fn predict(
         &self,
         device: &TestedDevice,
@@ -73,14 +109,91 @@ impl Supervisor<'_> {
         outputs: Outputs,
     ) -> Result<Predicted> {
         let card = ensemble.cards()?.remove(0);
+        let model = ensemble.identity()?;
+        let inputs = Inputs::list(&places, &outputs.folder, &card.intake, card.framing)?;
         // Here, because a worker that ran out of memory leaves results for the next to replace.
-        outputs.check(&Inputs::list(&places, &outputs.folder, &card.intake, card.framing)?)?;
-        self.infer(device, ensemble, Task::Predict { places, outputs })
+        outputs.check(&inputs)?;
+        outputs.check_one_model(&inputs, model)?;
+
+        let counter = Counter { shown: self.progress, done: Mutex::default() };
+        let Self { program, cache, patience, stop, .. } = self;
+        let counted = Supervisor {
+            program: program.clone(),
+            cache: cache.clone(),
+            patience: *patience,
+            stop: stop.clone(),
+            progress: &counter,
+        };
+        let mut batch_size = Self::first_batch_size(device, ensemble)?;
+        let mut write = |range| {
+            let task = Task::Predict { places: places.clone(), outputs: outputs.clone(), range };
+            *counter.done() = None;
+            counted.infer::<MasksWritten>(device, ensemble, &mut batch_size, task)
+        };
+        let mut written = MasksWritten::default();
+        let mut next = 0;
+        while next < inputs.images.len() {
+            let failure = match write(next..inputs.images.len()) {
+                Ok(rest) => {
+                    written.add(rest);
+                    break;
+                }
+                Err(failure) => failure,
+            };
+            let is_hopeless = written.masks == 0 && next >= MOST_TOO_LARGE;
+            let Some(done) = counter.done().filter(|_| may_be_memory(&failure) && !is_hopeless) else {
+                return Err(failure);
+            };
+            let Some(culprit) = inputs.images.get(next + done) else { return Err(failure) };
+            if done > 0 {
+                // Again, since the worker took what it knew of them with it.
+                written.add(write(next..next + done)?);
+            }
+            written.diagnostics.push(too_large(culprit));
+            next += done + 1;
+        }
+        outputs.conclude(&card, model, inputs, written)
     }
 
     /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.
     pub fn review(&self, device: &TestedDevice, run: &RunFolder, root: Option<&Path>) -> Result<()> {
         let ensemble = Ensemble { models: vec![run.model_path()], options: Default::default() };
-        self.infer(device, &ensemble, Task::Review { run: run.path().into(), root: root.map(Into::into) })
+        let task = Task::Review { run: run.path().into(), root: root.map(Into::into) };
+        self.infer(device, &ensemble, &mut Self::first_batch_size(device, &ensemble)?, task)
+    }
+}
+
+fn too_large(input: &Input) -> Diagnostic {
+    Diagnostic::error(Code::Memory, "an image doesn't fit in memory, and has no mask")
+        .file(input.file())
+        .help("free some memory or raise the limit, or cut the image into pieces")
+}
+
+/// Passes a worker's progress on, and knows how far it got.
+struct Counter<'a> {
+    shown: &'a dyn Progress,
+    /// `None` until it has begun.
+    done: Mutex<Option<usize>>,
+}
+
+impl Counter<'_> {
+    fn done(&self) -> MutexGuard<'_, Option<usize>> {
+        self.done.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Progress for Counter<'_> {
+    fn start(&self, task: &str, total: usize) {
+        *self.done() = Some(0);
+        self.shown.start(task, total);
+    }
+
+    fn advance(&self) {
+        self.done().iter_mut().for_each(|done| *done += 1);
+        self.shown.advance();
+    }
+
+    fn finish(&self) {
+        self.shown.finish();
     }
 }

@@ -11,6 +11,7 @@ mod signals;
 #[doc(hidden)]
 pub use crate::compat::supervisor::*;
 pub use failure::of_panic;
+pub(crate) use failure::out_of_memory;
 pub(crate) use signals::ask_to_stop;
 pub use signals::{stop_on_signals, survive_file_size_limit};
 pub use worker::Ensemble;
@@ -30,6 +31,8 @@ use worker::Job;
 
 /// Without a new checkpoint in between.
 const MOST_RESTARTS: usize = 3;
+/// The faults that a new worker may not meet again.
+const PASSING: [Code; 5] = [Code::DeviceFault, Code::Hang, Code::Killed, Code::Bug, Code::DamagedCache];
 
 /// Runs whatever touches a driver in a worker process, and outlives its faults.
 pub struct Supervisor<'a> {
@@ -85,7 +88,7 @@ impl Supervisor<'_> {
         };
         loop {
             if std::mem::replace(&mut announced, micro_batch) != micro_batch {
-                recovered(memory::splitting(batch, micro_batch, &device.room().1), saved, emit)?;
+                recovered(memory::splitting_for(&data.plan, micro_batch, &device.room().1), saved, emit)?;
             }
             let mut at = WorkerPosition::default();
             let on_event = &mut |event| {
@@ -99,7 +102,9 @@ impl Supervisor<'_> {
                 }
                 emit(event);
             };
-            let job = Job::Train { device_spec, run: run.path().into(), cache: self.cache.clone(), micro_batch };
+            let signature = run.folder().claim().map(Into::into);
+            let job =
+                Job::Train { device_spec, run: run.path().into(), signature, cache: self.cache.clone(), micro_batch };
             let failure =
                 match self.assign(Assignment { job, environment: &device.environment, on_event, log: &mut log }) {
                     Ok(summary @ Summary { .. }) => {
@@ -110,9 +115,10 @@ impl Supervisor<'_> {
                     Err(failure) => failure,
                 };
             let _ = writeln!(log, "{failure}\n");
+            run.folder().check_in_place()?;
             match failure.first_error() {
                 Some(error) if error.code == Code::Memory => micro_batch = device.smaller(data, micro_batch)?,
-                Some(error) if matches!(error.code, Code::DeviceFault | Code::Hang | Code::Killed | Code::Bug) => {
+                Some(error) if PASSING.contains(&error.code) => {
                     failed_at.push(at.step);
                     recovered(restart(error.clone(), at, &failed_at, saved, run)?, saved, emit)?;
                 }

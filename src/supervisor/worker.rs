@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -56,7 +57,7 @@ pub(crate) enum Job {
     ProbeNvrtc(PathBuf),
     SelfTest(DeviceSpec, Coverage),
     Time { device_spec: DeviceSpec, model: Option<String>, workload: Workload, batch_size: usize, seconds: f64 },
-    Train { device_spec: DeviceSpec, run: PathBuf, cache: PathBuf, micro_batch: usize },
+    Train { device_spec: DeviceSpec, run: PathBuf, signature: Option<String>, cache: PathBuf, micro_batch: usize },
     Infer { device_spec: DeviceSpec, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
 }
 
@@ -67,16 +68,13 @@ pub(crate) enum Task {
         config: String,
         samples: HashSet<String>,
         tolerance: f64,
+        /// The masks are read as the config says, and not as the models' were.
+        is_relabelled: bool,
     },
-    Predict {
-        places: Vec<PathBuf>,
-        outputs: Outputs,
-    },
+    /// `range` is of the inputs that the places hold.
+    Predict { places: Vec<PathBuf>, outputs: Outputs, range: Range<usize> },
     /// `root` is where the run's data is now.
-    Review {
-        run: PathBuf,
-        root: Option<PathBuf>,
-    },
+    Review { run: PathBuf, root: Option<PathBuf> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -170,9 +168,9 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
             let alive = || QUIET.advance();
             Ok(json!(trial::time_model(model.as_deref(), workload, batch_size, seconds, device, started, &alive)?))
         }),
-        Job::Train { device_spec, run, cache, micro_batch } => device_spec.run(|device| {
-            let run = RunFolder::open(&run)?;
-            let data = inspect(run.plan(None)?, &cache, &QUIET).into_checked()?;
+        Job::Train { device_spec, run, signature, cache, micro_batch } => device_spec.run(|device| {
+            let run = signature.into_iter().fold(RunFolder::open(&run)?, RunFolder::claimed_by);
+            let data = inspect(Plan::new(run.settings()?)?, &cache, &QUIET).into_checked()?;
             let options = train::Options { micro_batch: Some(micro_batch), stop };
             let emit = &mut |event| send(&Message::Event(event));
             Ok(json!(train::train(&data, device, &run, &options, &SHOWN, emit)?))
@@ -184,18 +182,24 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
 }
 
 fn infer(device: &ReadyDevice, ensemble: Ensemble, cache: &Path, batch_size: usize, task: Task) -> Result<Value> {
-    let models = ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
-    let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+    let mut models =
+        ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
     match task {
-        Task::Measure { config, samples, tolerance } => {
+        Task::Measure { config, samples, tolerance, is_relabelled } => {
             let plan = Plan::new(Draft::parse("the config", &config, None)?)?;
             let data = inspect(plan, cache, &QUIET).into_scorable()?;
+            if is_relabelled {
+                models.iter_mut().for_each(|model| model.card.labels = data.reading().labels.clone());
+            }
             let chosen = Vec::from_iter(data.samples.iter().filter(|sample| samples.contains(&sample.pair.name)));
+            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
             Ok(json!(predictor.measure(&data, &chosen, tolerance, &SHOWN)?))
         }
-        Task::Predict { places, outputs } => {
+        Task::Predict { places, outputs, range } => {
             let inputs = Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
-            Ok(json!(infer::predict(&predictor, inputs, &outputs, cache, &SHOWN)?))
+            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            let chosen = inputs.images.get(range).unwrap_or_default();
+            Ok(json!(infer::write_masks(&predictor, chosen, &outputs, cache, &SHOWN)?))
         }
         Task::Review { run, root } => {
             let run = RunFolder::open(&run)?;

@@ -2,8 +2,8 @@
 
 use super::{Job, Sweep};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::report::sweep::open_folder;
 use crate::supervisor::{Supervisor, ask_to_stop};
-use std::fs::File;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -23,8 +23,8 @@ pub fn run(
     let start = |job: &Job, device: &str| -> Result<Child> {
         starting(job, device);
         let path = sweep.log_path(job);
-        let logs = File::options().create(true).append(true).open(&path).and_then(|log| Ok([log.try_clone()?, log]));
-        let [stdout, stderr] = logs.map_err(|cause| Diagnostic::cannot_write(&path, cause))?;
+        let stdout = open_folder(&sweep.folder).append(&job.file("log"))?;
+        let stderr = stdout.try_clone().map_err(|cause| Diagnostic::cannot_write(&path, cause))?;
         let mut command = Command::new(&supervisor.program);
         command.args(["train", "--resume", "--device", device, "--threads", &threads.to_string()]);
         command.arg("--config").arg(sweep.folder.join(job.file("toml"))).arg("--out").arg(sweep.folder.join(&job.name));

@@ -13,12 +13,11 @@ use crate::data::{CheckedDataset, Progress, Split, inspect};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::FEWEST_TO_TUNE;
 use crate::metrics::Spread;
-use crate::report::sweep::{Row, Table};
+use crate::report::sweep::{FILES, Notes, Row, Table, open_folder};
 use crate::run::{RunFolder, RunLock, Start, first_arrays};
 use crate::train::Summary;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use surefoot_core::files;
 use surefoot_core::words::count;
 
 /// Slurm's usual limit on an array.
@@ -69,13 +68,11 @@ impl Sweep {
             let error =
                 Diagnostic::error(Code::Usage, format!("the sweep has {jobs} jobs, and the limit is {MOST_JOBS}"));
             return Err(error.help("vary fewer values, or use fewer folds").into());
-        } else if !folder.join(JOBS).is_dir()
-            && folder.exists()
-            && folder.read_dir().map_or(true, |mut entries| entries.next().is_some())
-        {
+        } else if !is_sweep_or_empty(folder) {
             let error = Diagnostic::error(Code::OutputExists, "the folder is taken by something that isn't a sweep");
             return Err(error.file(folder.display()).help("choose a new or empty folder with `--out DIR`").into());
         }
+        open_folder(folder).check_writable(FILES)?;
         let rows = grid::combinations(axes)?;
         let (mut plans, mut problems) = (Vec::new(), Diagnostics::default());
         for (row, values) in rows.iter().enumerate() {
@@ -134,7 +131,7 @@ impl Sweep {
     /// Present once the job has finished under these very settings.
     fn summary(&self, job: &Job) -> Option<Summary> {
         let run = RunFolder::open(&self.folder.join(&job.name)).ok()?;
-        let stored = Draft::load(&run.config_path()).ok()?;
+        let stored = run.settings().ok()?;
         // A run states the batch size that it chose.
         let is_chosen = |key, wanted: &str| key == "train.batch_size" && wanted.contains("auto");
         let is_same = job.config.differences(&stored).all(|(key, [wanted, _])| is_chosen(key, &wanted));
@@ -146,11 +143,9 @@ impl Sweep {
     }
 
     fn write_configs(&self, jobs: &[&Job]) -> Result<()> {
-        jobs.iter().try_for_each(|job| {
-            let path = self.folder.join(job.file("toml"));
-            Ok(files::write(&path, job.config.to_toml(|_| None))
-                .map_err(|cause| Diagnostic::cannot_write(&path, cause))?)
-        })
+        let folder = open_folder(&self.folder);
+        folder.check_writable(jobs.iter().map(|job| job.file("toml")))?;
+        jobs.iter().try_for_each(|job| folder.write(&job.file("toml"), job.config.to_toml(|_| None)))
     }
 
     pub fn log_path(&self, job: &Job) -> PathBuf {
@@ -174,6 +169,30 @@ impl Sweep {
             .help("these logs say why; running the command again does only what is unfinished")
     }
 
+    /// For the rows of which a job didn't train as its settings say.
+    pub(crate) fn notes(&self) -> Notes {
+        let of_job = |job: &Job| {
+            let run = RunFolder::open(&self.folder.join(&job.name)).ok()?;
+            let state = run.latest_checkpoint().ok()??.0.state;
+            let plan = Plan::new(run.settings().ok()?).ok()?;
+            let rate = crate::train::peak_rate(&plan.train, state.rollbacks);
+            let changes = [
+                (state.rollbacks > 0).then(|| format!("diverged, and recovered at a rate of {rate}")),
+                (state.micro_batch < plan.train.batch_size)
+                    .then(|| format!("had batch norm on {} at a time", state.micro_batch)),
+            ];
+            let fold = job.name.split_once('/').map_or_else(String::new, |(_, fold)| format!("{fold} "));
+            Some(Vec::from_iter(changes.into_iter().flatten().map(|change| format!("{fold}{change}"))))
+        };
+        let has_recovered =
+            |job: &&Job| RunFolder::open(&self.folder.join(&job.name)).is_ok_and(|run| !run.recoveries().is_empty());
+        let of_row = |jobs: &[Job]| {
+            let changes = Vec::from_iter(jobs.iter().filter(has_recovered).filter_map(of_job).flatten());
+            (!changes.is_empty()).then(|| (jobs[0].name.clone(), changes.join("; ")))
+        };
+        self.jobs.chunk_by(|a, b| a.row == b.row).filter_map(of_row).collect()
+    }
+
     /// The finished jobs' validation scores.
     pub fn table(&self) -> Table {
         let mut table = Table {
@@ -195,6 +214,13 @@ impl Sweep {
         }
         table
     }
+}
+
+fn is_sweep_or_empty(folder: &Path) -> bool {
+    let is_empty = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    let shared = open_folder(folder);
+    let mut jobs = folder.join(JOBS).read_dir().into_iter().flatten().flatten();
+    is_empty || jobs.any(|file| shared.written(&format!("{JOBS}/{}", file.file_name().to_string_lossy())).is_some())
 }
 
 /// What `train` would refuse, asked before anything is queued. Compute nodes often have no network, so weights come now.

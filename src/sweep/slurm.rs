@@ -2,6 +2,7 @@
 
 use super::{JOBS, Job, Sweep};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::report::sweep::open_folder;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,6 +10,8 @@ use surefoot_core::words::shell_word;
 
 /// Before the time limit, for a step and a checkpoint.
 const NOTICE_SECONDS: u32 = 120;
+/// In the sweep's folder: the cluster that took the last array. It is empty for the login node's own.
+const CLUSTER: &str = "jobs/cluster";
 
 pub struct Array<'a> {
     pub sweep: &'a Sweep,
@@ -75,18 +78,27 @@ impl Array<'_> {
             &self.script(jobs),
             "pass what the cluster asks for, as in `--sbatch=--partition=gpu --sbatch=--gres=gpu:1`",
         )?;
-        Ok(answer.trim().split(';').next().unwrap_or_default().into())
+        let (id, cluster) = answer.trim().split_once(';').unwrap_or((answer.trim(), ""));
+        open_folder(&self.sweep.folder).write(CLUSTER, cluster)?;
+        Ok(id.into())
     }
 
     /// This sweep's jobs that wait or run.
     pub fn queued(&self) -> Result<usize> {
-        Ok(output(
-            Command::new("squeue").args(["--noheader", "--array", "--format=%i", "--name", &self.name()]),
-            "",
-            "queued jobs go on; run the command again when Slurm answers",
-        )?
-        .lines()
-        .count())
+        let mut squeue = Command::new("squeue");
+        // By default it leaves out hidden partitions, and whatever the user's own variables filter away.
+        squeue.args(["--all", "--noheader", "--array", "--format=%i", "--name", &self.name()]);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
+            squeue.env_remove(name);
+        }
+        match std::fs::read_to_string(self.sweep.folder.join(CLUSTER)).as_deref() {
+            Ok("") => squeue.arg("--federation").env_remove("SLURM_CLUSTERS"),
+            Ok(cluster) => squeue.arg(format!("--clusters={cluster}")),
+            Err(_) => squeue.args(self.options.iter().filter(|option| option.starts_with("--clusters="))),
+        };
+        let listing = output(&mut squeue, "", "queued jobs go on; run the command again when Slurm answers")?;
+        // Each cluster's name has a line too.
+        Ok(listing.lines().filter(|line| line.trim_start().starts_with(|first: char| first.is_ascii_digit())).count())
     }
 }
 

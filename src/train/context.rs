@@ -78,6 +78,11 @@ impl<'a> TrainContext<'a> {
         Ok((trainer, State { device: self.device.target().to_string(), micro_batch: self.micro_batch, ..state }))
     }
 
+    /// Ask before anything is saved.
+    pub fn check_caches(&self) -> Result<()> {
+        [&self.train].into_iter().chain(&self.val).try_for_each(SampleCache::check_untouched)
+    }
+
     /// Counted from 1: the epoch that the next step belongs to.
     pub fn epoch_after(&self, step: usize) -> usize {
         step / self.steps_an_epoch + 1

@@ -1,7 +1,7 @@
 //! How much memory a step needs, so that the CPU knows before the kernel kills the process.
 
 use super::trial::Workload;
-use crate::config::{HeadKind, Size, reduction};
+use crate::config::{HeadKind, Plan, Size, reduction};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::model::{Architecture, resnet};
@@ -88,6 +88,14 @@ pub fn splitting(batch: usize, micro_batch: usize, whose: &str) -> Diagnostic {
         Code::Memory,
         format!("a batch doesn't fit in {whose}; it now goes through {micro_batch} at a time"),
     )
-    .note(format!("their gradients are added up, so each step still learns from {batch} samples"))
+    .note(format!("each step still learns from {batch} samples"))
     .note(format!("batch norm sees only {micro_batch} at a time, which makes its statistics noisier"))
+}
+
+/// As [`splitting`], with what else it means for the plan's loss.
+pub(crate) fn splitting_for(plan: &Plan, micro_batch: usize, whose: &str) -> Diagnostic {
+    splitting(plan.train.batch_size, micro_batch, whose).note(match plan.loss_name() {
+        Some(name) => format!("the loss `{name}` is also taken of each part alone, and then averaged"),
+        None => "that is the only difference: the loss and its gradient are the whole batch's".into(),
+    })
 }

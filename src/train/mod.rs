@@ -13,6 +13,7 @@ mod watch;
 #[doc(hidden)]
 pub use crate::compat::train::*;
 pub use optimizer::StepSettings;
+pub(crate) use schedule::peak as peak_rate;
 pub use trainer::{Outcome, Parts, StepGradients, Trainer};
 
 use crate::config::Head;
@@ -138,7 +139,10 @@ pub fn train(
     damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
     training.replace_lost_model()?;
     while (training.state.step < context.last_step && !training.has_stalled()) || training.is_unscored() {
-        match training.steps().and_then(|()| training.end_epoch()) {
+        let result = training.steps().and_then(|()| training.end_epoch());
+        // Whatever else went wrong may be its effect.
+        context.check_caches()?;
+        match result {
             Err(failure) if failure.with_code(Code::Diverged).is_some() => training.roll_back(failure)?,
             result => result?,
         }
@@ -153,10 +157,19 @@ impl Training<'_> {
         self.state.history.last().is_none_or(|record| record.step < self.state.step)
     }
 
-    /// Whether `train.early_stop` whole epochs have passed without a better model.
+    /// Whether `train.early_stop` whole epochs have passed without a higher score.
     fn has_stalled(&self) -> bool {
-        let since = self.state.history.iter().rev().take_while(|record| !record.best && record.val.is_some());
-        let since = since.filter(|record| record.step.is_multiple_of(self.context.steps_an_epoch)).count();
+        let mut highest = None;
+        let mut since = 0;
+        for record in &self.state.history {
+            let Some(scores) = &record.val else { continue };
+            let score = Some(scores.headline().1);
+            if record.best && score > highest {
+                (highest, since) = (score, 0);
+            } else if record.step.is_multiple_of(self.context.steps_an_epoch) {
+                since += 1;
+            }
+        }
         self.context.data.plan.train.early_stop.is_some_and(|most| since >= most)
     }
 
@@ -164,11 +177,8 @@ impl Training<'_> {
         let path = self.run.model_path();
         let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
         let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(|scores| scores.headline().1);
-        self.context.card.save(
-            &self.context.model(&self.trainer, self.state.step, &mut || ())?,
-            Selection { epoch: last.epoch, score },
-            &path,
-        )?;
+        let weights = self.context.model(&self.trainer, self.state.step, &mut || ())?;
+        self.run.save_model(&self.context.card, &weights, Selection { epoch: last.epoch, score })?;
         let message =
             format!("the best model was missing or damaged; the weights of step {} take its place", self.state.step);
         self.recovered(Diagnostic::warning(Code::DamagedCheckpoint, message).file(path.display()))
@@ -253,7 +263,8 @@ impl Training<'_> {
         let is_better = |kept: Selection| selection.score >= kept.score && (selection.score.is_some() || is_healthy);
         record.best = Selection::of(&self.run.model_path()).is_none_or(is_better);
         if record.best {
-            context.card.save(&model, selection, &self.run.model_path())?;
+            context.check_caches()?;
+            self.run.save_model(&context.card, &model, selection)?;
         }
         self.state.history.push(record.clone());
         if step.is_multiple_of(context.steps_an_epoch) {
@@ -286,6 +297,7 @@ impl Training<'_> {
     }
 
     fn save(&mut self, is_healthy: bool) -> Result<()> {
+        self.context.check_caches()?;
         self.state.updates = self.trainer.updates();
         self.run.save_checkpoint(&mut self.state, &self.trainer.download()?, is_healthy)?;
         self.last_saved = Instant::now();
@@ -334,7 +346,7 @@ impl Training<'_> {
         let finish =
             val.map(|val| network.tune(val, &mut || (self.emit)(Event::Alive))).transpose()?.unwrap_or_default();
         if std::mem::replace(&mut model.card.finish, finish) != finish {
-            model.card.save(&model.weights, model.selection, &self.run.model_path())?;
+            self.run.save_model(&model.card, &model.weights, model.selection)?;
         }
         let samples: Vec<_> = data.split(Split::Val).collect();
         Ok(Summary {

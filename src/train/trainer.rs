@@ -3,8 +3,8 @@
 use super::optimizer::{AdamW, StepSettings};
 use crate::config::HeadKind;
 use crate::diagnostic::Result;
-use crate::loss::{self, Criterion};
-use crate::model::{Labels, ModelSpec};
+use crate::loss::{self, Criterion, Loss, SplitBatch};
+use crate::model::{Labels, Level, ModelSpec};
 use crate::nn::{Engine, Images, download};
 use crate::params::{Arrays, ParamStore};
 use burn::tensor::Tensor;
@@ -141,30 +141,70 @@ impl<H: HeadKind> Trainer<H> {
 
     /// `None` if every pixel is ignored. A GPU is still at work on it when this returns.
     pub fn forward_backward(&self, mut parts: Parts<H>) -> Result<Option<StepGradients>> {
+        if parts.iter().all(|(_, labels)| labels.all_ignored()) {
+            return Ok(None);
+        }
         if self.weights.takes_single_images() {
             let singly =
                 |(images, labels): (Images, Labels<H>)| Vec::from_iter(images.each().into_iter().zip(labels.each()));
             parts =
                 parts.into_iter().flat_map(|part| if part.0.batch() > 1 { singly(part) } else { vec![part] }).collect();
+        } else if let Some(loss) = self.criterion.as_builtin().filter(|_| parts.len() > 1) {
+            return self.of_split_batch(loss, parts).map(Some);
         }
+        self.mean_of_parts(parts).map(Some)
+    }
+
+    /// Each part is a batch of its own.
+    fn mean_of_parts(&self, mut parts: Parts<H>) -> Result<StepGradients> {
         parts.retain(|(_, labels)| !labels.all_ignored());
         let engine = self.weights.engine();
         let pixels: usize = parts.iter().map(|(_, labels)| labels.values().len()).sum();
-        let mut total: Option<StepGradients> = None;
-        for (nth, (images, labels)) in parts.into_iter().enumerate() {
-            let size = images.size();
-            let share = labels.values().len() as f32 / pixels as f32;
-            let pass = self.weights.forward_training(images, self.dropout_seed(nth), true)?;
+        let (images, labels): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let size = images[0].size();
+        self.sum_over_parts(images, |part, levels| {
+            let share = labels[part].values().len() as f32 / pixels as f32;
             let of_level = |_, logits, labels: &Labels<H>| self.criterion.loss(engine, logits, labels);
-            let loss = loss::of_levels(pass.levels, &labels, size, share, of_level);
+            loss::of_levels(levels, &labels[part], size, share, of_level)
+        })
+    }
+
+    /// As if the parts went through together, but for batch norm's statistics.
+    fn of_split_batch(&self, loss: &Loss<H>, parts: Parts<H>) -> Result<StepGradients> {
+        let engine = self.weights.engine();
+        let (images, labels): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        let count = images.len();
+        let mut batch = SplitBatch::new(loss, labels, images[0].size());
+        if batch.is_pooled() {
+            for (part, images) in images.iter().enumerate() {
+                let pass = self.weights.forward_training(images.clone(), self.dropout_seed(part), false)?;
+                batch.measure(engine, part, pass.levels)?;
+            }
+        }
+        let mut total = self.sum_over_parts(images, |part, levels| batch.loss_of(engine, part, levels))?;
+        if batch.is_pooled() {
+            total.loss = total.loss * (count as f32).recip();
+        }
+        Ok(total)
+    }
+
+    fn sum_over_parts(
+        &self,
+        images: Vec<Images>,
+        mut loss_of: impl FnMut(usize, Vec<Level<H>>) -> Tensor<1>,
+    ) -> Result<StepGradients> {
+        let mut total: Option<StepGradients> = None;
+        for (part, images) in images.into_iter().enumerate() {
+            let pass = self.weights.forward_training(images, self.dropout_seed(part), true)?;
+            let loss = loss_of(part, pass.levels);
             let gradient = pass.backward.gradient(&loss)?;
             let of_part = StepGradients { loss: loss.without_autodiff(), gradient, statistics: vec![pass.statistics] };
             total = Some(match total {
-                Some(total) => total.add(of_part, engine),
+                Some(total) => total.add(of_part, self.weights.engine()),
                 None => of_part,
             });
         }
-        Ok(total)
+        Ok(total.expect("a batch has a part"))
     }
 
     fn dropout_seed(&self, part: usize) -> u64 {

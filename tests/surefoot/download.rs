@@ -6,7 +6,7 @@ use std::io::{Cursor, Write};
 use surefoot::fetch::{Archive, Dataset, Fetch, ISIC_2017, Source};
 use zip::write::SimpleFileOptions;
 
-fn zipped(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
+pub fn zipped(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in files {
         zip.start_file(name, SimpleFileOptions::DEFAULT.compression_method(zip::CompressionMethod::Deflated)).unwrap();
@@ -127,12 +127,17 @@ fn a_right_checksum_passes() {
 fn a_proxy_is_used_if_one_is_set() {
     let (mirror, proxy) =
         (Server::start(|_, _| Reply::Status(403)), Server::start(|request, _| Reply::whole(archive(&request.file))));
-    let place = Workplace::empty();
-    let mut command = place.command(&download(&mirror));
-    for name in ["NO_PROXY", "no_proxy", "ALL_PROXY", "all_proxy"] {
-        command.env_remove(name);
+    let socks = proxy.address.replace("http", "socks5");
+    for variables in
+        [vec![("HTTPS_PROXY", &proxy.address), ("ALL_PROXY", &mirror.address)], vec![("all_proxy", &socks)]]
+    {
+        let place = Workplace::empty();
+        let mut command = place.command(&download(&mirror));
+        for name in ["no_proxy", "all_proxy", "https_proxy", "http_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
+        finish(command.envs(variables)).exits(0, &[]);
     }
-    finish(command.env("HTTPS_PROXY", &proxy.address)).exits(0, &[]);
     assert!(mirror.requests().is_empty());
 }
 
@@ -158,4 +163,21 @@ fn archives_that_escape_swell_or_are_damaged_are_refused() {
                 && place.path("data/isic2017/.download").read_dir().unwrap().count() == 1
         );
     }
+}
+
+#[test]
+fn a_busy_server_is_waited_for_as_long_as_it_asks_within_reason() {
+    for line in ["retry-after: 2", "ratelimit: \"resolvers\";r=0;t=2"] {
+        let first = std::sync::OnceLock::new();
+        let server = Server::start(move |request, _| match &*request.method {
+            "GET" if first.get_or_init(std::time::Instant::now).elapsed().as_secs() < 2 => {
+                Reply::With(429, line.into())
+            }
+            _ => Reply::whole(archive(&request.file)),
+        });
+        Workplace::empty().run(&download(&server)).exits(0, &[]);
+        assert_eq!(server.requests().iter().filter(|request| request.method == "GET").count(), 6 + 1);
+    }
+    let server = Server::start(|_, _| Reply::With(429, "retry-after: Fri, 01 Jan 2100 00:00:00 GMT".into()));
+    Workplace::empty().run(&download(&server)).exits(4, &["asks to wait"]);
 }

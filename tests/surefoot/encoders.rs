@@ -126,6 +126,17 @@ fn features_match_timms_for_any_number_of_channels() {
     discs.run(&from_file("resnet50")).exits(2, &["C013", "a deeper network"]);
     discs.run(&(from_file("resnet18") + " --set model.encoder=resnet34")).exits(2, &["C013", "it has no layer1.2"]);
     discs.run(&from_file("resnet18")).exits(0, &["on resnet18"]);
+
+    // Damage in the cache.
+    let cached = "cache/encoders/resnet18.a1_in1k.safetensors";
+    let mut weights = place.read(cached);
+    discs.write(cached, &weights);
+    let offline =
+        || finish(discs.command(&format!("{TRAIN} --set train.max_steps=1 --overwrite")).env("HF_HUB_OFFLINE", "1"));
+    offline().exits(0, &[]);
+    weights[1 << 20..2 << 20].fill(0);
+    discs.write(cached, &weights);
+    offline().exits(4, &["aren't here"]);
 }
 
 #[test]
@@ -154,6 +165,23 @@ fn without_the_hub_the_message_says_which_file_to_put_where() {
     std::fs::write(place.path(by_hand[1]), "<html>").unwrap();
     train("0").exits(2, &["not a whole .safetensors file", by_hand[0]]);
     assert!(!place.path("runs/small").exists());
+}
+
+#[test]
+fn the_token_goes_to_the_hub_alone_and_its_cache_comes_first() {
+    let storage = Server::start(|_, _| Reply::Status(404));
+    let location = format!("location: {}/weights", storage.address);
+    let hub = Server::start(move |_, _| Reply::With(302, location.clone()));
+    let place = Workplace::with_discs(6, 64, 64);
+    let train = || finish(place.command(TRAIN).env("HF_ENDPOINT", &hub.address).env("HF_TOKEN", "secret"));
+    assert!(!train().exits(4, &["404"]).stderr.contains("secret"));
+    assert!(hub.requests()[0].has_token && !storage.requests()[0].has_token);
+
+    let repository = "huggingface/hub/models--timm--resnet18.a1_in1k";
+    place.write(&format!("{repository}/refs/main"), "abc");
+    place.write(&format!("{repository}/snapshots/abc/model.safetensors"), b"\x02\0\0\0\0\0\0\0{}");
+    train().exits(2, &["C013", "it has no "]);
+    assert_eq!(hub.requests().len(), 1);
 }
 
 #[test]

@@ -220,23 +220,41 @@ pub fn disturb(engines: Vec<Engine>) {
 
 #[test]
 fn parts_of_a_batch_add_up_to_its_gradient() {
-    // Copies of one image have that image's norm statistics, so here splitting changes nothing at all.
-    let (size, engine) = (Size { height: 8, width: 8 }, &engines()[1]);
-    let masks: [Vec<u8>; 3] =
-        [1, 2, 3].map(|seed| noise(64, seed).iter().map(|&value| u8::from(value > 0.0)).collect());
-    let part = |masks: &[Vec<u8>]| {
-        (
-            Images::new(noise(64, 0).repeat(masks.len()), size, 1).unwrap(),
-            Labels::new(Binary, masks.concat(), masks.len()).unwrap(),
-        )
-    };
-    let trainer = Trainer::new(
-        ParamStore::initial(Architecture::new(1, vec![3, 4], Binary), 1, engine),
-        Loss::bce(Binary).with_dice(),
-    );
-    let [whole, split] = [vec![part(&masks)], vec![part(&masks[..2]), part(&masks[2..])]].map(|parts| {
-        let numbers = trainer.explain(trainer.forward_backward(parts).unwrap().unwrap()).unwrap();
-        Vec::from_iter(numbers.into_iter().skip_while(|(what, _)| what != "the loss").flat_map(|(_, values)| values))
-    });
-    assert_close(&split, &whole, 1e-4, "loss and gradients");
+    engines()[..2].iter().for_each(compare_parts_with_the_whole);
+}
+
+/// Copies of one image have that image's norm statistics, so here splitting changes nothing at all.
+pub fn compare_parts_with_the_whole(engine: &Engine) {
+    let size = Size { height: 8, width: 8 };
+    for (outputs, dice) in [(1, false), (1, true), (3, false), (3, true)] {
+        let head = surefoot::config::Head::try_from(outputs).unwrap();
+        let classes = outputs.max(2);
+        // The masks differ in their classes, and in how much of them is ignored: from nothing to all.
+        let masks = [0, 20, 50, 64].map(|ignored| {
+            let label = |(pixel, value): (usize, f32)| match value > ignored as f32 / 100.0 {
+                _ if pixel < ignored => surefoot::data::IGNORE,
+                true => (1 + (pixel / 40 + ignored / 20) % (classes - 1)) as u8,
+                false => 0,
+            };
+            Vec::from_iter(noise(64, ignored as u64).into_iter().enumerate().map(label))
+        });
+        let part = |masks: &[Vec<u8>]| {
+            let images = Images::new(noise(64, 0).repeat(masks.len()), size, 1).unwrap();
+            (images, Labels::new(head, masks.concat(), masks.len()).unwrap())
+        };
+        let class_weights = Some([1.0, 20.0, 3.0][..classes].into());
+        let plan =
+            surefoot::config::LossPlan { dice, class_weights, focal: 1.0, tversky: 0.6, weights_are_auto: false };
+        let architecture = Architecture { deep_supervision: true, ..Architecture::new(1, vec![3, 4, 4], head) };
+        let trainer = Trainer::new(ParamStore::initial(architecture, 1, engine), Loss::planned(head, &plan).unwrap());
+        let in_parts = vec![part(&masks[..2]), part(&masks[2..3]), part(&masks[3..])];
+        let [whole, split] = [vec![part(&masks)], in_parts].map(|parts| {
+            let numbers = trainer.explain(trainer.forward_backward(parts).unwrap().unwrap()).unwrap();
+            Vec::from_iter(
+                numbers.into_iter().skip_while(|(what, _)| what != "the loss").flat_map(|(_, values)| values),
+            )
+        });
+        assert_close(&split[..1], &whole[..1], 1e-5, &format!("the loss of {outputs} outputs, Dice {dice}"));
+        assert_close(&split[1..], &whole[1..], 1e-3, &format!("the gradient of {outputs} outputs, Dice {dice}"));
+    }
 }

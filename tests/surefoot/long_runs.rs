@@ -26,7 +26,7 @@ fn saved(place: &Workplace, run: &str) -> Option<surefoot::run::Checkpoint> {
 }
 
 #[track_caller]
-fn assert_same_result(place: &Workplace, runs: [&str; 2]) {
+pub fn assert_same_result(place: &Workplace, runs: [&str; 2]) {
     let [first, second] = runs.map(|run| {
         (saved(place, run).unwrap().arrays, place.history(run), place.read(&format!("{run}/model.safetensors")))
     });
@@ -35,11 +35,11 @@ fn assert_same_result(place: &Workplace, runs: [&str; 2]) {
 }
 
 /// In a process group of its own, like a job in a terminal.
-fn start(command: &mut Command) -> Child {
+pub fn start(command: &mut Command) -> Child {
     command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-fn wait_until(condition: impl Fn() -> bool) {
+pub fn wait_until(condition: impl Fn() -> bool) {
     let started = Instant::now();
     while !condition() {
         assert!(started.elapsed() < Duration::from_secs(60), "waited too long");
@@ -47,14 +47,14 @@ fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-fn start_training(place: &Workplace, words: &str) -> Child {
+pub fn start_training(place: &Workplace, words: &str) -> Child {
     let child = start(&mut place.command(words));
     wait_until(|| !checkpoints(place, "runs/small").is_empty());
     child
 }
 
 /// A negative `target` is a process group.
-fn signal(name: &str, target: impl std::fmt::Display) {
+pub fn signal(name: &str, target: impl std::fmt::Display) {
     Command::new("sh").arg("-c").arg(format!("kill -{name} {target}")).stderr(Stdio::null()).status().unwrap();
 }
 
@@ -70,12 +70,12 @@ fn worker_of(parent: &Child) -> Option<u32> {
         .find(is_child)
 }
 
-fn finished(child: Child) -> Finished {
+pub fn finished(child: Child) -> Finished {
     child.wait_with_output().unwrap().into()
 }
 
 /// Runs the binary after a shell command, such as a `ulimit`.
-fn after(place: &Workplace, setup: &str, words: &str) -> Command {
+pub fn after(place: &Workplace, setup: &str, words: &str) -> Command {
     let mut command = place.command_of("sh".as_ref(), "-c");
     command.arg(format!("{setup}; exec \"$0\" {words} --device cpu")).arg(env!("CARGO_BIN_EXE_surefoot"));
     command

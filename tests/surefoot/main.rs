@@ -2,6 +2,7 @@
 
 mod api;
 mod bench;
+mod cache;
 mod commands;
 mod compile_fail;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
@@ -11,12 +12,14 @@ mod deep_supervision;
 mod download;
 mod encoders;
 mod eval;
+mod experiments;
 mod layers;
 #[cfg(target_os = "linux")]
 mod long_runs;
 mod losses;
 mod manual;
 mod metrics;
+mod outputs;
 mod predict;
 mod probabilities;
 mod public_data;

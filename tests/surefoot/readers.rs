@@ -9,6 +9,7 @@ use std::process::Command;
 fn python(place: &Workplace, script: &str, arguments: &str) -> Value {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/readers").join(script);
     let mut python = Command::new(std::env::var_os("SUREFOOT_TEST_PYTHON").expect("SUREFOOT_TEST_PYTHON is set"));
+    python.env("SUREFOOT_CACHE", place.path("cache"));
     finish(python.arg(script).args(arguments.split(' ')).current_dir(place.path("."))).exits(0, &[]).json()
 }
 
@@ -45,8 +46,8 @@ fn onnx_runtime_gives_our_probabilities() {
 fn tensorboard_reads_each_epoch_once_after_a_resume() {
     let place = Workplace::with_discs(10, 16, 16);
     place.json("train --config small.toml --set train.max_steps=5");
-    place.json("train --config small.toml --resume");
-    let scalars = python(&place, "read_tensorboard.py", "runs/small/tensorboard");
+    let resume = format!("{} train --config small.toml --resume --device cpu", env!("CARGO_BIN_EXE_surefoot"));
+    let scalars = python(&place, "read_tensorboard.py", &format!("runs/small/tensorboard {resume}"));
     for (tag, pointer) in [("train/loss", "/loss"), ("val/dice", "/val/dice")] {
         let found = scalars[tag].as_array().unwrap().iter().map(|point| (number(&point[0]), number(&point[1]) as f32));
         let metrics = place.metrics("runs/small");

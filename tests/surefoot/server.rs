@@ -1,6 +1,6 @@
 //! A web server on loopback that misbehaves on request.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
@@ -11,10 +11,13 @@ pub struct Request {
     pub file: String,
     /// Where its range begins.
     pub from: Option<usize>,
+    pub has_token: bool,
 }
 
 pub enum Reply {
     Status(u16),
+    /// With one more line in its header.
+    With(u16, String),
     File {
         bytes: Vec<u8>,
         takes_ranges: bool,
@@ -40,7 +43,20 @@ fn read(stream: &TcpStream) -> Request {
     let from = lines
         .iter()
         .find_map(|line| line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok());
-    Request { method: words[0].into(), file: words[1].rsplit('/').next().unwrap().into(), from }
+    let has_token = lines.iter().any(|line| line.eq_ignore_ascii_case("authorization: Bearer secret"));
+    Request { method: words[0].into(), file: words[1].rsplit('/').next().unwrap().into(), from, has_token }
+}
+
+/// Grants a SOCKS 5 client's request for an IPv4 address, if that is what begins here.
+fn accept_socks(stream: &mut TcpStream) {
+    let mut greeting = [0; 2];
+    if stream.peek(&mut greeting[..1]).is_ok() && greeting[0] == 5 {
+        stream.read_exact(&mut greeting).unwrap();
+        stream.read_exact(&mut vec![0; greeting[1].into()]).unwrap();
+        stream.write_all(&[5, 0]).unwrap();
+        stream.read_exact(&mut [0; 10]).unwrap();
+        stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).unwrap();
+    }
 }
 
 impl Server {
@@ -51,6 +67,7 @@ impl Server {
         let requests = server.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map(Result::unwrap) {
+                accept_socks(&mut stream);
                 let mut request = read(&stream);
                 if request.method == "CONNECT" {
                     stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
@@ -65,6 +82,7 @@ impl Server {
                 requests.lock().unwrap().push(request.clone());
                 let (status, range, bytes, most) = match reply(&request, before) {
                     Reply::Status(status) => (status, String::new(), vec![], 0),
+                    Reply::With(status, line) => (status, line + "\r\n", vec![], 0),
                     Reply::File { bytes, takes_ranges, most } => match request.from.filter(|_| takes_ranges) {
                         None => (200, String::new(), bytes, most),
                         Some(from) => (

@@ -105,6 +105,17 @@ impl Workplace {
         place
     }
 
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Each file under a folder, with its bytes.
+    pub fn files(&self, folder: &str) -> std::collections::BTreeMap<PathBuf, Vec<u8>> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
+        files.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
+    }
+
     pub fn text(&self, name: &str) -> String {
         String::from_utf8(self.read(name)).unwrap()
     }
@@ -134,6 +145,7 @@ impl Workplace {
         command.args(words.split(' ')).current_dir(self.0.path()).env("SUREFOOT_CACHE", self.path("cache"));
         // No test reaches its own servers through the machine's proxy.
         command.env("NO_PROXY", "127.0.0.1");
+        command.env("HF_HOME", self.path("huggingface")).env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
         if ["train", "eval", "predict", "report", "bench", "sweep"].iter().any(|name| words.starts_with(name))
             && !words.contains("--device")
         {

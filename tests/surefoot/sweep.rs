@@ -144,3 +144,22 @@ fn a_job_keeps_an_automatic_batch_size_and_unequal_terms_are_said() {
     place.run("sweep --config small.toml --set train.batch_size=auto --out auto --device cuda:63").exits(4, &[]);
     assert!(place.text("auto/jobs/run.toml").contains("batch_size = \"auto\""));
 }
+
+#[test]
+#[cfg(unix)]
+fn jobs_in_a_hidden_partition_of_another_cluster_are_not_queued_twice() {
+    use std::os::unix::fs::PermissionsExt;
+    let place = Workplace::with_discs(10, 16, 16);
+    let squeue = r#"[[ $* == *--clusters=far* ]] && echo "CLUSTER: far" || exit 0
+        [[ -e queued && $* == *--all* && -z $SQUEUE_PARTITION ]] && echo 7_0; true"#;
+    for (name, script) in [("bin/sbatch", "cat >/dev/null; echo >>../queued; echo '7;far'"), ("bin/squeue", squeue)] {
+        place.write(name, format!("#!/bin/bash\n{script}\n"));
+        std::fs::set_permissions(place.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let path = format!("{}:{}", place.path("bin").display(), std::env::var("PATH").unwrap());
+    for _ in 0..2 {
+        let mut sweep = place.command("sweep --config small.toml --out sweep --slurm --sbatch=-Mfar --json");
+        assert_eq!(finish(sweep.env("PATH", &path).env("SQUEUE_PARTITION", "short")).exits(0, &[]).json()["queued"], 1);
+    }
+    assert_eq!(place.text("queued"), "\n");
+}

@@ -53,6 +53,7 @@ fn residual_layers_and_group_norm_on_the_gpu_match_the_cpus() {
 #[ignore = "needs a Vulkan or Metal adapter"]
 fn the_gpus_loss_guard_and_optimiser_match_pytorch() {
     losses::compare_with_pytorch(&on_wgpu()[..1]);
+    layers::compare_parts_with_the_whole(&on_wgpu()[0]);
     layers::train_as_pytorch_did(on_wgpu());
     layers::disturb(on_wgpu().into_iter().take(1).collect());
 }

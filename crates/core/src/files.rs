@@ -43,11 +43,28 @@ pub fn write_with<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>
 
 /// A CSV file. Users' text must have been through [`crate::words::cell`].
 pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    write_with(path, |file| {
-        let mut writer = csv::Writer::from_writer(file);
-        rows.into_iter().try_for_each(|row| writer.write_record(row))?;
-        writer.flush()
-    })
+    write(path, csv_bytes(rows))
+}
+
+/// As [`write_csv`] writes them.
+pub fn csv_bytes(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row).expect("memory takes any row");
+    }
+    writer.into_inner().expect("memory takes any row")
+}
+
+/// Of a file's bytes, to tell whether they have changed.
+pub fn checksum(mut file: impl io::Read) -> io::Result<u64> {
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    let mut piece = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut piece)? {
+            0 => return Ok(hasher.digest()),
+            len => hasher.update(&piece[..len]),
+        }
+    }
 }
 
 /// As [`write_with`], but not synced, which would take longer than making one of many small files again.

@@ -239,23 +239,36 @@ impl Scored {
     }
 
     /// `[batch, 1 + 2 × classes]`: the weighted cross-entropy; then each class's probability summed over its own pixels;
-    /// then summed over all pixels that count.
-    fn sums(&self) -> Buffer {
+    /// then summed over all pixels that count. Any `others` become one more row.
+    pub fn sums(&self, others: Option<&[f32]>) -> Buffer {
         let (gpu, [batch, pixels, _], classes) = (&self.gpu, self.shape, self.class_weights.len());
         let count = pixels.div_ceil(16 * THREADS).min(16);
-        let (parts, sums) = (gpu.floats(4 * batch * classes * count), gpu.floats(batch * (1 + 2 * classes)));
+        let parts = gpu.floats(4 * batch * classes * count);
+        let len = batch * (1 + 2 * classes);
+        let sums = match others {
+            Some(others) => gpu.upload(f32::as_bytes(&[&vec![0.0; len], others].concat())),
+            None => gpu.floats(len),
+        };
         let (grid, [a, b, c, d]) = (CubeCount::Static(count as u32, classes as u32, batch as u32), self.inputs());
         class_sums::launch(&gpu.client, grid, cube(), a, b, c, d, parts.arg(), self.counts());
-        finish::launch(&gpu.client, gpu.cubes_for(batch), cube(), parts.arg(), sums.arg(), self.counts(), count);
+        finish::launch(
+            &gpu.client,
+            gpu.cubes_for(batch),
+            cube(),
+            parts.arg(),
+            sums.view(0..len).arg(),
+            self.counts(),
+            count,
+        );
         sums
     }
 
     /// The loss, and its slopes for [`Self::backward`]. `counts` is each class's pixels in each mask.
-    pub fn loss(&self, counts: &Buffer, entropy_share: f32, overlap: Option<Overlap>) -> [Buffer; 2] {
-        let (gpu, sums) = (&self.gpu, self.sums());
+    pub fn loss(&self, sums: &Buffer, counts: &Buffer, entropy_share: f32, overlap: Option<Overlap>) -> [Buffer; 2] {
+        let gpu = &self.gpu;
         let results = [1, sums.len()].map(|len| gpu.floats(len));
         let ([a, b, c, d], one) =
-            ([&sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
+            ([sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
         let weight = f32::from(overlap.is_some());
         let Overlap { smoothing, tversky_beta } = overlap.unwrap_or(Overlap { smoothing: 1.0, tversky_beta: 0.5 });
         combine::launch(

@@ -59,20 +59,29 @@ impl FusedGpu {
         parameter.place.as_ref().map_or_else(|| self.gpu.floats(parameter.val().shape().num_elements()), buffer)
     }
 
-    pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
-        let (card, shape @ [batch, height, width, outputs]) = (self.clone(), logits.dims());
-        let [weights, counts] =
-            [objective.class_weights, objective.counts].map(|values| self.gpu.upload(bytemuck::cast_slice(values)));
-        let scored = Scored::new(
+    fn scored(&self, logits: &Tensor<4>, masks: &Masks, objective: Objective) -> Scored {
+        let [batch, height, width, outputs] = logits.dims();
+        Scored::new(
             &self.gpu,
-            buffer(&logits),
+            buffer(logits),
             self.send_masks(masks).clone(),
-            weights,
+            self.gpu.upload(bytemuck::cast_slice(objective.class_weights)),
             [objective.focal, LEAST_ONE_MINUS_P],
             [batch, height * width, outputs],
-        );
+        )
+    }
+
+    pub fn loss_sums(&self, logits: &Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<2> {
+        let shape = [logits.dims()[0], 1 + 2 * objective.class_weights.len()];
+        self.floats(&self.scored(logits, masks, objective).sums(None), shape).into_tensor()
+    }
+
+    pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
+        let (card, shape) = (self.clone(), logits.dims());
+        let scored = self.scored(&logits, masks, objective);
+        let counts = self.gpu.upload(bytemuck::cast_slice(objective.counts));
         let overlap = objective.smoothing.map(|smoothing| Overlap { smoothing, tversky_beta: objective.tversky_beta });
-        let [loss, slopes] = scored.loss(&counts, objective.entropy_share, overlap);
+        let [loss, slopes] = scored.loss(&scored.sums(objective.other_sums), &counts, objective.entropy_share, overlap);
         node([Parent::new(&logits)], self.floats(&loss, [1]), move |gradient: Values, _| {
             [Some(card.floats(&scored.backward(&slopes, &gradient.buffer()), shape))]
         })

@@ -9,18 +9,18 @@ mod read;
 mod stamp;
 mod write;
 
+pub use crate::cache::default_cache;
 pub use audit::check::{CheckedDataset, DatasetSpec, Inspection, inspect};
-pub use discover::walk::AREAS;
+pub use discover::predicted::{AREAS, OVERLAYS, PROBABILITIES, areas_rows};
 pub use labels::{Class, IGNORE, LabelMap, MaskStyle};
 pub use load::batches::{Batch, Epoch};
-pub use load::prediction::{DecodeOptions, Input, Inputs, OVERLAYS, PROBABILITIES, Predictions};
+pub use load::prediction::{DecodeOptions, Input, Inputs, Predictions};
 pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};
 pub use load::sample_cache::SampleCache;
 pub use read::image::Image;
 pub use read::pair::Split;
 pub use read::raster::Values;
 pub use read::survey::Sample;
-pub use stamp::default_cache;
 pub use write::{picture, tools};
 
 #[doc(hidden)]

@@ -90,6 +90,8 @@ codes! {
     Download = "S017",
     BadArchive = "S018",
     Jobs = "S019",
+    FolderGone = "S020",
+    DamagedCache = "S021",
     Diverged = "T001",
     NotLearning = "T002",
     Interrupted = "I001",

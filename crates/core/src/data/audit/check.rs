@@ -1,8 +1,8 @@
 //! The data check: the only way to a [`CheckedDataset`].
 
 use super::classes::Classes;
-use super::split;
 use super::{images, leaks, pairs};
+use super::{split, twins};
 use crate::config::{Draft, Head, LossPlan, NormKind, Plan, Root, Size, setting};
 use crate::data::Progress;
 use crate::data::discover::synthetic;
@@ -87,7 +87,7 @@ impl Inspection {
             return Err(swapped.into());
         }
         let channels = images::check(samples, plan, diagnostics);
-        let twins = leaks::find_twins(samples);
+        let twins = twins::find(samples);
         let seeded = split::complete(samples, &twins, plan);
         // A split that an earlier fault has emptied is not a second fault.
         if diagnostics.first_error().is_none() {

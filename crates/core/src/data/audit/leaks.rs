@@ -1,58 +1,14 @@
 //! Copies and groups that lie in more than one split, and so flatter the scores.
 
 use super::offer_to_exclude;
+use super::twins::Twins;
 use crate::config::{Plan, setting};
-use crate::data::read::fingerprint::{BANDS, POSES};
 use crate::data::read::pair::Split;
 use crate::data::read::survey::Sample;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count};
-use rayon::prelude::*;
 use regex::Regex;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-
-/// Two samples that show the same picture, by their positions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Twins {
-    pub first: usize,
-    pub second: usize,
-    pub exact: bool,
-}
-
-pub fn find_twins(samples: &[Sample]) -> Vec<Twins> {
-    /// How many of a crowded bucket are compared. This keeps the search linear; true copies meet in other bands too.
-    const MOST_NEIGHBOURS: usize = 24;
-    let (mut twins, mut originals, mut distinct) = (Vec::new(), HashMap::new(), Vec::new());
-    for (index, sample) in samples.iter().enumerate().filter(|(_, sample)| !sample.facts.image.is_constant()) {
-        match *originals.entry(sample.facts.image.digest).or_insert(index) {
-            first if first < index => twins.push(Twins { first, second: index, exact: true }),
-            _ => distinct.extend(sample.facts.image.fingerprint.as_ref().map(|print| (index, print))),
-        }
-    }
-    // Sorting by the band and the one after it puts the closest of a crowded bucket side by side.
-    let key = |signature: &[u16; BANDS], band: usize| [signature[band], signature[(band + 1) % BANDS]];
-    let near = (0..BANDS).into_par_iter().flat_map_iter(|band| {
-        let mut sorted: Vec<_> =
-            distinct.iter().map(|&(index, print)| (key(&print.signatures[0], band), index, print)).collect();
-        sorted.sort_unstable_by_key(|&(key, index, _)| (key, index));
-        let mut found = Vec::new();
-        for (&(second, print), pose) in distinct.iter().flat_map(|entry| (0..POSES).map(move |pose| (entry, pose))) {
-            let own = key(&print.signatures[pose], band);
-            let at = sorted.partition_point(|entry| entry.0 < own);
-            let neighbours = sorted[at.saturating_sub(MOST_NEIGHBOURS / 2)..].iter().take(MOST_NEIGHBOURS);
-            let alike = neighbours
-                .filter(|(key, first, other)| key[0] == own[0] && *first != second && print.matches(pose, other));
-            found.extend(alike.map(|&(_, first, _)| Twins {
-                first: first.min(second),
-                second: first.max(second),
-                exact: false,
-            }));
-        }
-        found
-    });
-    twins.extend(near.collect::<BTreeSet<_>>());
-    twins
-}
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The patient, scene or stack that a sample belongs to.
 pub fn group(sample: &Sample, plan: &Plan) -> Option<String> {

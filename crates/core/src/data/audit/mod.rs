@@ -6,6 +6,7 @@ pub mod images;
 pub mod leaks;
 pub mod pairs;
 mod split;
+mod twins;
 
 use crate::config::{Plan, setting};
 use crate::data::read::survey::Sample;

@@ -23,13 +23,16 @@ fn unless_skipped(error: Diagnostic, skipped: bool, key: &str) -> Diagnostic {
 
 pub fn report_faults(mut faults: Vec<FileFault>, nothing_else: bool, plan: &Plan, diagnostics: &mut Diagnostics) {
     faults.dedup();
+    let mut of_machine = Diagnostics::default();
     let (mut unreadable, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (file, fault) in faults {
         match fault {
             Fault::Unreadable(cause) => unreadable.push((file, cause)),
             Fault::Unsupported { cause, fix } => unsupported.entry(fix).or_default().push((file, cause)),
+            Fault::Machine(fault) => of_machine.push(fault.diagnostic(&file)),
         }
     }
+    diagnostics.extend(of_machine.merged().0);
     let damaged = (!unreadable.is_empty()).then(|| {
         let noun = if unreadable.iter().any(|(file, _)| file.ends_with(']')) { "picture" } else { "file" };
         let error = Diagnostic::error(Code::Unreadable, format!("{} can't be read", count(unreadable.len(), noun)));

@@ -1,6 +1,7 @@
 //! The seeded split. It keeps groups and copies together, and depends on names, not on their order.
 
-use super::leaks::{self, Twins};
+use super::leaks;
+use super::twins::Twins;
 use crate::config::Plan;
 use crate::data::read::pair::Split;
 use crate::data::read::survey::Sample;

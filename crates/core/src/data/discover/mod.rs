@@ -3,11 +3,10 @@
 mod annotated;
 mod conventions;
 mod found;
-
 mod lists;
 mod manifest;
 pub(super) mod pairing;
-
+pub(super) mod predicted;
 pub(super) mod roles;
 pub(super) mod sides;
 pub(super) mod stacks;
@@ -25,29 +24,50 @@ use crate::data::read::fault::Fault;
 use crate::data::read::pair::{MaskSource, Pair, Part, Split, channel_suffix};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::words::{count, list, shell_word};
+use rayon::prelude::*;
 use sides::Sides;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use walk::{Entry, Kind, Listing};
 
 pub fn discover(root: &Path, plan: &Plan) -> Result<Found> {
-    let data = &plan.data;
     if !root.is_dir() {
         return Err(missing(root, plan, "data.root").into());
     }
-    let Listing { entries, litter } = walk::list(root, root)?;
+    let Listing { entries, mut litter } = walk::list(root, root)?;
+    // Predictions are masks only where the data is incomplete without them, as when they were made to be corrected.
+    let is_complete = |found: &Found| found.diagnostics.first_error().is_none();
+    let others = predicted::without_predictions(&entries);
+    let mut found = match others.as_ref().and_then(|others| pair_up(root, others, plan).ok().filter(is_complete)) {
+        Some(found) => {
+            let kept = HashSet::<_>::from_iter(others.iter().flatten().map(Entry::path));
+            litter.extend(entries.iter().map(Entry::path).filter(|path| !kept.contains(path)).map(Path::to_owned));
+            found
+        }
+        None => pair_up(root, &entries, plan)?,
+    };
+    if !litter.is_empty() {
+        let message = format!("skipped {} left by other programs", count(litter.len(), "file"));
+        let remark = Diagnostic::remark(Code::LeftOut, message);
+        found.diagnostics.push(remark.files(litter.iter().map(|path| path.display())));
+    }
+    Ok(found)
+}
+
+fn pair_up(root: &Path, entries: &[Entry], plan: &Plan) -> Result<Found> {
+    let data = &plan.data;
     let stated = |side: &SidePlan| !side.places.is_empty() || side.pattern.is_some();
     let manifests = match &data.manifest {
-        None if !stated(&data.images) && !stated(&data.masks) => manifest::find(&entries),
+        None if !stated(&data.images) && !stated(&data.masks) => manifest::find(entries),
         stated => Vec::from_iter(stated.clone()),
     };
     let mut excluded = HashSet::new();
     let mut found = if manifests.is_empty() {
-        from_folders(root, &entries, plan, &mut excluded)?
+        from_folders(root, entries, plan, &mut excluded)?
     } else {
         manifest::read(&manifests, root)?
     };
-    lists::assign(&mut found, &entries, data);
+    lists::assign(&mut found, entries, data);
     found.report_strays();
     found.exclude(data, root, &mut excluded);
     found.report_leftovers(data);
@@ -56,19 +76,13 @@ pub fn discover(root: &Path, plan: &Plan) -> Result<Found> {
     found.exclude(data, root, &mut excluded);
     found
         .pairs
-        .sort_by(|a, b| (a.split, &a.image.path, a.image.index()).cmp(&(b.split, &b.image.path, b.image.index())));
+        .par_sort_by(|a, b| (a.split, &a.image.path, a.image.index()).cmp(&(b.split, &b.image.path, b.image.index())));
 
     let idle: Vec<_> = data.exclude.iter().filter(|name| !excluded.contains(name.trim_start_matches("./"))).collect();
     if !idle.is_empty() {
         let warning =
             Diagnostic::warning(Code::LeftOut, format!("`data.exclude` names what isn't there: {}", list(idle)));
         found.diagnostics.push(warning.help("write each as its path from the data folder, or as its file name"));
-    }
-    if !litter.is_empty() {
-        let message = format!("skipped {} left by other programs", count(litter.len(), "file"));
-        found
-            .diagnostics
-            .push(Diagnostic::remark(Code::LeftOut, message).files(litter.iter().map(|path| path.display())));
     }
     Ok(found)
 }

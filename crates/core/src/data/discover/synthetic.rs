@@ -1,35 +1,47 @@
 //! The demo's data: round shapes, which are the foreground, among squares of the same colours.
 
+use crate::cache::cannot_cache;
+use crate::data::stamp;
 use crate::diagnostic::Result;
+use crate::files;
 use crate::random::{self, Random};
-use image::{GrayImage, Luma, Rgb, RgbImage};
+use image::{DynamicImage, GrayImage, ImageFormat, Luma, Rgb, RgbImage};
 use rand::RngExt;
 use rayon::prelude::*;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 const SIDE: u32 = 96;
 
-/// Writes the pairs under `cache`, unless they are there already, and returns their folder.
+/// Of the files, when they were last found to be right.
+const CHECKSUM: &str = ".surefoot-checksum";
+
+/// Writes the pairs under `cache`, unless they are there already and sound, and returns their folder.
 pub fn generate(pairs: usize, cache: &Path) -> Result<PathBuf> {
     let folder = cache.join(format!("synthetic-1-{pairs}"));
-    let write = || -> io::Result<()> {
-        fs::create_dir_all(cache)?;
-        let partial = tempfile::Builder::new().prefix(crate::files::PARTIAL).tempdir_in(cache)?;
-        let [images, masks] = ["images", "masks"].map(|side| partial.path().join(side));
-        fs::create_dir(&images).and_then(|()| fs::create_dir(&masks))?;
-        (0..pairs).into_par_iter().try_for_each(|index| {
-            let ((image, mask), name) =
-                (draw(&mut random::stream(0, "synthetic", [index as u64, 0])), format!("{index:05}.png"));
-            image.save(images.join(&name)).and_then(|()| mask.save(masks.join(&name))).map_err(io::Error::other)
-        })?;
-        fs::rename(partial.path(), &folder)
+    let paths = |index: usize| ["images", "masks"].map(|side| folder.join(format!("{side}/{index:05}.png")));
+    let checksum = || {
+        let each = (0..pairs).into_par_iter().map(|index| stamp::digest(paths(index).map(|path| fs::read(path).ok())));
+        stamp::digest(each.collect::<Vec<_>>()).to_string()
     };
-    // If it fails because another process got there first, all is well.
-    match (!folder.is_dir()).then(write) {
-        Some(Err(cause)) if !folder.is_dir() => Err(crate::data::stamp::cannot_cache(cache, cause).into()),
-        _ => Ok(folder),
+    if fs::read_to_string(folder.join(CHECKSUM)).is_ok_and(|stored| stored == checksum()) {
+        return Ok(folder);
     }
+    let written = (0..pairs).into_par_iter().try_for_each(|index| {
+        let (image, mask) = draw(&mut random::stream(0, "synthetic", [index as u64, 0]));
+        let mut pictures = [DynamicImage::from(image), mask.into()].into_iter().zip(paths(index));
+        pictures.try_for_each(|(picture, path)| {
+            files::write_quickly(&path, |file| {
+                let mut bytes = io::Cursor::new(Vec::new());
+                picture.write_to(&mut bytes, ImageFormat::Png).map_err(io::Error::other)?;
+                file.write_all(bytes.get_ref())
+            })
+        })
+    });
+    let recorded = written.and_then(|()| files::write(&folder.join(CHECKSUM), checksum()));
+    recorded.map_err(|cause| cannot_cache(cache, cause))?;
+    Ok(folder)
 }
 
 fn draw(random: &mut Random) -> (RgbImage, GrayImage) {

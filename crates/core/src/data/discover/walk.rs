@@ -1,10 +1,11 @@
 //! Lists a data folder.
 
+use super::predicted::AREAS;
 use super::roles;
 use crate::data::read::pair::{Part, Split};
 use crate::data::read::{self, npy};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::{files, limits};
+use crate::{files, limits, output};
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -128,10 +129,12 @@ impl Entry {
     }
 }
 
-/// The table that `predict` writes, by which a folder is known to hold its results.
-pub const AREAS: &str = "areas.csv";
 /// In the header of a contact sheet.
 pub const SHEET_MARK: &str = "Surefoot's contact sheet";
+
+fn is_record(entry: &DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(output::RECORDS.as_bytes())
+}
 
 /// What operating systems and tools leave behind, Surefoot included.
 fn is_litter(entry: &DirEntry) -> bool {
@@ -163,6 +166,7 @@ pub fn list(root: &Path, place: &Path) -> Result<Listing> {
         WalkDir::new(place).follow_links(true).max_depth(limits::FOLDER_DEPTH).sort_by_file_name().into_iter();
     while let Some(entry) = walk.next() {
         match entry {
+            Ok(entry) if entry.file_type().is_file() && is_record(&entry) => {}
             Ok(entry) if entry.depth() > 0 && is_litter(&entry) => {
                 if entry.file_type().is_dir() {
                     walk.skip_current_dir();

@@ -63,7 +63,7 @@ impl MaskStyle {
     }
 
     /// Whether the file came from [`Self::encode`].
-    pub(crate) fn is_predicted(path: &Path) -> bool {
+    pub fn is_predicted(path: &Path) -> bool {
         files::starts_with_mark(path, MARK)
     }
 

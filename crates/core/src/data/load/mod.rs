@@ -1,6 +1,7 @@
 //! Checked samples become batches, and other images become a prediction's inputs.
 
 pub mod batches;
+mod pack;
 pub mod prediction;
 pub mod preprocess;
 pub mod sample_cache;

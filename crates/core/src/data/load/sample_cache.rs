@@ -1,34 +1,40 @@
-//! A split's samples as the model takes them, in one memory-mapped cache file, so that epochs decode nothing.
+//! A split's samples as the model takes them, in memory-mapped cache files, so that epochs decode nothing.
 
+use super::pack::{Key, Pack, PackWriter, Slot};
 use super::preprocess::{Normalisation, Preprocess};
+use crate::cache::{self, Group, Kind};
 use crate::config::Size;
 use crate::data::audit::check::CheckedDataset;
 use crate::data::labels::{IGNORE, LabelMap};
+use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::image::Image;
 use crate::data::read::pair::Split;
 use crate::data::read::raster::Values;
 use crate::data::read::survey::{Depth, Sample};
 use crate::data::{Progress, stamp};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
-use memmap2::Mmap;
+use crate::files;
 use rayon::prelude::*;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::time::SystemTime;
 
 /// How many of its objects' pixels a record lists, for patches to be placed on.
 const FOREGROUND_LOCATIONS: usize = 1024;
 
-/// A record for each sample, then each channel's count, sum and sum of squares.
+/// More are replaced by one, so that a data set that grows bit by bit doesn't hold a file open for each bit.
+const MOST_PACKS: usize = 32;
+
 pub struct SampleCache {
-    bytes: Mmap,
+    packs: Vec<Pack>,
+    /// Each sample's pack, and its place in that.
+    places: Vec<(usize, Slot)>,
     record: Record,
     names: Vec<String>,
     sizes: Vec<Size>,
-    /// Where each record starts, and where the last one ends.
-    starts: Vec<usize>,
 }
 
-/// Spots if the model takes patches, the image, and its labels.
+/// Each channel's count, sum and sum of squares; foreground locations if the model takes patches; the image; its labels.
 #[derive(Clone, Copy, Hash)]
 struct Record {
     framing: Preprocess,
@@ -36,9 +42,10 @@ struct Record {
 }
 
 impl Record {
-    fn lengths(self, size: Size) -> [usize; 3] {
+    fn lengths(self, size: Size) -> [usize; 4] {
         let image = size.pixels() * self.framing.channels * if self.floats { size_of::<f32>() } else { 1 };
-        [if self.framing.tiled { size_of::<[u32; FOREGROUND_LOCATIONS]>() } else { 0 }, image, size.pixels()]
+        let locations = if self.framing.tiled { size_of::<[u32; FOREGROUND_LOCATIONS]>() } else { 0 };
+        [self.framing.channels * size_of::<[f64; 3]>(), locations, image, size.pixels()]
     }
 
     /// Whole multiples of 8 keep the floats aligned.
@@ -50,6 +57,14 @@ impl Record {
 fn changed(file: impl std::fmt::Display) -> Diagnostics {
     let error = Diagnostic::error(Code::Changed, "a file is no longer as it was checked").file(file);
     error.help("let whatever is writing the data finish, then run the command again").into()
+}
+
+/// A file that was sound and now can't be read has changed, unless the machine is at fault.
+fn unless_machine<T>(read: std::result::Result<T, FileFault>) -> Result<Option<T>> {
+    match read {
+        Err((file, Fault::Machine(fault))) => Err(fault.diagnostic(&file).into()),
+        read => Ok(read.ok()),
+    }
 }
 
 impl CheckedDataset {
@@ -64,13 +79,13 @@ impl CheckedDataset {
 
     /// Decodes a sample's image. It must be the one that was checked.
     pub fn load_image(&self, sample: &Sample) -> Result<Image> {
-        let image = self.decoder().image(&sample.pair).ok().filter(|image| image.digest() == sample.facts.image.digest);
-        image.ok_or_else(|| changed(&sample.pair.image))
+        let image = unless_machine(self.decoder().image(&sample.pair))?;
+        image.filter(|image| image.digest() == sample.facts.image.digest).ok_or_else(|| changed(&sample.pair.image))
     }
 
     /// Decodes a sample's mask. It must be the one that was checked.
     pub fn load_labels(&self, sample: &Sample, map: &LabelMap, size: Size) -> Result<Vec<u8>> {
-        let mask = self.decoder().mask(&sample.pair.mask, sample.facts.image.size).ok();
+        let mask = unless_machine(self.decoder().mask(&sample.pair.mask, sample.facts.image.size))?;
         let labels = mask.filter(|mask| mask.digest() == sample.facts.mask.digest).and_then(|mask| {
             Some(mask.to_labels(size, &mask.values.iter().map(|value| map.label(value)).collect::<Option<Vec<_>>>()?))
         });
@@ -79,45 +94,52 @@ impl CheckedDataset {
 }
 
 impl SampleCache {
-    /// Opens the split's cache file, first building it if the samples or settings have changed.
+    /// Checks the samples that the cache has, and adds those that it lacks or that are damaged.
     pub fn open(data: &CheckedDataset, split: Split, progress: &dyn Progress) -> Result<Self> {
         let samples: Vec<_> = data.split(split).collect();
         let framing = data.framing();
         let floats = framing.rescale || samples.iter().any(|sample| sample.facts.image.depth != Depth::Eight);
         let record = Record { framing, floats };
-        let contents: Vec<_> =
-            samples.iter().map(|sample| (sample.facts.image.digest, sample.facts.mask.digest)).collect();
-        let cache = data.decoder().scratch;
-        // Each set of samples has an entry of its own, so that no fold removes a file that another is reading.
-        let names = Vec::from_iter(samples.iter().map(|sample| &sample.pair.name));
-        let purpose = (data.root.canonicalize().ok(), names, framing);
-        let entry = stamp::Entry::new(cache, "samples", purpose, (contents, record, data.reading().labels.settings()));
-        let sizes = Vec::from_iter(samples.iter().map(|sample| framing.size_for(sample.facts.image.size)));
-        let mut starts = vec![0];
-        sizes.iter().for_each(|&size| starts.push(starts[starts.len() - 1] + record.bytes(size)));
-        let len = starts[samples.len()] + framing.channels * size_of::<[f64; 3]>();
+        let purpose = stamp::digest((data.root.canonicalize().ok(), record, data.reading().labels.settings()));
+        let group = Group::new(data.cache(), Kind::Samples, purpose);
 
         let open = || {
-            let _lock = entry.lock()?;
-            if !fs::metadata(&entry.path).is_ok_and(|metadata| metadata.len() == len as u64) {
-                progress.start(&format!("resizing {split}"), samples.len());
-                let built = entry.replace(|file| build(file, data, &samples, record, progress));
+            let _lock = group.lock()?;
+            let mut missing = HashSet::from_iter(samples.iter().map(|sample| key(sample)));
+            let mut packs = sound_packs(&group, &mut missing);
+            let new = Vec::from_iter(samples.iter().copied().filter(|sample| missing.remove(&key(sample))));
+            if !new.is_empty() {
+                progress.start(&format!("resizing {split}"), new.len());
+                let built = build(&group, data, &new, record, progress);
                 progress.finish();
-                built?;
+                packs.push(built?);
             }
-            // SAFETY: a cache file is never changed once it has its name; it is only ever replaced or unlinked.
-            unsafe { Mmap::map(&File::open(&entry.path)?) }
+            Ok(packs)
         };
-        let bytes = open().map_err(|error: io::Error| {
-            error.downcast::<Diagnostics>().unwrap_or_else(|cause| stamp::cannot_cache(cache, cause).into())
+        let packs = open().map_err(|error: io::Error| {
+            error.downcast::<Diagnostics>().unwrap_or_else(|cause| cache::cannot_cache(data.cache(), cause).into())
         })?;
+        let mut places = HashMap::new();
+        for (nth, pack) in packs.iter().enumerate() {
+            for &slot in &pack.slots {
+                // The first pack that has a sample is the one in which it was checked.
+                places.entry(slot.key).or_insert((nth, slot));
+            }
+        }
         Ok(Self {
-            bytes,
+            places: samples.iter().map(|sample| places[&key(sample)]).collect(),
+            packs,
             record,
-            sizes,
-            starts,
+            sizes: samples.iter().map(|sample| framing.size_for(sample.facts.image.size)).collect(),
             names: samples.iter().map(|sample| sample.pair.image.to_string()).collect(),
         })
+    }
+
+    /// Fails if something has written to its files since they were checked. Opening it again repairs them.
+    pub fn check_untouched(&self) -> Result<()> {
+        let Some(pack) = self.packs.iter().find(|pack| !pack.is_untouched()) else { return Ok(()) };
+        let error = Diagnostic::error(Code::DamagedCache, "a file in the cache changed while it was in use");
+        Err(error.file(pack.path.display()).help("put the cache on another disk, with SUREFOOT_CACHE").into())
     }
 
     /// The samples' images, as messages name them.
@@ -134,7 +156,12 @@ impl SampleCache {
     }
 
     pub fn normalisation(&self) -> Normalisation {
-        Normalisation::from_sums(bytemuck::cast_slice(&self.bytes[self.starts[self.names.len()]..]))
+        let mut totals = vec![[0.0; 3]; self.record.framing.channels];
+        for sample in 0..self.names.len() {
+            let sums: &[f64] = bytemuck::cast_slice(self.part(sample, 0));
+            totals.as_flattened_mut().iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+        }
+        Normalisation::from_sums(&totals)
     }
 
     pub fn size(&self, sample: usize) -> Size {
@@ -143,12 +170,13 @@ impl SampleCache {
 
     fn part(&self, sample: usize, nth: usize) -> &[u8] {
         let lengths = self.record.lengths(self.sizes[sample]);
-        &self.bytes[self.starts[sample] + lengths[..nth].iter().sum::<usize>()..][..lengths[nth]]
+        let (pack, slot) = &self.places[sample];
+        &self.packs[*pack].record(slot)[lengths[..nth].iter().sum::<usize>()..][..lengths[nth]]
     }
 
     /// Pixels of the sample's objects, each class as often as any other. Empty if it has none.
     pub(crate) fn foreground_locations(&self, sample: usize) -> &[u32] {
-        Some(bytemuck::cast_slice(self.part(sample, 0)))
+        Some(bytemuck::cast_slice(self.part(sample, 1)))
             .filter(|foreground_locations| !foreground_locations.starts_with(&[u32::MAX]))
             .unwrap_or(&[])
     }
@@ -167,11 +195,11 @@ impl SampleCache {
     }
 
     pub(crate) fn image_bytes(&self, sample: usize) -> &[u8] {
-        self.part(sample, 1)
+        self.part(sample, 2)
     }
 
     pub fn labels(&self, sample: usize) -> &[u8] {
-        self.part(sample, 2)
+        self.part(sample, 3)
     }
 
     /// The image's pixels at `sources`.
@@ -218,36 +246,78 @@ fn foreground_locations(labels: &[u8]) -> Vec<u32> {
     (0..FOREGROUND_LOCATIONS).map(|nth| spot(nth).unwrap_or(u32::MAX)).collect()
 }
 
+fn key(sample: &Sample) -> Key {
+    [sample.facts.image.digest, sample.facts.mask.digest]
+}
+
+/// The packs that hold some of `missing`, undamaged. Those keys are taken out of it.
+fn sound_packs(group: &Group, missing: &mut HashSet<Key>) -> Vec<Pack> {
+    // The largest first, so that the small ones that it has replaced fall out of use.
+    let by_size =
+        group.paths().into_iter().filter_map(|path| Some(((path.metadata().ok()?.len(), path.clone()), path)));
+    let mut packs = Vec::new();
+    let mut found = HashSet::new();
+    for path in BTreeMap::from_iter(by_size).into_values().rev() {
+        if found.len() == missing.len() {
+            break;
+        } else if packs.len() == MOST_PACKS {
+            return Vec::new();
+        }
+        let is_wanted = |slot: &&Slot| missing.contains(&slot.key) && !found.contains(&slot.key);
+        let checked = Pack::open(&path).ok().and_then(|pack| {
+            let wanted = Vec::from_iter(pack.slots.iter().filter(is_wanted).copied());
+            pack.are_sound(&wanted).then_some((pack, wanted))
+        });
+        match checked {
+            Some((_, wanted)) if wanted.is_empty() => {}
+            Some((pack, wanted)) => {
+                found.extend(wanted.iter().map(|slot| slot.key));
+                packs.push(pack);
+            }
+            None => _ = cache::remove_unless_used(&path),
+        }
+    }
+    missing.retain(|key| !found.contains(key));
+    packs
+}
+
+fn encode(data: &CheckedDataset, sample: &Sample, record: Record) -> Result<Vec<u8>> {
+    let Image { size, values, channels, .. } =
+        record.framing.compactly(data.load_image(sample)?).ok_or_else(|| changed(&sample.pair.image))?;
+    let values = if record.floats { Values::F32(values.into_floats()) } else { values };
+    let sums = Vec::from_iter((0..channels).map(|channel| {
+        let values = (0..size.pixels()).map(|pixel| f64::from(values.get(pixel * channels + channel)));
+        values.fold([0.0; 3], |[count, sum, squares], value| [count + 1.0, sum + value, squares + value * value])
+    }));
+    let labels = data.load_labels(sample, &data.reading().labels, size)?;
+    let locations = if record.framing.tiled { foreground_locations(&labels) } else { vec![] };
+    let mut bytes = [bytemuck::cast_slice(&sums), bytemuck::cast_slice(&locations), values.bytes(), &labels].concat();
+    bytes.resize(record.bytes(size), 0);
+    Ok(bytes)
+}
+
 fn build(
-    file: &mut File,
+    group: &Group,
     data: &CheckedDataset,
     samples: &[&Sample],
     record: Record,
     progress: &dyn Progress,
-) -> io::Result<()> {
-    let channels = record.framing.channels;
-    let encode = |sample: &&Sample| {
-        let Image { size, values, .. } =
-            record.framing.compactly(data.load_image(sample)?).ok_or_else(|| changed(&sample.pair.image))?;
-        let values = if record.floats { Values::F32(values.into_floats()) } else { values };
-        let sums = (0..channels).map(|channel| {
-            let values = (0..size.pixels()).map(|pixel| f64::from(values.get(pixel * channels + channel)));
-            values.fold([0.0; 3], |[count, sum, squares], value| [count + 1.0, sum + value, squares + value * value])
-        });
-        let labels = data.load_labels(sample, &data.reading().labels, size)?;
-        let foreground_locations = if record.framing.tiled { foreground_locations(&labels) } else { vec![] };
-        let mut bytes = [bytemuck::cast_slice(&foreground_locations), values.bytes(), &labels].concat();
-        bytes.resize(record.bytes(size), 0);
-        progress.advance();
-        Ok((bytes, sums.collect::<Vec<_>>()))
-    };
-    let mut totals = vec![[0.0; 3]; channels];
-    // A few at a time, so that memory doesn't grow with the data set.
-    for chunk in samples.chunks(if record.framing.tiled { 1 } else { 8 } * rayon::current_num_threads()) {
-        for (bytes, sums) in chunk.par_iter().map(encode).collect::<Result<Vec<_>>>().map_err(io::Error::other)? {
-            file.write_all(&bytes)?;
-            totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()).for_each(|(total, sum)| *total += sum);
+) -> io::Result<Pack> {
+    let bytes = samples.iter().map(|sample| record.bytes(record.framing.size_for(sample.facts.image.size)) as u64);
+    cache::trim(data.cache(), cache::bound().saturating_sub(bytes.sum()));
+    // A new name, since another machine loses a file that is replaced while it has it mapped.
+    let path = group.path(stamp::digest((SystemTime::now(), std::process::id(), key(samples[0]))));
+    let _in_use = files::write_with(&path, |file| {
+        let in_use = file.try_clone().inspect(|file| _ = file.try_lock_shared());
+        let mut writer = PackWriter::new(file);
+        // A few at a time, so that memory doesn't grow with the data set.
+        for chunk in samples.chunks(if record.framing.tiled { 1 } else { 8 } * rayon::current_num_threads()) {
+            let records = chunk.par_iter().map(|sample| encode(data, sample, record)).inspect(|_| progress.advance());
+            for (sample, bytes) in chunk.iter().zip(records.collect::<Result<Vec<_>>>().map_err(io::Error::other)?) {
+                writer.add(key(sample), &bytes)?;
+            }
         }
-    }
-    file.write_all(bytemuck::cast_slice(&totals))
+        writer.finish().and(in_use)
+    })?;
+    Pack::open(&path)
 }

@@ -1,5 +1,6 @@
 //! What can be wrong with one file.
 
+use crate::diagnostic::{Code, Diagnostic};
 use std::fmt::Display;
 
 /// Why a file gives no picture.
@@ -11,6 +12,27 @@ pub enum Fault {
         cause: String,
         fix: &'static str,
     },
+    Machine(MachineFault),
+}
+
+/// No fault of the file's, and so never a reason to leave it out.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MachineFault {
+    Memory,
+    Cache(String),
+}
+
+impl MachineFault {
+    pub fn diagnostic(&self, file: &str) -> Diagnostic {
+        match self {
+            Self::Memory => Diagnostic::error(Code::Memory, "there isn't enough memory to read a file")
+                .file(file)
+                .help("free some memory, raise the limit that this process runs under, or pass a lower `--threads`"),
+            Self::Cache(cause) => Diagnostic::error(Code::CannotWrite, format!("can't unpack into the cache: {cause}"))
+                .file(file)
+                .help("`surefoot cache clean` empties the cache, and the environment variable SUREFOOT_CACHE moves it"),
+        }
+    }
 }
 
 impl Fault {
@@ -20,6 +42,10 @@ impl Fault {
 
     pub fn unsupported(cause: impl Display, fix: &'static str) -> Self {
         Self::Unsupported { cause: cause.to_string(), fix }
+    }
+
+    pub fn cache(cause: impl Display) -> Self {
+        Self::Machine(MachineFault::Cache(cause.to_string()))
     }
 
     pub fn nifti() -> Self {

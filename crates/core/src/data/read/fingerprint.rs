@@ -58,6 +58,12 @@ fn thumbnail(image: &Image) -> Vec<f32> {
         .collect()
 }
 
+pub fn are_close(first: &Signature, second: &Signature) -> bool {
+    const MOST_DIFFERING_BITS: u32 = 36;
+    let [first, second]: [[u64; BANDS / 4]; 2] = bytemuck::cast([*first, *second]);
+    first.iter().zip(second).map(|(a, b)| (a ^ b).count_ones()).sum::<u32>() <= MOST_DIFFERING_BITS
+}
+
 impl Fingerprint {
     /// `None` for a picture without detail.
     pub fn new(image: &Image) -> Option<Self> {
@@ -88,12 +94,10 @@ impl Fingerprint {
         Some(Self { detail, signatures })
     }
 
-    /// Whether this, in `pose`, shows what `other` does.
+    /// Whether this, in `pose`, shows what `other` does. Ask it of those whose signatures [`are_close`].
     pub fn matches(&self, pose: usize, other: &Self) -> bool {
-        const MOST_DIFFERING_BITS: u32 = 36;
         const LEAST_CORRELATION: f64 = 0.93;
-        let differing = self.signatures[pose].iter().zip(other.signatures[0]).map(|(a, b)| (a ^ b).count_ones());
-        differing.sum::<u32>() <= MOST_DIFFERING_BITS && self.correlation(pose, other) >= LEAST_CORRELATION
+        self.correlation(pose, other) >= LEAST_CORRELATION
     }
 
     fn correlation(&self, pose: usize, other: &Self) -> f64 {

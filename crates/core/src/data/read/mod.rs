@@ -11,10 +11,10 @@ pub mod pair;
 pub mod raster;
 pub mod shapes;
 pub mod survey;
-
 pub mod tiff;
+mod unpack;
 
-use self::fault::{Fault, FileFault};
+use self::fault::{Fault, FileFault, MachineFault};
 use self::image::Image;
 use self::mask::Mask;
 use self::pair::{MaskSource, Pair, Part, Slice};
@@ -24,7 +24,8 @@ use crate::config::{Decoding, Size};
 use crate::files;
 use memmap2::{MmapMut, MmapOptions};
 use std::fmt::Display;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
@@ -74,19 +75,27 @@ pub(super) fn guarded<T>(file: impl Display, read: impl FnOnce() -> Result<T, Fa
 
 /// A private view of a file: what is written to it never reaches the disk.
 fn map(path: &Path) -> Result<MmapMut, Fault> {
+    map_file(&files::open(path)?)
+}
+
+fn map_file(mut file: &File) -> Result<MmapMut, Fault> {
     /// Below this, reading is cheaper than mapping.
     const SMALL: usize = 1 << 20;
-    let mut file = files::open(path)?;
     match usize::try_from(file.metadata()?.len())? {
         0 => Err(Fault::unreadable("it is empty (0 bytes)")),
         len @ ..SMALL => {
-            let mut bytes = MmapOptions::new().len(len).populate().map_anon()?;
+            let mut bytes = MmapOptions::new().len(len).populate().map_anon().map_err(of_mapping)?;
+            file.rewind()?;
             file.read_exact(&mut bytes)?;
             Ok(bytes)
         }
         // SAFETY: mapping is unsound only if another process shortens the file meanwhile, which no reader can rule out.
-        _ => Ok(unsafe { MmapOptions::new().no_reserve_swap().map_copy(&file)? }),
+        _ => unsafe { MmapOptions::new().no_reserve_swap().map_copy(file) }.map_err(of_mapping),
     }
+}
+
+fn of_mapping(error: io::Error) -> Fault {
+    if error.kind() == io::ErrorKind::OutOfMemory { Fault::Machine(MachineFault::Memory) } else { error.into() }
 }
 
 pub fn is_dicom(bytes: &[u8]) -> bool {

@@ -1,13 +1,14 @@
 //! NumPy arrays, read by their header: any plain type, byte order or memory order.
 
 use super::pair::Part;
-use super::{Fault, Raster, Values, map};
+use super::unpack::unpacked;
+use super::{Fault, Raster, Values, map, map_file, of_mapping};
 use crate::config::Size;
-use crate::data::stamp;
 use crate::{files, limits};
 use memmap2::MmapMut;
 use ndarray_npy::npy::header::Header;
-use std::io::{self, BufReader, Read};
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::Path;
 use zip::ZipArchive;
 
@@ -96,23 +97,27 @@ pub fn members(path: &Path) -> Result<Vec<String>, Fault> {
 pub struct Array {
     bytes: MmapMut,
     layout: Layout,
+    /// Keeps it in the cache.
+    _cached: Option<File>,
 }
 
 impl Array {
     pub fn open(part: &Part, scratch: &Path) -> Result<Self, Fault> {
+        let mut cached = None;
         let bytes = match &part.member {
             None => map(&part.path)?,
-            Some(member) if part.index().is_some() => map(&unpacked(part, member, scratch)?)?,
+            Some(member) if part.index().is_some() => map_file(cached.insert(unpacked(&part.path, member, scratch)?))?,
             Some(member) => {
                 let mut archive = ZipArchive::new(BufReader::new(files::open(&part.path)?))?;
                 let mut member = archive.by_name(member)?;
-                let mut bytes = MmapMut::map_anon((member.size() as usize).min(limits::VALUES * size_of::<f64>()))?;
+                let mut bytes = MmapMut::map_anon((member.size() as usize).min(limits::VALUES * size_of::<f64>()))
+                    .map_err(of_mapping)?;
                 member.read_exact(&mut bytes)?;
                 // Reading past the end checks the CRC.
                 member.read(&mut [0]).map(|_| bytes)?
             }
         };
-        Ok(Self { layout: Layout::read(&*bytes, bytes.len() as u64)?, bytes })
+        Ok(Self { layout: Layout::read(&*bytes, bytes.len() as u64)?, bytes, _cached: cached })
     }
 
     /// `axes` names each axis, as in `NHWC`.
@@ -178,22 +183,4 @@ impl Window<'_> {
         }
         values
     }
-}
-
-/// A compressed array can't be read from its middle, so one that holds many samples is unpacked once.
-fn unpacked(part: &Part, member: &str, scratch: &Path) -> Result<std::path::PathBuf, Fault> {
-    let mut archive = ZipArchive::new(BufReader::new(files::open(&part.path)?))?;
-    let mut reader = archive.by_name(member)?;
-    let entry = stamp::Entry::new(
-        scratch,
-        "array",
-        (std::path::absolute(&part.path)?, member),
-        (reader.crc32(), reader.size()),
-    );
-    let _lock = entry.lock()?;
-    if !entry.path.exists() {
-        let len = reader.size();
-        entry.replace(|file| io::copy(&mut reader.by_ref().take(len + 1), file))?;
-    }
-    Ok(entry.path)
 }

@@ -7,12 +7,14 @@ use super::image::Image;
 use super::mask::{Encoding, Mask, Tally};
 use super::pair::Pair;
 use super::raster::Values;
+use crate::cache::{self, Group, Kind};
 use crate::config::{MaskValue, Size};
 use crate::data::{Progress, stamp};
+use crate::files;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -137,8 +139,8 @@ pub fn survey(
     decoder: Decoder,
     progress: &dyn Progress,
 ) -> (Vec<Sample>, Vec<FileFault>) {
-    let entry = stamp::Entry::new(decoder.scratch, "facts", root.canonicalize().ok(), ());
-    let remembered = recall(&entry.path).unwrap_or_default();
+    let entry = Group::new(decoder.scratch, Kind::Facts, stamp::digest(root.canonicalize().ok())).path(0);
+    let remembered = recall(&entry).unwrap_or_default();
     let now = SystemTime::now();
     progress.start("checking", pairs.len());
     let results: Vec<_> = (pairs.into_par_iter().with_max_len(1))
@@ -157,11 +159,12 @@ pub fn survey(
     let known: Vec<_> = known.collect();
     if known.iter().any(|(key, _)| !remembered.contains_key(key)) {
         // Without a cache the next check is only slower.
-        let _ = entry.replace(|file| {
+        let _ = files::write_with(&entry, |file| {
             let bytes = postcard::to_stdvec(&known).map_err(std::io::Error::other)?;
             file.write_all(&xxh3_64(&bytes).to_le_bytes())?;
             file.write_all(&bytes)
         });
+        cache::trim(decoder.scratch, cache::bound());
     }
     let (mut samples, mut faults) = (Vec::new(), Vec::new());
     for (_, result) in results {
@@ -171,7 +174,8 @@ pub fn survey(
 }
 
 fn recall(path: &Path) -> Option<Remembered> {
-    let bytes = std::fs::read(path).ok()?;
+    let mut bytes = Vec::new();
+    cache::take_into_use(path).ok()?.read_to_end(&mut bytes).ok()?;
     let (checksum, bytes) = bytes.split_first_chunk()?;
     let known: Vec<(u128, Facts)> =
         (u64::from_le_bytes(*checksum) == xxh3_64(bytes)).then(|| postcard::from_bytes(bytes).ok())??;

@@ -1,14 +1,14 @@
 //! Images without masks: what `predict` is given, and what each one's results are called.
 
-use crate::data::read::fault::{Fault, FileFault};
-use crate::data::read::{Decoder, guarded};
-
 use crate::config::{Decoding, Pages, setting};
+use crate::data::discover::predicted::AREAS;
 use crate::data::discover::roles::{self, Role};
-use crate::data::discover::walk::{self, AREAS, Entry, Kind, without_extension};
+use crate::data::discover::walk::{self, Entry, Kind, without_extension};
 use crate::data::discover::{pairing, sides, stacks};
+use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::image::Image;
 use crate::data::read::pair::{MaskSource, Pair, Part, channel_suffix};
+use crate::data::read::{Decoder, guarded};
 use crate::data::{CheckedDataset, Preprocess, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::count;
@@ -16,10 +16,6 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-
-/// The folders that `predict` writes beside the masks.
-pub const OVERLAYS: &str = "overlays";
-pub const PROBABILITIES: &str = "probabilities";
 
 /// How a model's training files became images.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +70,7 @@ pub(super) fn faulty((file, fault): FileFault) -> Diagnostic {
             .findings([(file, cause)])
             .help("copy or export it again"),
         Fault::Unsupported { cause, fix } => Diagnostic::error(Code::Unsupported, cause).file(file).help(fix),
+        Fault::Machine(fault) => fault.diagnostic(&file),
     }
 }
 

@@ -1,7 +1,8 @@
 //! A folder of predicted masks, from any program, paired with a data set's samples and read as classes.
 
-use super::inputs::{OVERLAYS, PROBABILITIES, faulty};
+use super::inputs::faulty;
 use crate::config::{MaskValue, Unlisted};
+use crate::data::discover::predicted::{OVERLAYS, PROBABILITIES};
 use crate::data::discover::walk::{self, Entry, extension, file_name, without_extension};
 use crate::data::discover::{pairing, roles, stacks};
 use crate::data::read::guarded;

@@ -4,5 +4,5 @@ mod inputs;
 mod masks;
 mod truth;
 
-pub use inputs::{DecodeOptions, Input, Inputs, OVERLAYS, PROBABILITIES};
+pub use inputs::{DecodeOptions, Input, Inputs};
 pub use masks::Predictions;

@@ -6,7 +6,6 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -98,14 +97,13 @@ impl Client {
             .tls_config(tls.build())
             .user_agent(concat!("surefoot/", env!("CARGO_PKG_VERSION")))
             .proxy(super::proxy::for_address(address))
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .http_status_as_error(false)
             .timeout_connect(Some(PATIENCE / 3))
             .timeout_per_read(Some(PATIENCE));
         Self { agent: config.build().new_agent(), token: None }
     }
 
-    /// It goes to the host that is asked, and to no other that this redirects to.
+    /// It goes to the address that is asked, and ureq drops it on any redirect.
     pub fn with_token(self, token: Option<String>) -> Self {
         Self { token, ..self }
     }

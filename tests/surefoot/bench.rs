@@ -54,6 +54,8 @@ fn an_automatic_batch_size_is_recorded_and_kept_by_resume() {
     let config = place.text("runs/small/config.toml");
     assert!(config.contains("batch_size = 4"));
     // As if the probe had chosen otherwise.
-    std::fs::write(place.path("runs/small/config.toml"), config.replace("batch_size = 4", "batch_size = 5")).unwrap();
+    for name in ["runs/small/config.toml", "runs/small/.surefoot-settings"] {
+        place.write(name, config.replace("batch_size = 4", "batch_size = 5"));
+    }
     place.run(&format!("{train} --set train.epochs=2 --resume")).exits(0, &["batch 5,"]);
 }

@@ -68,8 +68,8 @@ fn a_new_image_adds_only_itself_and_the_least_recently_used_goes_first() {
     train("--set data.size=28", &format!("{}", 2.4 * ten as f64 / f64::from(1 << 30)));
     assert!(at_32.iter().all(|(path, _)| path.exists()) && pack_bytes(&place) < 5 * ten / 2);
 
-    place.write("cache/samples-of-mine.txt", "mine");
     assert!(number(&place.json("cache")["bytes"]) >= pack_bytes(&place) as f64);
+    place.write("cache/samples-of-mine.txt", "mine");
     assert_eq!(place.json("cache clean")["bytes"], 0);
     assert_eq!(place.text("cache/samples-of-mine.txt"), "mine");
 }

@@ -62,13 +62,8 @@ fn a_damaged_or_newer_model_is_refused() {
 #[test]
 fn a_stored_registered_model_gives_the_score_that_it_gave() {
     let place = with_stored("run-v3");
-    if std::env::var_os("MAKE").is_some() {
-        let words = "train --config small.toml --set model.name=mine --set train.learning_rate=0.003 --out /work/tmp/v3";
-        finish(&mut place.command_of(&crate::custom_models::example(), words)).exits(0, &[]);
-        std::fs::copy("/work/tmp/v3/model.safetensors", place.path("run-v3/model.safetensors")).unwrap();
-    }
     let words = "eval --run run-v3/model.safetensors --data data --json";
     let scores = finish(&mut place.command_of(&crate::custom_models::example(), words)).exits(0, &[]).json();
-    assert!((number(&scores["dice"]) - 0.0).abs() < 0.003, "{}", scores["dice"]);
+    assert!((number(&scores["dice"]) - 0.4314).abs() < 0.003, "{}", scores["dice"]);
     place.run(words).exits(2, &["mine"]);
 }

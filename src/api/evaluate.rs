@@ -6,7 +6,7 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{Options, TOLERANCE, measure_predictions};
 use crate::metrics::{Difference, Evaluation, Measured, Metric, compare};
 use crate::report::scores;
-use crate::run::{Model, ModelCard, RunFolder};
+use crate::run::{Model, ModelCard, RunFolder, StoredModel};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
@@ -153,6 +153,7 @@ impl Session {
         // New data has a layout of its own, but its files and labels are read as the model's were.
         let plan = self.plan(source)?;
         let decoding = card.intake.settings().filter(|(key, _)| plan.origin(key).is_none()).map(|(_, line)| line);
+        let decoding = decoding.chain(StoredModel::read(&Model::file(run))?.spec.image_options().settings());
         let labels = card.labels.settings().into_iter().chain(label_settings(source));
         let plan = plan.with(decoding.chain(labels).chain(plan.head_lines(card.architecture.head)))?;
         Ok(Truth { data: self.inspect(plan).into_scorable()?, of_run: None })
@@ -200,7 +201,8 @@ impl<'a> Scorer<'a> {
             self.warnings.extend(data.diagnostics.with_code(Code::TestIsValidation).cloned());
         }
         if of_run.is_none() {
-            let about_reading = [Code::Orientation, Code::SoftMasks, Code::LeftOut];
+            let about_reading =
+                [Code::Orientation, Code::SoftMasks, Code::LeftOut, Code::NoDataValue, Code::Misfit, Code::Shapes];
             self.warnings
                 .extend(data.diagnostics.0.iter().filter(|found| about_reading.contains(&found.code)).cloned());
         }

@@ -2,7 +2,7 @@
 
 use super::outputs::{MaskNote, Names};
 use super::{Outputs, Predicted, Prediction, Predictor};
-use crate::config::{HeadKind, Size};
+use crate::config::{HeadKind, ImageOptions, Size};
 use crate::data::picture::Picture;
 use crate::data::{Image, Input, Inputs, IntensityRange, MaskStyle, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
@@ -84,13 +84,14 @@ pub(crate) fn write_masks<'a>(
         outputs,
         folder: outputs.open(),
         card,
+        images: predictor.image_options(),
         style: MaskStyle::of(&card.labels),
         model: predictor.identity()?,
         cache,
     };
     let written = Mutex::new(MasksWritten::default());
     let load = |input: &Input| {
-        let image = input.decode(&card.intake, cache)?;
+        let image = input.decode_with(&card.intake, predictor.image_options(), cache)?;
         let range @ [low, high] = image.range();
         if let Some(familiar) = predictor.cards().filter_map(|card| card.familiar).find(|own| own.is_far_from(range)) {
             let mut written = written.lock().unwrap_or_else(PoisonError::into_inner);
@@ -117,6 +118,7 @@ struct Writer<'a> {
     outputs: &'a Outputs,
     folder: SharedFolder,
     card: &'a ModelCard,
+    images: &'a ImageOptions,
     style: MaskStyle,
     model: u64,
     cache: &'a Path,
@@ -134,7 +136,11 @@ impl Writer<'_> {
         };
         if self.outputs.overlays {
             // Decoded again, so that a batch of photographs needn't be held.
-            self.write_overlay(&names.overlay, &input.decode(&self.card.intake, self.cache)?, &labels)?;
+            self.write_overlay(
+                &names.overlay,
+                &self.images.adjust(input.decode_with(&self.card.intake, self.images, self.cache)?),
+                &labels,
+            )?;
         }
         let earlier = self.folder.written(&names.mask);
         let note = MaskNote { model: self.model, row: self.row(input, &names.mask, &labels, size) };

@@ -2,7 +2,7 @@
 
 use super::network::{Network, Rows};
 use super::{ensemble_checksum, tidy, weights_checksum};
-use crate::config::{HeadKind, Size};
+use crate::config::{HeadKind, ImageOptions, Size};
 use crate::data::{Image, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::{Model, ModelCard, Postprocess};
@@ -131,6 +131,13 @@ impl<'a> Predictor<'a> {
     pub fn new(models: &'a [Model], options: Options, batch_size: usize) -> Result<Self> {
         let cards = Vec::from_iter(models.iter().map(|model| &model.card));
         options.check(&cards)?;
+        let images = models[0].weights.spec().image_options();
+        if models.iter().any(|model| !model.weights.spec().image_options().decodes_like(images)) {
+            let error = Diagnostic::error(Code::Usage, "these models differ in how they read files");
+            return Err(error
+                .help("an ensemble needs the same `data.channels`, `data.alpha` and `data.no_data`")
+                .into());
+        }
         let network = |model| Network { flips: options.flips, ..Self::plain(model, batch_size).networks.remove(0) };
         Ok(Self { networks: models.iter().map(network).collect(), finish: options.finish(&cards) })
     }
@@ -144,6 +151,11 @@ impl<'a> Predictor<'a> {
     /// The first model's. The others have the same classes.
     pub fn card(&self) -> &'a ModelCard {
         self.networks[0].card
+    }
+
+    /// The first model's. The others decode alike.
+    pub(crate) fn image_options(&self) -> &'a ImageOptions {
+        self.networks[0].weights.spec().image_options()
     }
 
     pub(super) fn cards(&self) -> impl Iterator<Item = &'a ModelCard> {
@@ -160,7 +172,7 @@ impl<'a> Predictor<'a> {
     fn frame(&self, image: Image, file: impl Display) -> Result<(Size, Vec<Image>)> {
         let (size, channels) = (image.size, image.channels);
         let framed = |(network, image): (&Network, Image)| {
-            network.card.framing.exactly(image).ok_or_else(|| {
+            network.card.framing.exactly(network.weights.spec().image_options().adjust(image)).ok_or_else(|| {
                 let message = format!(
                     "the model takes {}, and these images have {channels}",
                     count(network.card.framing.channels, "channel")

@@ -2,7 +2,7 @@
 
 use super::registry::{BuildModel, Registry};
 use super::{Architecture, Arrays};
-use crate::config::{Head, HeadKind};
+use crate::config::{Head, HeadKind, ImageOptions};
 use crate::data::CheckedDataset;
 use crate::diagnostic::Result;
 use crate::params::ParamLayout;
@@ -15,19 +15,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub struct ModelSpec<H = Head> {
     pub architecture: Architecture<H>,
     registered: Option<(String, BuildModel)>,
+    images: ImageOptions,
 }
 
 /// The UNet.
 impl<H> From<Architecture<H>> for ModelSpec<H> {
     fn from(architecture: Architecture<H>) -> Self {
-        Self { architecture, registered: None }
+        Self { architecture, registered: None, images: ImageOptions::default() }
     }
 }
 
 impl ModelSpec {
     /// The one that a plan and its data call for.
     pub fn of(data: &CheckedDataset) -> Result<Self> {
-        Self::new(Architecture::of(data), data.plan.model_name())
+        Ok(Self::new(Architecture::of(data), data.plan.model_name())?.reading(data.plan.image_options().clone()))
     }
 }
 
@@ -35,7 +36,16 @@ impl<H: HeadKind> ModelSpec<H> {
     /// Without a name it is the UNet. Fails unless the name is in an installed [`Registry`].
     pub fn new(architecture: Architecture<H>, name: Option<&str>) -> Result<Self> {
         let registered = name.map(|name| Registry::model(name).map(|build| (name.into(), build))).transpose()?;
-        Ok(Self { architecture, registered })
+        Ok(Self { architecture, registered, images: ImageOptions::default() })
+    }
+
+    /// For images that were read so.
+    pub fn reading(self, images: ImageOptions) -> Self {
+        Self { images, ..self }
+    }
+
+    pub fn image_options(&self) -> &ImageOptions {
+        &self.images
     }
 
     /// `None` for the UNet.

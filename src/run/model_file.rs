@@ -1,7 +1,7 @@
 //! model.safetensors: the weights, with everything needed to use them as they were trained.
 
 use super::tensor_file::Format;
-use crate::config::{Flip, Head, HeadKind};
+use crate::config::{Flip, Head, HeadKind, ImageOptions};
 use crate::data::{DecodeOptions, IntensityRange, LabelMap, Normalisation, Preprocess};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Architecture, ModelSpec};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use surefoot_core::files;
 
 pub(super) const FORMAT: Format = Format { name: "model", version: 3 };
-/// A UNet needs nothing of version 3, so that earlier releases can open it.
+/// Most UNets need nothing of version 3, so that earlier releases can open it.
 const UNET_FORMAT: Format = Format { version: 2, ..FORMAT };
 
 /// How a model reads images, and what its outputs mean.
@@ -78,6 +78,8 @@ struct Description {
     /// A registered model's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     model: Option<String>,
+    #[serde(default, skip_serializing_if = "ImageOptions::is_default")]
+    images: ImageOptions,
 }
 
 /// A model file whose weights fit its description.
@@ -108,8 +110,9 @@ impl ModelCard {
     fn encode(&self, weights: &ParamStore<Head>, selection: Selection) -> Result<Vec<u8>> {
         let name = weights.spec().name();
         let arrays = ModelSpec::new(self.architecture.clone(), name)?.layout().select(weights.download()?);
-        let format = if name.is_some() { FORMAT } else { UNET_FORMAT };
-        format.encode(&Description { card: self.clone(), selection, model: name.map(Into::into) }, &arrays)
+        let images = weights.spec().image_options().clone();
+        let format = if name.is_some() || !images.is_default() { FORMAT } else { UNET_FORMAT };
+        format.encode(&Description { card: self.clone(), selection, model: name.map(Into::into), images }, &arrays)
     }
 
     fn is_consistent(&self) -> bool {
@@ -139,9 +142,10 @@ impl StoredModel {
             let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
             return Err(error.file(folder.display()).help(help).into());
         }
-        let (Description { card, selection, model }, arrays) = FORMAT.read(path)?;
+        let (Description { card, selection, model, images }, arrays) = FORMAT.read(path)?;
         let spec = ModelSpec::new(card.architecture.clone(), model.as_deref())
-            .map_err(|mut unknown| unknown.0.remove(0).file(path.display()))?;
+            .map_err(|mut unknown| unknown.0.remove(0).file(path.display()))?
+            .reading(images);
         if !card.is_consistent() || !spec.fits(&arrays) {
             let cause = match model {
                 Some(name) => format!("its weights don't fit `{name}` as this program defines it"),

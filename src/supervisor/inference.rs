@@ -110,7 +110,8 @@ impl Supervisor<'_> {
     ) -> Result<Predicted> {
         let card = ensemble.cards()?.remove(0);
         let model = ensemble.identity()?;
-        let inputs = Inputs::list(&places, &outputs.folder, &card.intake, card.framing)?;
+        let spec = StoredModel::read(&ensemble.models[0])?.spec;
+        let inputs = Inputs::list_with(&places, &outputs.folder, &card.intake, spec.image_options(), card.framing)?;
         // Here, because a worker that ran out of memory leaves results for the next to replace.
         outputs.check(&inputs)?;
         outputs.check_one_model(&inputs, model)?;

@@ -196,8 +196,10 @@ fn infer(device: &ReadyDevice, ensemble: Ensemble, cache: &Path, batch_size: usi
             Ok(json!(predictor.measure(&data, &chosen, tolerance, &SHOWN)?))
         }
         Task::Predict { places, outputs, range } => {
-            let inputs = Inputs::list(&places, &outputs.folder, &models[0].card.intake, models[0].card.framing)?;
             let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            let card = predictor.card();
+            let inputs =
+                Inputs::list_with(&places, &outputs.folder, &card.intake, predictor.image_options(), card.framing)?;
             let chosen = inputs.images.get(range).unwrap_or_default();
             Ok(json!(infer::write_masks(&predictor, chosen, &outputs, cache, &SHOWN)?))
         }

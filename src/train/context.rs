@@ -46,7 +46,7 @@ impl<'a> TrainContext<'a> {
             labels: data.reading().labels.clone(),
             intake: data.intake(),
             familiar: IntensityRange::new(data.split(Split::Train).map(|sample| sample.facts.image.range))
-                .filter(|_| !plan.data.rescale),
+                .filter(|_| !plan.data.rescale && !plan.image_options().standardise),
             flip: plan.augment.flip,
             finish: Postprocess::default(),
         };

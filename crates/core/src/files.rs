@@ -1,6 +1,7 @@
 //! Reading text as people save it, and writing files that are whole or absent.
 
 use crate::diagnostic::{Code, Diagnostic, Result};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -13,7 +14,7 @@ pub fn open(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Reads UTF-8, UTF-16 or Windows-1252, with any line ending. Lines end in `\n` in the result.
+/// Reads text in the encoding that its byte-order mark names or its bytes suggest. Lines end in `\n` in the result.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     let mut file = open(path)?;
     let len = file.metadata()?.len();
@@ -22,14 +23,12 @@ pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     }
     let mut bytes = Vec::new();
     io::Read::read_to_end(&mut file, &mut bytes)?;
-    let encoding = match bytes[..] {
-        [1..=255, 0, ..] => encoding_rs::UTF_16LE,
-        [0, 1..=255, ..] => encoding_rs::UTF_16BE,
-        _ if bytes.starts_with(b"\xef\xbb\xbf") || str::from_utf8(&bytes).is_ok() => encoding_rs::UTF_8,
-        _ => encoding_rs::WINDOWS_1252,
-    };
-    // A byte-order mark overrides the guess.
-    let text = encoding.decode(&bytes).0;
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&bytes[..bytes.len().min(1 << 20)], bytes.len() <= 1 << 20);
+    let (text, _, is_malformed) = detector.guess(None, Utf8Detection::Allow).decode(&bytes);
+    if is_malformed || text.starts_with('\0') || text.get(1..2) == Some("\0") {
+        return Err(io::Error::other("its text encoding isn't recognised; save it as UTF-8"));
+    }
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 

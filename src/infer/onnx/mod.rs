@@ -3,6 +3,7 @@
 mod proto;
 
 use crate::config::{Head, HeadKind};
+use crate::config::{ImageOptions, NoData};
 use crate::data::MaskStyle;
 use crate::device::ReadyDevice;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -96,6 +97,38 @@ impl Wire<'_> {
         )
     }
 
+    /// As decoding and [`ImageOptions::adjust`] do.
+    fn adjusted(&self, options: &ImageOptions) -> Self {
+        let number = |value| self.floats(&[], vec![value]);
+        let mut x = self.clone();
+        let is_marker = |marker: &NoData| match marker.0 {
+            value if value.is_finite() => self.then("Equal", &[&number(value)], vec![]),
+            _ => self.then("IsNaN", &[], vec![]).then("Or", &[&self.then("IsInf", &[], vec![])], vec![]),
+        };
+        if let Some(missing) =
+            options.no_data.iter().map(is_marker).reduce(|any, next| any.then("Or", &[&next], vec![]))
+        {
+            let real = missing.then("Where", &[&number(f32::MAX), self], vec![]);
+            let lowest = real.then("ReduceMin", &[&self.ints(&[1, 2, 3])], vec![]);
+            let lowest =
+                lowest.then("Equal", &[&number(f32::MAX)], vec![]).then("Where", &[&number(0.0), &lowest], vec![]);
+            x = missing.then("Where", &[&lowest, self], vec![]);
+        }
+        if let Some([low, high]) = options.window {
+            x = x.then("Clip", &[&number(low), &number(high)], vec![]);
+        }
+        if options.standardise {
+            let mean = |of: &Self| of.then("ReduceMean", &[&self.ints(&[2, 3])], vec![]);
+            let centred = x.then("Sub", &[&mean(&x)], vec![]);
+            let deviation = mean(&centred.then("Mul", &[&centred], vec![])).then("Sqrt", &[], vec![]);
+            let least = mean(&x).then("Abs", &[], vec![]).then("Mul", &[&number(1e-6)], vec![]);
+            let deviation =
+                deviation.then("Greater", &[&least], vec![]).then("Where", &[&deviation, &number(1.0)], vec![]);
+            x = centred.then("Div", &[&deviation], vec![]);
+        }
+        x
+    }
+
     /// Each image stretched to the range 0 to 1.
     fn rescaled(&self) -> Self {
         let [low, high] =
@@ -185,7 +218,10 @@ fn graph(Model { card, weights, .. }: &Model) -> Graph {
     let graph = RefCell::new(Graph { name: "surefoot".into(), ..Graph::default() });
     let image = Wire { graph: &graph, name: INPUT.into() };
     let (network, _) = weights.bind_unet(None, None);
-    let mut x = if framing.rescale { image.rescaled() } else { image.clone() };
+    let mut x = image.adjusted(weights.spec().image_options());
+    if framing.rescale {
+        x = x.rescaled();
+    }
     if !framing.tiled {
         x = x.resized(&x.ints(&[framing.size.height as i64, framing.size.width as i64]), true);
     }

@@ -1,8 +1,7 @@
 //! The config's JSON Schema, for editors. It is what the code that reads a config asks of each key that is absent.
 
-use super::plan::Registered;
 use super::read::Reader;
-use super::{Draft, KEYS, Settings};
+use super::{Draft, KEYS, Plan};
 use serde_json::{Value, json};
 
 const MANUAL: &str = include_str!("../../../../docs/config.md");
@@ -17,8 +16,7 @@ fn meaning(key: &str) -> &'static str {
 pub fn schema() -> Value {
     let draft = Draft::default();
     let mut reader = Reader::new(&draft);
-    let settings = Settings::read(&mut reader);
-    Registered::read(&mut reader, &settings);
+    Plan::read(&mut reader);
     let mut schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "title": "Surefoot config", "type": "object", "additionalProperties": false });
     for key in KEYS {
         let mut shape = reader.shapes.remove(*key).unwrap_or_default();

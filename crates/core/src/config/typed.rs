@@ -4,6 +4,7 @@
 //! file's are, when the config is loaded. Later releases add fields, so end each struct in `..Default::default()`.
 
 use super::{Binary, Draft, Encoder, Flip, Head, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
+use super::{MaskFiles, NoData, Polygons};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -29,6 +30,10 @@ pub struct Data {
     pub image_pattern: Option<String>,
     pub mask_pattern: Option<String>,
     pub manifest: Option<PathBuf>,
+    pub channels: Option<Vec<String>>,
+    pub mask_files: Option<MaskFiles>,
+    pub mask_offset: Option<i64>,
+    pub missing_masks: Option<MissingMasks>,
     pub train: Option<PathBuf>,
     pub val: Option<PathBuf>,
     pub test: Option<PathBuf>,
@@ -51,7 +56,14 @@ pub struct Data {
     pub pages: Option<Pages>,
     pub image_axes: Option<String>,
     pub mask_axes: Option<String>,
+    pub alpha: Option<Alpha>,
+    pub no_data: Option<Vec<NoData>>,
+    pub window: Option<[f64; 2]>,
+    pub standardise: Option<bool>,
     pub rescale: Option<bool>,
+    pub resize_masks: Option<bool>,
+    pub polygons: Option<Polygons>,
+    pub runs: Option<Runs>,
     pub exclude: Option<Vec<String>>,
     pub skip_blank: Option<bool>,
     pub skip_unpaired: Option<bool>,
@@ -88,6 +100,27 @@ pub enum Palette {
 pub enum Orientation {
     Upright,
     Stored,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingMasks {
+    Stop,
+    Background,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Alpha {
+    Drop,
+    Channel,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Runs {
+    Columns,
+    Rows,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

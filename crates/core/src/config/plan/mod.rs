@@ -5,6 +5,7 @@ mod data;
 mod head;
 mod loss;
 mod model;
+mod reading;
 mod registered;
 
 pub use augment::{Augment, Flip};
@@ -12,6 +13,7 @@ pub use data::*;
 pub(super) use head::lines as head_lines;
 pub use loss::LossPlan;
 pub use model::{Encoder, NormKind, Pretrained, reduction};
+pub use reading::{ImageOptions, MaskFiles, MaskOptions, NoData, Polygons};
 pub(super) use registered::Registered;
 
 use super::read::{self, Reader};
@@ -26,6 +28,8 @@ use std::path::PathBuf;
 pub struct Plan {
     settings: Settings,
     registered: Registered,
+    images: ImageOptions,
+    masks: MaskOptions,
     draft: Draft,
 }
 
@@ -116,10 +120,8 @@ impl Plan {
     /// Fails with every mistake in `draft` at once.
     pub fn new(draft: Draft) -> Result<Self> {
         let mut reader = Reader::new(&draft);
-        let settings = Settings::read(&mut reader);
-        let registered = Registered::read(&mut reader, &settings);
+        let plan = Self::read(&mut reader);
         let mut problems = reader.problems;
-        let plan = Self { settings, registered, draft };
         if problems.0.is_empty() {
             problems.extend(plan.data.patch.or(plan.data.size).and_then(|size| plan.too_small(size)));
             problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
@@ -127,6 +129,25 @@ impl Plan {
             problems.extend(plan.against_encoder());
         }
         problems.unless_error(plan)
+    }
+
+    pub(super) fn read(reader: &mut Reader) -> Self {
+        let settings = Settings::read(reader);
+        Self {
+            registered: Registered::read(reader, &settings),
+            images: ImageOptions::read(reader),
+            masks: MaskOptions::read(reader),
+            settings,
+            draft: reader.draft.clone(),
+        }
+    }
+
+    pub fn image_options(&self) -> &ImageOptions {
+        &self.images
+    }
+
+    pub fn mask_options(&self) -> MaskOptions {
+        self.masks
     }
 
     /// This plan with some `key = value` lines applied.

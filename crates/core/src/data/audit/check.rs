@@ -1,7 +1,7 @@
 //! The data check: the only way to a [`CheckedDataset`].
 
 use super::classes::Classes;
-use super::{images, leaks, pairs};
+use super::{fit, images, leaks, masks, pairs, scales};
 use super::{split, twins};
 use crate::config::{Draft, Head, LossPlan, NormKind, Plan, Root, Size, setting};
 use crate::data::Progress;
@@ -68,7 +68,8 @@ impl Inspection {
             Root::Folder(folder) => folder.clone(),
             Root::Synthetic(pairs) => synthetic::generate(*pairs, &self.cache)?,
         };
-        let Found { pairs, convention, mut faults, diagnostics, .. } = discover::discover(&self.root, &self.plan)?;
+        let Found { pairs, convention, mut faults, diagnostics, .. } =
+            discover::discover(&self.root, &self.plan, self.decoder())?;
         let (samples, undecodable) = survey::survey(pairs, &self.root, self.decoder(), progress);
         faults.extend(undecodable);
         (self.samples, self.diagnostics) = (samples, diagnostics);
@@ -86,6 +87,10 @@ impl Inspection {
         if let Some(swapped) = pairs::swapped(samples, root) {
             return Err(swapped.into());
         }
+        self.faulty.extend(pairs::photographs(samples, plan, diagnostics));
+        if samples.is_empty() {
+            return Ok(());
+        }
         let channels = images::check(samples, plan, diagnostics);
         let twins = twins::find(samples);
         let seeded = split::complete(samples, &twins, plan);
@@ -95,9 +100,20 @@ impl Inspection {
         }
         leaks::check(samples, &twins, plan, seeded, diagnostics);
 
+        scales::check(samples, plan, diagnostics);
+        let pairing = fit::check(samples, plan, diagnostics);
+        drop_refuted_fixes(pairing, diagnostics);
+
         let size = plan.data.patch.or(plan.data.size).unwrap_or_else(|| training_size(samples));
         diagnostics.extend(plan.too_small(size));
         let census = Census::new(samples);
+        masks::check(
+            &census,
+            &twins,
+            !convention.classes.is_empty() || !convention.candidates.is_empty(),
+            plan,
+            diagnostics,
+        );
         let Some((labels, head)) = labels::decide(plan, &convention, &census, diagnostics) else { return Ok(()) };
         let classes = Classes::new(&census, &labels);
         if diagnostics.with_code(Code::NoForeground).is_none() {
@@ -118,7 +134,7 @@ impl Inspection {
     }
 
     pub fn decoder(&self) -> Decoder<'_> {
-        Decoder { options: self.plan.data.decoding, scratch: &self.cache }
+        Decoder::new(&self.plan, &self.cache)
     }
 
     pub fn split(&self, split: Split) -> impl Iterator<Item = &Sample> + Clone {
@@ -176,6 +192,23 @@ impl std::ops::Deref for CheckedDataset {
 
     fn deref(&self) -> &Inspection {
         &self.inspection
+    }
+}
+
+/// Names alone can't tell masks that are numbered off by one from two lost files, but pixels can.
+fn drop_refuted_fixes(pairing: fit::Pairing, diagnostics: &mut Diagnostics) {
+    let refuted = match pairing {
+        fit::Pairing::Right => "data.mask_offset",
+        fit::Pairing::OffByOne => "data.skip_unpaired",
+        fit::Pairing::Unknown => return,
+    };
+    for said in diagnostics.0.iter_mut().filter(|said| said.code == Code::Unpaired && said.help.len() > 1) {
+        let before = said.help.len();
+        said.help.retain(|help| !help.settings.iter().any(|line| line.starts_with(refuted)));
+        if said.help.len() < before && pairing == fit::Pairing::Right {
+            said.message = "the first and the last file have no partner".into();
+            said.notes = vec!["the other masks fit their images, so they aren't numbered off by one".into()];
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::offer_to_exclude;
 use crate::config::{Plan, setting};
-use crate::data::read::survey::{Depth, ImageFacts, Sample};
+use crate::data::read::survey::{ImageFacts, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::words::{agree, count, list};
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 /// Returns the number of channels that every image is read with.
 pub fn check(samples: &[Sample], plan: &Plan, diagnostics: &mut Diagnostics) -> usize {
     diagnostics.extend(constant(samples, plan));
-    diagnostics.extend(mixed_ranges(samples).filter(|_| !plan.data.rescale));
+    diagnostics.extend(dropped_band(samples, plan));
     diagnostics.extend(mixed_channels(samples, plan));
     samples.iter().map(|sample| sample.facts.image.channels).max().unwrap_or(1)
 }
@@ -42,42 +42,20 @@ fn constant(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
     }
 }
 
-fn mixed_ranges(samples: &[Sample]) -> Option<Diagnostic> {
-    let reach = |image: &ImageFacts| image.range[0].abs().max(image.range[1].abs());
-    let varied = || samples.iter().filter(|sample| !sample.facts.image.is_constant());
-    let split = |low: &dyn Fn(&ImageFacts) -> bool, high: &dyn Fn(&ImageFacts) -> bool| {
-        let sides = [low, high].map(|side| varied().filter(|sample| side(&sample.facts.image)).collect::<Vec<_>>());
-        sides.iter().all(|side| !side.is_empty()).then_some(sides)
-    };
-    // A dark 8-bit image is only dark. Floats that stay so small were scaled to 0–1, or standardised.
-    let is_scaled = |image: &ImageFacts| {
-        image.depth == Depth::Wide && reach(image) <= if image.range[0] < 0.0 { 10.0 } else { 1.001 }
-    };
-    let [low, high] = split(&is_scaled, &|image| reach(image) > 32.0)
-        .or_else(|| split(&|image| image.depth == Depth::Eight, &|image| reach(image) > 512.0))?;
-    let span = |side: &[&Sample]| {
-        let ends = || side.iter().flat_map(|sample| sample.facts.image.range);
-        format!(
-            "{} with values from {} to {}",
-            count(side.len(), "image"),
-            ends().fold(f32::MAX, f32::min),
-            ends().fold(f32::MIN, f32::max)
-        )
-    };
-    let message = format!("the images are on two scales: {}, and {}", span(&low), span(&high));
-    let (fewer, more) = if low.len() < high.len() { (low, high) } else { (high, low) };
-    let finding = |sample: &&Sample| {
-        (sample.pair.image.to_string(), format!("{} to {}", sample.facts.image.range[0], sample.facts.image.range[1]))
-    };
-    Some(
-        Diagnostic::error(Code::MixedRanges, message)
-            .findings(more[..1].iter().chain(&fewer).map(finding))
-            .note("a model trained on one scale sees the other as black or as white")
-            .fix(
-                "save them all on one scale; or, to stretch each image to its own range, set",
-                [setting("data.rescale", true)],
-            ),
-    )
+fn dropped_band(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
+    let holders = Vec::from_iter(samples.iter().filter(|sample| sample.facts.image.dropped.band));
+    let band = if holders.first()?.facts.image.channels == 3 { "fourth" } else { "second" };
+    let message = format!(
+        "the {band} band of {} is tagged as alpha, but varies as a measurement does",
+        count(holders.len(), "image")
+    );
+    let mut warning = Diagnostic::warning(Code::MixedChannels, message)
+        .files(holders.iter().map(|sample| &sample.pair.image))
+        .note("it is dropped; GDAL and tifffile give that tag to any such band, infrared too");
+    if samples.iter().all(|sample| sample.facts.image.had_alpha) {
+        warning = warning.fix("to keep it, set", [setting("data.alpha", "channel")]);
+    }
+    plan.origin("data.alpha").is_none().then(|| warning.fix("if it is opacity, set", [setting("data.alpha", "drop")]))
 }
 
 fn mixed_channels(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
@@ -101,7 +79,7 @@ fn mixed_channels(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
             Code::MixedChannels,
             format!("the images are {counts}; all are read as {as_what}, without alpha"),
         );
-        return (kinds.len() > 1).then_some(remark);
+        return (kinds.len() > 1 || kinds[0].0.1).then_some(remark);
     }
     let error = Diagnostic::error(Code::MixedChannels, format!("the images differ in their channels: {counts}"))
         .findings(misfits.iter().map(|sample| (&sample.pair.image, count(sample.facts.image.channels, "channel"))));

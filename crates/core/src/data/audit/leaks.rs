@@ -36,8 +36,8 @@ pub fn check(samples: &[Sample], twins: &[Twins], plan: &Plan, seeded: bool, dia
     }
     let split = |sample: &Sample| sample.pair.split.map(|split| if same { split.min(Split::Val) } else { split });
     diagnostics.extend(copies(samples, twins, split, plan));
-    diagnostics.extend(groups(samples, split, plan));
-    diagnostics.extend(likely_groups(samples, plan).filter(|_| seeded));
+    let by_name = groups(samples, split, plan).or_else(|| likely_groups(samples, plan).filter(|_| seeded));
+    diagnostics.extend(by_name.or_else(|| super::neighbours::check(samples, twins, split)));
 }
 
 pub fn test_is_validation(samples: &[Sample]) -> bool {
@@ -124,10 +124,29 @@ fn groups(samples: &[Sample], split: impl Fn(&Sample) -> Option<Split>, plan: &P
     })
 }
 
+const SLICE: &str = r"^(.*\d[A-Za-z]*)[_-][A-Za-z_]*\d+$";
+const TILE: &str = r"^(.+?)[_-][A-Za-z]*\d+[_-][A-Za-z]*\d+$";
+
+/// Whether the names end in two coordinates: in pixels, or as the rows and columns of a small grid.
+fn are_tiles(samples: &[Sample]) -> bool {
+    let pattern = Regex::new(r"^(.+?)[_-][A-Za-z]*(\d+)[_-][A-Za-z]*(\d+)$").expect("the pattern is valid");
+    let mut scenes = BTreeSet::new();
+    let mut places = [BTreeSet::<u64>::new(), BTreeSet::new()];
+    for stem in samples.iter().map(|sample| sample.pair.stem()) {
+        let Some(found) = pattern.captures(&stem) else { return false };
+        scenes.insert(found[1].to_owned());
+        places.iter_mut().zip([2, 3]).for_each(|(own, nth)| own.extend(found[nth].parse::<u64>()));
+    }
+    let is_in_pixels =
+        |own: &BTreeSet<u64>| own.iter().nth(1).zip(own.first()).is_some_and(|(second, first)| second - first >= 8);
+    let is_grid = places[0] == places[1] && samples.len() == scenes.len() * places[0].len().pow(2);
+    scenes.len() > 1 && (is_grid || places.iter().all(is_in_pixels))
+}
+
 /// Names such as `p01_s3`, where a random split would put one patient on both sides.
 fn likely_groups(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
-    const PATTERN: &str = r"^(.*\d[A-Za-z]*)[_-][A-Za-z_]*\d+$";
-    let pattern = Regex::new(PATTERN).ok().filter(|_| plan.data.group.is_none())?;
+    let text = if are_tiles(samples) { TILE } else { SLICE };
+    let pattern = Regex::new(text).ok().filter(|_| plan.data.group.is_none())?;
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for sample in samples {
         let stem = Some(sample.pair.stem())
@@ -150,6 +169,6 @@ fn likely_groups(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
             }),
         )
         .note("the score would be better than on new patients or scenes")
-        .fix("to keep each in one split, set", [setting("data.group", PATTERN)]),
+        .fix("to keep each in one split, set", [setting("data.group", text)]),
     )
 }

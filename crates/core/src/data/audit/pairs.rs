@@ -1,11 +1,11 @@
 //! Faults that make a single pair unusable. Such pairs are taken out, so that the other checks can go on.
 
-use crate::config::{Plan, setting};
+use crate::config::{NoData, Plan, setting};
 use crate::data::discover::{name_under, side_settings};
 use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::pair::Part;
 use crate::data::read::survey::{Facts, Sample};
-use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
 use crate::words::{agree, count};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -84,9 +84,13 @@ pub fn screen(samples: &mut Vec<Sample>, plan: &Plan, diagnostics: &mut Diagnost
             count(mismatched.len(), "mask"),
             agree(mismatched.len(), "differs", "differ")
         );
-        let error = Diagnostic::error(Code::SizeMismatch, message)
-            .findings(mismatched.iter().map(sizes))
-            .help("export each mask again at its image's size; stretching one to fit would move its labels");
+        let mut error = Diagnostic::error(Code::SizeMismatch, message).findings(mismatched.iter().map(sizes));
+        if are_only_resized(&mismatched) {
+            error =
+                error.fix("if they show the whole image at another scale, set", [setting("data.resize_masks", true)]);
+        }
+        error =
+            error.help("export each mask again at its image's size; stretching a cropped one would move its labels");
         diagnostics.push(unless_skipped(error, plan.data.skip.mismatched, "data.skip_mismatched"));
     }
     if !not_finite.is_empty() {
@@ -105,8 +109,9 @@ pub fn screen(samples: &mut Vec<Sample>, plan: &Plan, diagnostics: &mut Diagnost
         let error = Diagnostic::error(Code::NotFinite, message)
             .findings(not_finite.iter().filter_map(place))
             .note("one such pixel turns the loss and every weight into NaN")
-            .help(
-                "replace them, as with np.nan_to_num(image, posinf=0, neginf=0), and mark them as ignored in the mask",
+            .fix(
+                "if they mean \"no data\", read them as the image's lowest real value",
+                [no_data_line(&not_finite, plan)],
             );
         diagnostics.push(unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable"));
     }
@@ -115,6 +120,53 @@ pub fn screen(samples: &mut Vec<Sample>, plan: &Plan, diagnostics: &mut Diagnost
     }
     diagnostics.extend(turned(samples, plan));
     [mislabelled, mismatched, not_finite, blank].concat()
+}
+
+fn no_data_line(samples: &[Sample], plan: &Plan) -> String {
+    const MOST: usize = 8;
+    let mut values = plan.image_options().no_data.clone();
+    for (value, _) in samples.iter().filter_map(|sample| sample.facts.image.not_finite) {
+        values.extend(Some(NoData(value)).filter(|marker| values.len() < MOST && !values.contains(marker)));
+    }
+    NoData::setting(&values)
+}
+
+/// Each has its image's shape, or all were brought to one size. A few pixels less are a crop.
+fn are_only_resized(samples: &[Sample]) -> bool {
+    let scales = |sample: &Sample| {
+        let (image, mask) = (sample.facts.image.size, sample.facts.mask.size);
+        [mask.height as f64 / image.height as f64, mask.width as f64 / image.width as f64]
+    };
+    let is_scaled = |sample: &Sample| {
+        scales(sample).iter().any(|scale| (scale - 1.0).abs() > 0.05)
+            && sample.facts.mask.size != sample.facts.image.size.transposed()
+    };
+    let keeps_shape = |sample: &Sample| (scales(sample)[0] / scales(sample)[1] - 1.0).abs() < 0.02;
+    let have_one_size =
+        samples.len() > 2 && samples.iter().all(|sample| sample.facts.mask.size == samples[0].facts.mask.size);
+    samples.iter().all(is_scaled) && (have_one_size || samples.iter().all(keeps_shape))
+}
+
+/// Takes out the pairs whose mask is a picture, and returns them.
+pub fn photographs(samples: &mut Vec<Sample>, plan: &Plan, diagnostics: &mut Diagnostics) -> Vec<Sample> {
+    let pictures = Vec::from_iter(samples.iter().filter(|sample| sample.facts.mask.is_photograph()).cloned());
+    let number = pictures.len();
+    if number == 0 {
+        return pictures;
+    }
+    let message =
+        format!("{} {} like a photograph, and not like labels", count(number, "mask"), agree(number, "looks", "look"));
+    let finding = |sample: &Sample| (sample.pair.mask.to_string(), count(sample.facts.mask.tallies.len(), "value"));
+    // Who has said how to cut such values may mean it.
+    let is_meant = plan.data.labels.is_some();
+    let severity = if is_meant { Severity::Warning } else { Severity::Error };
+    let said = Diagnostic::new(severity, Code::Swapped, message).findings(pictures.iter().map(finding));
+    diagnostics.push(if number == samples.len() {
+        said.help("name the real masks in `data.masks` or `data.mask_pattern`; if these are probabilities, cut them with `data.labels`")
+    } else {
+        super::offer_to_exclude(said, "put the real masks in their place; or, to leave these out, set", &pictures, plan)
+    });
+    samples.extract_if(.., |sample| !is_meant && sample.facts.mask.is_photograph()).collect()
 }
 
 fn is_turned(facts: &Facts) -> bool {

@@ -1,16 +1,18 @@
 //! The pairs of a data folder, with everything that didn't become one.
 
 use super::conventions::Convention;
+use super::folder::Folder;
 use super::lists::spellings;
-use super::pairing::Pairing;
-use super::walk::{Entry, name_under};
-use crate::config::{DataPlan, setting};
+use super::pairing::{self, Pairing};
+use super::walk::{Entry, Kind, name_under};
+use super::{channels, several};
+use crate::config::DataPlan;
 use crate::data::read::fault::FileFault;
 use crate::data::read::pair::{MaskSource, Pair, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
-use crate::words::{agree, count, nearest};
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use crate::words::{agree, count};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct Found {
@@ -18,6 +20,8 @@ pub struct Found {
     pub convention: Convention,
     pub faults: Vec<FileFault>,
     pub diagnostics: Diagnostics,
+    /// For each split, the lists or folders that the layout's own files name.
+    pub(super) splits: [Vec<PathBuf>; 3],
     pub(super) lone_images: Vec<Entry>,
     pub(super) lone_masks: Vec<Entry>,
     pub(super) rivals: Vec<Vec<Entry>>,
@@ -28,17 +32,92 @@ pub struct Found {
 }
 
 impl Found {
-    pub(super) fn paired(pairing: Pairing, source: impl Fn(&Entry) -> MaskSource) -> Self {
-        let pair = |[image, mask]: [&Entry; 2]| {
-            Pair::new(image.name.clone(), image.part.clone(), source(mask), image.split().or_else(|| mask.split()))
-        };
-        let owned = |entries: Vec<&Entry>| entries.into_iter().cloned().collect();
-        Self {
-            pairs: pairing.pairs.into_iter().map(pair).collect(),
-            lone_images: owned(pairing.lone_images),
-            lone_masks: owned(pairing.lone_masks),
-            rivals: pairing.rivals.into_iter().map(owned).collect(),
+    /// The folder's images, with those of `masks` that fit them by name.
+    pub(super) fn paired(folder: &Folder, masks: &[&Entry], source: impl Fn(&Entry) -> MaskSource) -> Self {
+        let excluded =
+            HashSet::<_>::from_iter(folder.plan.data.exclude.iter().map(|name| name.trim_start_matches("./")));
+        let Pairing { mut pairs, lone_images, lone_masks, mut several, sharing, mut rivals } =
+            pairing::pair(&Vec::from_iter(&folder.images), masks, folder.plan);
+        let owned = |entries: Vec<&Entry>| Vec::from_iter(entries.into_iter().cloned());
+        let mut found = Self {
+            lone_images: owned(lone_images),
+            lone_masks: owned(lone_masks),
+            unused: folder.unclaimed.clone(),
             ..Self::default()
+        };
+        // Those that `data.exclude` names raise no question.
+        for (image, masks) in several
+            .extract_if(.., |(image, masks)| masks.iter().chain([&*image]).any(|file| excluded.contains(&*file.name)))
+        {
+            rivals.push([vec![image], masks].concat());
+        }
+        let has_layers =
+            folder.plan.mask_options().files.is_some() && masks.first().is_some_and(|mask| mask.has_pixels());
+        several.extend(
+            pairs
+                .iter()
+                .filter(|_| has_layers || !several.is_empty())
+                .map(|&[image, mask]| (image, vec![mask]))
+                .collect::<Vec<_>>(),
+        );
+        several::add(&mut found, folder, &several);
+        pairs.retain(|_| !has_layers);
+        for [image, mask] in pairs {
+            let split = image.split().or_else(|| mask.split());
+            found.pairs.push(Pair::new(image.name.clone(), image.part.clone(), source(mask), split));
+        }
+        match channels::question(&Vec::from_iter(sharing.iter().map(|files| files[..files.len() - 1].to_vec()))) {
+            Some(question) => found.diagnostics.push(question),
+            None => rivals.extend(sharing),
+        }
+        found.rivals = rivals.into_iter().map(owned).collect();
+        found
+    }
+
+    /// Files that claimed one name become a pair once `data.exclude` has removed all but two.
+    pub(super) fn settle_rivals(&mut self, folder: &Folder, excluded: &mut HashSet<String>) {
+        let images =
+            HashSet::<_>::from_iter(folder.images.iter().filter(|_| !self.rivals.is_empty()).map(|image| &image.name));
+        let named = HashSet::<_>::from_iter(&folder.plan.data.exclude);
+        for mut rivals in std::mem::take(&mut self.rivals) {
+            excluded.extend(rivals.extract_if(.., |entry| named.contains(&entry.name)).map(|entry| entry.name));
+            match &rivals[..] {
+                [] | [_] => {}
+                [first, ..] if !images.contains(&first.name) => {}
+                [image, mask] if !images.contains(&mask.name) && mask.has_pixels() => {
+                    let mask = MaskSource::Pixels(mask.part.clone());
+                    self.pairs.push(Pair::new(image.name.clone(), image.part.clone(), mask, image.split()));
+                }
+                _ => self.rivals.push(rivals),
+            }
+        }
+    }
+
+    /// Pairs the images that have no mask with an empty one, but for a test split that has no masks at all.
+    pub(super) fn add_backgrounds(&mut self) {
+        let labelled_test = self.pairs.iter().any(|pair| pair.split == Some(Split::Test));
+        let images = self.lone_images.extract_if(.., |image| labelled_test || image.split() != Some(Split::Test));
+        self.pairs.extend(
+            images.map(|image| Pair::new(image.name.clone(), image.part.clone(), MaskSource::Empty, image.split())),
+        );
+    }
+
+    /// Files that may hold other labels than those that are used.
+    pub(super) fn report_unread(&mut self, folder: &Folder) {
+        let is_annotation =
+            |entry: &&Entry| matches!(entry.kind, Kind::Json | Kind::Xml | Kind::Matlab) && entry.stem() != "dataset";
+        let mut unread = Vec::from_iter(folder.entries.iter().filter(is_annotation));
+        if unread.is_empty() || self.pairs.is_empty() || !self.faults.is_empty() {
+            return;
+        }
+        let read = HashSet::<_>::from_iter(
+            self.pairs.iter().flat_map(|pair| pair.mask.paths()).chain(self.lone_masks.iter().map(Entry::path)),
+        );
+        unread.retain(|entry| !read.contains(entry.path()));
+        if !unread.is_empty() {
+            let message = format!("the labels don't come from {}", count(unread.len(), "JSON, XML or MATLAB file"));
+            let remark = Diagnostic::remark(Code::LeftOut, message).files(unread.iter().map(|entry| &entry.part));
+            self.diagnostics.push(remark.help("if they should, name them or their folder in `data.masks`"));
         }
     }
 
@@ -86,125 +165,5 @@ impl Found {
                 "if they are held out, name their folder `val` or `test`, or set `data.val` or `data.test` to it",
             ));
         }
-    }
-
-    /// `a_mask_1.png` beside `a_mask.png`. Leaving out only that file would label its object as background.
-    fn report_further_masks(&mut self, plan: &DataPlan) {
-        let owners: HashMap<_, _> =
-            self.pairs.iter().filter_map(|pair| Some((pair.mask.path()?.with_extension(""), pair))).collect();
-        let owner = |mask: &Entry| {
-            let first = mask.stem().trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(['_', '-'])?;
-            owners.get(&mask.path().with_file_name(first)).map(|pair| &pair.name)
-        };
-        let further: Vec<_> = self.lone_masks.extract_if(.., |mask| owner(mask).is_some()).collect();
-        if !further.is_empty() {
-            let names =
-                plan.exclude.iter().chain(further.iter().flat_map(|mask| owner(mask).into_iter().chain([&mask.name])));
-            let error = Diagnostic::error(Code::DoublePartner, "some images have a mask for each object")
-                .files(further.iter().map(|mask| &mask.part));
-            let line = setting("data.exclude", Vec::from_iter(names.map(String::as_str)));
-            self.diagnostics.push(error.fix(
-                "merge each image's masks into one, as with np.maximum; or, to leave these images out, set",
-                [line],
-            ));
-        }
-    }
-
-    pub(super) fn report_leftovers(&mut self, plan: &DataPlan) {
-        self.report_further_masks(plan);
-        // A test split with no masks at all is unlabelled, not faulty. Pascal VOC labels only some of its images.
-        let labelled_test = self.pairs.iter().any(|pair| pair.split == Some(Split::Test));
-        let is_expected = |image: &mut Entry| {
-            (!labelled_test && image.split() == Some(Split::Test)) || self.convention.layout == "Pascal VOC"
-        };
-        self.unused.extend(self.lone_images.extract_if(.., is_expected).map(|image| image.part.to_string()));
-        if !self.unused.is_empty() {
-            let message =
-                format!("left out {} that no split, list or mask claims", count(self.unused.len(), "picture"));
-            self.diagnostics.push(Diagnostic::remark(Code::LeftOut, message).files(&self.unused));
-        }
-
-        let lone = |entries: &[Entry], noun: &str, partner: &str, others: &[Entry]| {
-            // Finding the nearest name costs a pass over all names, so only the ones shown get it.
-            let hint = |(index, entry): (usize, &Entry)| {
-                let near = nearest(entry.file_name(), others.iter().map(Entry::file_name).filter(|_| index < 5));
-                (
-                    entry.part.to_string(),
-                    near.map(|name| format!("the nearest {partner} without a partner is {name}")).unwrap_or_default(),
-                )
-            };
-            let message =
-                format!("{} {} no {partner}", count(entries.len(), noun), agree(entries.len(), "has", "have"));
-            (message, entries.iter().enumerate().map(hint).collect::<Vec<_>>())
-        };
-        let missing = self.missing.iter().map(|(place, name)| (place.clone(), format!("\"{name}\""))).collect();
-        let kinds = [
-            lone(&self.lone_images, "image", "mask", &self.lone_masks),
-            lone(&self.lone_masks, "mask", "image", &self.lone_images),
-            (
-                format!(
-                    "{} {} no file",
-                    count(self.missing.len(), "listed name"),
-                    agree(self.missing.len(), "fits", "fit")
-                ),
-                missing,
-            ),
-        ];
-        let rule =
-            self.pairs.first().map(|pair| format!("files are paired by name, as {} with {}", pair.image, pair.mask));
-        for (message, files) in kinds.into_iter().filter(|(_, files)| !files.is_empty()) {
-            self.diagnostics.push(match &rule {
-                Some(_) if plan.skip.unpaired => {
-                    Diagnostic::remark(Code::LeftOut, format!("left out: {message}")).findings(files)
-                }
-                Some(rule) => Diagnostic::error(Code::Unpaired, message)
-                    .findings(files)
-                    .note(rule)
-                    .fix("add or rename the files; or, to leave these out, set", ["data.skip_unpaired = true"]),
-                None => Diagnostic::error(Code::Unpaired, message).findings(files).help(
-                    "no name is shared at all: say how the names differ, as in `data.image_pattern = \"*_sat\"` and \
-                     `data.mask_pattern = \"*_mask\"`, or list the pairs in a manifest.csv",
-                ).help("if each object has a file of its own, first merge each image's files into one mask"),
-            });
-        }
-        self.report_rivals(plan);
-        self.report_backgrounds(plan);
-    }
-
-    fn report_backgrounds(&mut self, plan: &DataPlan) {
-        let empty: Vec<_> = self.pairs.iter().filter(|pair| matches!(pair.mask, MaskSource::Empty)).collect();
-        if empty.is_empty() {
-            return;
-        }
-        let names: Vec<_> =
-            plan.exclude.iter().chain(empty.iter().map(|pair| &pair.name)).map(String::as_str).collect();
-        let message = format!("{} {} no label file", count(empty.len(), "image"), agree(empty.len(), "has", "have"));
-        self.diagnostics.push(
-            Diagnostic::warning(Code::Unpaired, message)
-                .files(empty.iter().map(|pair| &pair.image))
-                .note("YOLO reads that as an image with no objects, and so does Surefoot")
-                .fix("if they are only unlabelled, set", [setting("data.exclude", names)]),
-        );
-    }
-
-    fn report_rivals(&mut self, plan: &DataPlan) {
-        if self.rivals.is_empty() {
-            return;
-        }
-        let names = self.rivals.iter().flatten().map(|entry| entry.name.as_str());
-        let excluded: Vec<_> = plan.exclude.iter().map(String::as_str).chain(names).collect();
-        let message = format!(
-            "{} {} more than one image or mask",
-            count(self.rivals.len(), "name"),
-            agree(self.rivals.len(), "fits", "fit")
-        );
-        let error = Diagnostic::error(Code::DoublePartner, message)
-            .files(self.rivals.iter().flatten().map(|entry| &entry.part))
-            .help("remove the extra files, or narrow `data.images`, `data.masks` or their patterns");
-        self.diagnostics.push(if excluded.len() <= 40 {
-            error.fix("to leave them all out, set", [setting("data.exclude", excluded)])
-        } else {
-            error
-        });
     }
 }

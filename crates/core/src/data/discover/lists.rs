@@ -66,8 +66,12 @@ fn discovered_list(entries: &[Entry], split: Split) -> Option<PathBuf> {
 pub fn assign(found: &mut Found, entries: &[Entry], plan: &DataPlan) {
     let discover =
         |split| discovered_list(entries, split).filter(|_| found.pairs.iter().all(|pair| pair.split.is_none()));
-    let places = Split::ALL.map(|split| plan.splits[split as usize].clone().or_else(|| discover(split)));
-    if places.iter().all(Option::is_none) {
+    let places = Split::ALL.map(|split| match (&plan.splits[split as usize], &found.splits[split as usize][..]) {
+        (Some(stated), _) => vec![stated.clone()],
+        (None, []) => Vec::from_iter(discover(split)),
+        (None, own) => own.into(),
+    });
+    if places.iter().all(Vec::is_empty) {
         return;
     }
     let pairs = std::mem::take(&mut found.pairs);
@@ -75,8 +79,9 @@ pub fn assign(found: &mut Found, entries: &[Entry], plan: &DataPlan) {
         pairs.iter().map(|pair| pair.name.as_str()).chain(found.lone_images.iter().map(|image| image.name.as_str())),
     );
     let mut listed = HashSet::new();
-    for (split, place) in Split::ALL.into_iter().zip(&places) {
-        let Some(place) = place else { continue };
+    for (split, place) in
+        Split::ALL.into_iter().flat_map(|split| places[split as usize].iter().map(move |own| (split, own)))
+    {
         let items = if place.is_dir() { Ok(under(place, &pairs)) } else { read(place, &index, found) };
         // A published test list often names images whose masks were never released.
         let unreleased = split == Split::Test && plan.splits[split as usize].is_none();
@@ -95,16 +100,17 @@ pub fn assign(found: &mut Found, entries: &[Entry], plan: &DataPlan) {
             Err(cause) => found.diagnostics.push(empty(split, place, &cause.to_string())),
         }
     }
-    let has_train = places[Split::Train as usize].is_some();
+    let has_train = !places[Split::Train as usize].is_empty();
     let is_wanted = |item: usize| listed.contains(&item) || !has_train;
     let mut items = pairs.len()..;
-    found.lone_images.retain(|_| items.next().is_some_and(is_wanted));
+    let unwanted = found.lone_images.extract_if(.., |_| !items.next().is_some_and(is_wanted));
+    found.unused.extend(unwanted.map(|image| image.part.to_string()));
     if has_train {
-        found.lone_masks.clear();
+        found.unused.extend(found.lone_masks.drain(..).map(|mask| mask.part.to_string()));
     }
     for (_, pair) in pairs.into_iter().enumerate().filter(|(item, _)| !listed.contains(item)) {
         match pair.split {
-            Some(split) if places[split as usize].is_none() => found.pairs.push(pair),
+            Some(split) if places[split as usize].is_empty() => found.pairs.push(pair),
             None if !has_train => found.pairs.push(pair),
             _ => found.unused.push(pair.image.to_string()),
         }

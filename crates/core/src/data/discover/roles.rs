@@ -4,7 +4,7 @@ use crate::data::read::pair::Split;
 use regex::Regex;
 use std::sync::LazyLock;
 
-pub const MASK_WORDS: &str = "masks?|labels?|annotations?|annots?|anns?|ground[ _-]?truths?|truths?|gts?|segmentations?|segs?\
+pub const MASK_WORDS: &str = "masks?|labell?ed|labels?|annotations?|annots?|anns?|ground[ _-]?truths?|truths?|gts?|segmentations?|segs?\
                               |manual|trimaps?|targets?|lbls?";
 pub const IMAGE_WORDS: &str = "images?|imgs?|photos?|frames?|inputs?";
 

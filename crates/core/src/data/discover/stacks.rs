@@ -1,23 +1,24 @@
-//! Files that hold more than one picture: arrays and TIFFs with pages.
+//! Files that hold more than one picture: arrays, and TIFFs with pages.
 
 use super::Found;
 use super::walk::extension;
 use crate::config::{AXES, DataPlan, Pages, Size, setting};
-use crate::data::read::fault::Fault;
-use crate::data::read::pair::{MaskSource, Pair, Part, Slice};
-use crate::data::read::{guarded, npy, tiff};
+use crate::data::read::fault::{Fault, FileFault};
+use crate::data::read::pair::{MaskSource, Pair, Part, Plane, Slice};
+use crate::data::read::{guarded, hdf5, npy, tiff};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits;
 use crate::words::count;
 use rayon::prelude::*;
+use std::sync::Arc;
 
 /// One way to read a file.
 #[derive(Clone, Debug)]
 struct Reading {
     /// Set for an array.
     axes: Option<&'static str>,
-    /// Where each page is, for a TIFF that has several.
-    pages: Vec<u64>,
+    /// Each sample's planes, for a TIFF that has several pages.
+    pages: Vec<Arc<[Plane]>>,
     samples: usize,
     /// Known only for an array.
     size: Option<Size>,
@@ -25,14 +26,23 @@ struct Reading {
 }
 
 impl Reading {
-    fn pages(pages: Vec<u64>) -> Self {
+    fn pages(mut samples: Vec<Vec<Plane>>) -> Self {
+        if samples.iter().flatten().count() == 1 {
+            samples.clear();
+        }
         Self {
             axes: None,
-            samples: pages.len().max(1),
-            pages: if pages.len() > 1 { pages } else { vec![] },
+            samples: samples.len().max(1),
+            pages: samples.into_iter().map(Arc::from).collect(),
             size: None,
             channels: 1,
         }
+    }
+
+    /// With each page by itself, whatever the file says of its channels.
+    fn page_by_page(&self) -> Self {
+        let planes = self.pages.iter().flat_map(|planes| planes.iter()).map(|&plane| vec![plane]);
+        if self.pages.len() == 1 { Self::pages(planes.collect()) } else { self.clone() }
     }
 
     fn array(axes: &'static str, shape: &[usize]) -> Self {
@@ -55,7 +65,7 @@ impl Reading {
     fn part(&self, whole: &Part, index: usize) -> Part {
         let slice = match (self.axes, self.pages.get(index)) {
             (Some(axes), _) => Slice::Array { axes, row: (self.samples > 1).then_some(index) },
-            (None, Some(&offset)) => Slice::Page { index, offset },
+            (None, Some(planes)) => Slice::Pages { index: (self.samples > 1).then_some(index), planes: planes.clone() },
             (None, None) => Slice::Whole,
         };
         Part { slice, ..whole.clone() }
@@ -66,14 +76,14 @@ impl Reading {
 fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, String), Fault> {
     match extension(&part.path.to_string_lossy()).as_str() {
         "tif" | "tiff" => {
-            let reading = Reading::pages(tiff::pages(&part.path)?);
+            let reading = Reading::pages(tiff::samples(&part.path)?);
             Ok((vec![reading.clone()], count(reading.samples, "page")))
         }
         "npz" if part.member.is_none() => {
             Err(npy::members(&part.path).err().unwrap_or(Fault::unreadable("it holds no array")))
         }
-        "npy" | "npz" => {
-            let shape = npy::Layout::of(part)?.shape;
+        ending if hdf5::is_hdf5(&part.path) || matches!(ending, "npy" | "npz") => {
+            let shape = if hdf5::is_hdf5(&part.path) { hdf5::shape(part)? } else { npy::Layout::of(part)?.shape };
             let fitting = AXES
                 .into_iter()
                 .filter(|axes| axes.len() == shape.len() && stated_axes.is_none_or(|stated| stated == *axes));
@@ -93,7 +103,7 @@ fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, Str
 }
 
 /// The pictures of a file that has no partner to settle its reading. `channels` is how many a picture should have.
-pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<Part>, Fault> {
+pub fn pictures(part: &Part, axes: Option<&str>, channels: usize, page_by_page: bool) -> Result<Vec<Part>, Fault> {
     let (mut all, shape) = readings(part, axes).or_else(|_| readings(part, None))?;
     // One picture with too many channels must not pass for a stack of slivers.
     let is_sliver = |Size { height, width }| height.min(width) < 16.max(height.max(width) / 8);
@@ -109,7 +119,21 @@ pub fn pictures(part: &Part, axes: Option<&str>, channels: usize) -> Result<Vec<
             "save each image as a file of its own",
         ));
     }
-    Ok((0..all[0].samples).map(|index| all[0].part(part, index)).collect())
+    let reading = if page_by_page { all[0].page_by_page() } else { all.swap_remove(0) };
+    Ok((0..reading.samples).map(|index| reading.part(part, index)).collect())
+}
+
+/// The pictures of a further file of a pair, which must have as many as the first file of its side.
+fn like(first: &Reading, part: &Part) -> Result<Vec<Part>, FileFault> {
+    guarded(part, || {
+        let (mut all, shape) = readings(part, None)?;
+        all.retain(|own| own.samples == first.samples);
+        let reading = all.iter().min_by_key(|own| (own.axes != first.axes, own.oddness()));
+        let misfit =
+            || Fault::unreadable(format!("it has {shape}, and its partner {}", count(first.samples, "picture")));
+        let reading = reading.ok_or_else(misfit)?;
+        Ok((0..reading.samples).map(|index| reading.part(part, index)).collect())
+    })
 }
 
 enum Trouble {
@@ -120,10 +144,12 @@ enum Trouble {
     Pages,
 }
 
-fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 2])> {
+/// An HDF5 file that `is_one_of_many` is a volume, whose slices belong together.
+fn unfold(pair: &Pair, plan: &DataPlan, is_one_of_many: bool) -> Result<Vec<Pair>, (Trouble, [String; 2])> {
     let image = guarded(&pair.image, || readings(&pair.image, plan.images.axes.as_deref()));
     let mask = match &pair.mask {
         MaskSource::Pixels(part) => guarded(part, || readings(part, plan.masks.axes.as_deref())),
+        MaskSource::Layers(layers) => guarded(&layers[0].1, || readings(&layers[0].1, plan.masks.axes.as_deref())),
         _ => Ok((vec![Reading::pages(vec![])], "1 annotation".into())),
     };
     let ((images, image_shape), (masks, mask_shape)) = match (image, mask) {
@@ -148,34 +174,50 @@ fn unfold(pair: &Pair, plan: &DataPlan) -> Result<Vec<Pair>, (Trouble, [String; 
         return trouble(Trouble::Ambiguous(best.iter().map(|(image, mask)| [image.axes, mask.axes]).collect()));
     }
 
-    let sample = |index| {
-        let mask = if let MaskSource::Pixels(part) = &pair.mask {
-            MaskSource::Pixels(mask.part(part, index))
-        } else {
-            pair.mask.clone()
+    let of_channels: Result<Vec<_>, _> = pair.more_channels.iter().map(|part| like(image, part)).collect();
+    let layers = if let MaskSource::Layers(layers) = &pair.mask { &layers[..] } else { &[] };
+    let of_layers: Result<Vec<_>, _> = layers.iter().map(|(_, part)| like(mask, part)).collect();
+    let (of_channels, of_layers) = match (of_channels, of_layers) {
+        (Ok(of_channels), Ok(of_layers)) => (of_channels, of_layers),
+        (Err(fault), _) | (_, Err(fault)) => return trouble(Trouble::Faults(vec![fault])),
+    };
+    let image = &if plan.pages.is_some() && mask.samples == 1 { image.page_by_page() } else { image.clone() };
+    let sample = |index: usize| {
+        let mask = match &pair.mask {
+            MaskSource::Pixels(part) => MaskSource::Pixels(mask.part(part, index)),
+            MaskSource::Layers(_) => MaskSource::Layers(
+                layers.iter().zip(&of_layers).map(|((value, _), own)| (value.clone(), own[index].clone())).collect(),
+            ),
+            other => other.clone(),
         };
-        Pair { image: image.part(&pair.image, index), mask, ..pair.clone() }
+        let more_channels = of_channels.iter().map(|own| own[index].clone()).collect();
+        Pair { image: image.part(&pair.image, index), more_channels, mask, ..pair.clone() }
     };
     let later_pages = || (1..image.samples).map(|index| image.part(&pair.image, index)).collect();
     match (image.samples, mask.samples, plan.pages) {
         (1, 1, _) => Ok(vec![sample(0)]),
         (images, masks, _) if images == masks => {
-            let group = pair.group.clone().or_else(|| (!image.pages.is_empty()).then(|| pair.name.clone()));
+            let group = pair.group.clone().or_else(|| {
+                (!image.pages.is_empty() || hdf5::is_hdf5(&pair.image.path) && is_one_of_many)
+                    .then(|| pair.name.clone())
+            });
             Ok((0..images)
                 .map(|index| Pair { name: format!("{}[{index}]", pair.name), group: group.clone(), ..sample(index) })
                 .collect())
         }
         (images, masks, _) if image.pages.is_empty() || masks > 1 => trouble(Trouble::Counts([images, masks])),
         (.., Some(Pages::First)) => Ok(vec![sample(0)]),
-        (.., Some(Pages::Channels)) => Ok(vec![Pair { more_channels: later_pages(), ..sample(0) }]),
-        (.., None) => trouble(Trouble::Pages),
+        (.., Some(Pages::Channels)) if of_channels.is_empty() => {
+            Ok(vec![Pair { more_channels: later_pages(), ..sample(0) }])
+        }
+        _ => trouble(Trouble::Pages),
     }
 }
 
 /// Replaces each pair of stacks by its samples.
 pub fn unfold_all(found: &mut Found, plan: &DataPlan) {
     let pairs = std::mem::take(&mut found.pairs);
-    let results: Vec<_> = pairs.par_iter().map(|pair| unfold(pair, plan)).collect();
+    let results: Vec<_> = pairs.par_iter().map(|pair| unfold(pair, plan, pairs.len() > 3)).collect();
     let mut questions: [Option<Diagnostic>; 3] = Default::default();
     for (pair, result) in pairs.iter().zip(results) {
         let (kind, question, shapes) = match result {

@@ -3,7 +3,7 @@
 use super::predicted::AREAS;
 use super::roles;
 use crate::data::read::pair::{Part, Split};
-use crate::data::read::{self, npy};
+use crate::data::read::{self, hdf5, npy};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::{files, limits, output};
 use std::collections::HashMap;
@@ -19,18 +19,22 @@ pub enum Kind {
     Text,
     Table,
     Yaml,
+    Xml,
+    Matlab,
     Nifti,
     Dicom,
     Other,
 }
 
-/// A file, or an array inside a .npz.
+/// A file, or an array inside a .npz or an HDF5 file.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub part: Part,
     /// The path from the data folder, with `/`.
     pub name: String,
     pub kind: Kind,
+    /// Its stem without a channel's tag.
+    alias: Option<String>,
 }
 
 pub fn name_under(root: &Path, path: &Path) -> String {
@@ -55,7 +59,9 @@ pub fn kind(name: &str) -> Kind {
         "png" | "jpg" | "jpeg" | "jpe" | "jfif" | "tif" | "tiff" | "bmp" | "gif" | "webp" => Kind::Picture,
         // Pictures that can't be read count, so that they are reported and not passed over.
         "heic" | "avif" | "jp2" | "ppm" | "pgm" | "pbm" => Kind::Picture,
-        "npy" | "npz" => Kind::Array,
+        "npy" | "npz" | "h5" | "hdf5" | "hdf" => Kind::Array,
+        "xml" => Kind::Xml,
+        "mat" => Kind::Matlab,
         "json" => Kind::Json,
         "txt" => Kind::Text,
         "csv" | "tsv" => Kind::Table,
@@ -70,26 +76,37 @@ pub fn kind(name: &str) -> Kind {
 impl Entry {
     pub fn new(root: &Path, path: PathBuf) -> Self {
         let name = name_under(root, &path);
-        Self { kind: kind(&name), name, part: Part::whole(path) }
+        Self { kind: kind(&name), name, part: Part::whole(path), alias: None }
     }
 
-    /// A .npz stands for the arrays in it, as if it were a folder.
+    pub fn known_as(self, stem: String) -> Self {
+        Self { alias: Some(stem), ..self }
+    }
+
+    pub fn renamed(&self, name: String) -> Self {
+        Self { name, ..self.clone() }
+    }
+
+    /// A .npz or an HDF5 file stands for the arrays in it, as if it were a folder.
     pub fn unfolded(self) -> Vec<Self> {
-        let members = Some(&self)
-            .filter(|entry| extension(&entry.name) == "npz")
-            .and_then(|entry| npy::members(&entry.part.path).ok());
-        let Some(mut members) = members else { return vec![self] };
-        let with = |member: String| Part { member: Some(member.into()), ..self.part.clone() };
-        if members.len() > 1 {
-            members
-                .retain(|member| npy::Layout::of(&with(member.clone())).map_or(true, |layout| layout.shape.len() >= 2));
+        let with = |member: &str| Part { member: Some(member.into()), ..self.part.clone() };
+        let members = match &*extension(&self.name) {
+            "npz" => npy::members(self.path()).ok().map(|mut members| {
+                if members.len() > 1 {
+                    members.retain(|member| !npy::is_side_table(&with(member)));
+                }
+                members
+            }),
+            _ if hdf5::is_hdf5(self.path()) => read::guarded("", || hdf5::members(self.path())).ok(),
+            _ => None,
+        };
+        let Some(members) = members else { return vec![self] };
+        // Keras saves a model as HDF5.
+        if members.iter().any(|member| member.contains("/kernel") || member.contains("/vars/")) {
+            return vec![Self { kind: Kind::Other, ..self }];
         }
-        let name =
-            |member: &str| if members.len() == 1 { self.name.clone() } else { format!("{}/{member}", self.name) };
-        members
-            .iter()
-            .map(|member| Self { name: name(member), part: with(member.clone()), kind: Kind::Array })
-            .collect()
+        let name = |member| if members.len() == 1 { self.name.clone() } else { format!("{}/{member}", self.name) };
+        members.iter().map(|member| Self { name: name(member), part: with(member), ..self.clone() }).collect()
     }
 
     pub fn path(&self) -> &Path {
@@ -101,7 +118,12 @@ impl Entry {
     }
 
     pub fn stem(&self) -> &str {
-        without_extension(self.file_name())
+        self.alias.as_deref().unwrap_or_else(|| without_extension(self.file_name()))
+    }
+
+    /// From the data folder.
+    pub fn folder(&self) -> &str {
+        self.name.rsplit_once('/').map_or(".", |(folder, _)| folder)
     }
 
     pub fn folders(&self) -> impl DoubleEndedIterator<Item = &str> {

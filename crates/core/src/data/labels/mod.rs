@@ -94,8 +94,8 @@ impl Reader<'_> {
                 indices(self.wanted().unwrap_or_else(|| self.highest_index().max(1) + 1))
             }
             (None, Some(soft)) => self.threshold(&soft, diagnostics)?,
-            (None, None) if !self.convention.classes.is_empty() => {
-                self.convention.classes.iter().map(|(name, value)| (Some(name.clone()), vec![value.clone()])).collect()
+            (None, None) if let Some(classes) = self.listed_classes() => {
+                classes.iter().map(|(name, value)| (Some(name.clone()), vec![value.clone()])).collect()
             }
             (None, None) => self.infer()?,
         };
@@ -122,6 +122,18 @@ impl Reader<'_> {
             (verdict, _) => verdict?,
         }
         Ok((map, head))
+    }
+
+    /// The layout's, or those of a file of names that has all the masks' values.
+    fn listed_classes(&self) -> Option<&[(String, Selector)]> {
+        let Convention { classes, candidates, .. } = self.convention;
+        let has_all = |classes: &&Vec<(String, Selector)>| {
+            self.kept.iter().all(|value| classes.iter().any(|(_, own)| own.matches(value)))
+        };
+        Some(classes)
+            .filter(|classes| !classes.is_empty())
+            .or_else(|| candidates.iter().find(has_all))
+            .map(Vec::as_slice)
     }
 
     fn highest_index(&self) -> usize {
@@ -160,9 +172,16 @@ impl Reader<'_> {
             .masks()
             .filter_map(|mask| if let Encoding::OneHot(channels) = mask.encoding { Some(channels) } else { None });
         if let Some(channels) = channels.max() {
-            let classes = (0..channels).map(|channel| Selector::One(Encoding::channel(channel)));
-            let all_set = kept.iter().all(|value| matches!(value, MaskValue::Name(_)));
-            return if all_set { Ok(unnamed(classes)) } else { Err(self.ask_about_unset_pixels(classes.collect())) };
+            let mut classes = Vec::from_iter((0..channels).map(|channel| Selector::One(Encoding::channel(channel))));
+            if !kept.iter().all(|value| matches!(value, MaskValue::Name(_))) {
+                return Err(self.ask_about_unset_pixels(classes));
+            }
+            // Some sets have the background last.
+            let last = self.census.values.get(&Encoding::channel(channels - 1)).map_or(0, |total| total.extent.border);
+            if 4 * last > 3 * self.census.values.values().map(|total| total.extent.border).sum::<u64>() {
+                classes.rotate_right(1);
+            }
+            return Ok(unnamed(classes));
         }
         if self.census.masks().all(|mask| mask.encoding == Encoding::Shapes)
             && kept.iter().any(|value| value.number().is_none())

@@ -1,7 +1,7 @@
 //! From a stored image to the numbers that the model sees. A model file carries this, so that use can't differ from
 //! training.
 
-use crate::config::Size;
+use crate::config::{ImageOptions, Size};
 use crate::data::read::image::Image;
 use crate::data::read::raster::Values;
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,38 @@ impl Preprocess {
         }
         Some(Image { values, channels: self.channels, ..image })
     }
+}
+
+impl ImageOptions {
+    /// Whether an image's values mean nothing until it has been through [`Self::adjust`].
+    pub fn changes_values(&self) -> bool {
+        self.window.is_some() || self.standardise
+    }
+
+    /// The window, and then the standardising. They come before all else, at the stored size.
+    pub fn adjust(&self, image: Image) -> Image {
+        if !self.changes_values() {
+            return image;
+        }
+        let mut values = image.values.into_floats();
+        if let Some([low, high]) = self.window {
+            values.iter_mut().for_each(|value| *value = value.max(low).min(high));
+        }
+        if self.standardise {
+            let sums = Vec::from_iter(
+                (0..image.channels).map(|channel| sums(values[channel..].iter().step_by(image.channels).copied())),
+            );
+            Normalisation::from_sums(&sums).apply(&mut values);
+        }
+        Image { values: Values::F32(values), ..image }
+    }
+}
+
+/// The count, the sum and the sum of squares.
+pub(super) fn sums(values: impl Iterator<Item = f32>) -> [f64; 3] {
+    values
+        .map(f64::from)
+        .fold([0.0; 3], |[count, sum, squares], value| [count + 1.0, sum + value, squares + value * value])
 }
 
 /// The values that the training images held, as stored.

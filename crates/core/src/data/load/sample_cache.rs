@@ -1,7 +1,7 @@
 //! A split's samples as the model takes them, in memory-mapped cache files, so that epochs decode nothing.
 
 use super::pack::{Key, Pack, PackWriter, Slot};
-use super::preprocess::{Normalisation, Preprocess};
+use super::preprocess::{Normalisation, Preprocess, sums};
 use crate::cache::{self, Group, Kind};
 use crate::config::Size;
 use crate::data::audit::check::CheckedDataset;
@@ -98,9 +98,12 @@ impl SampleCache {
     pub fn open(data: &CheckedDataset, split: Split, progress: &dyn Progress) -> Result<Self> {
         let samples: Vec<_> = data.split(split).collect();
         let framing = data.framing();
-        let floats = framing.rescale || samples.iter().any(|sample| sample.facts.image.depth != Depth::Eight);
+        let options = data.plan.image_options();
+        let floats = framing.rescale
+            || options.changes_values()
+            || samples.iter().any(|sample| sample.facts.image.depth != Depth::Eight);
         let record = Record { framing, floats };
-        let purpose = stamp::digest((data.root.canonicalize().ok(), record, data.reading().labels.settings()));
+        let purpose = stamp::digest((data.root.canonicalize().ok(), record, options, data.reading().labels.settings()));
         let group = Group::new(data.cache(), Kind::Samples, purpose);
 
         let open = || {
@@ -282,13 +285,12 @@ fn sound_packs(group: &Group, missing: &mut HashSet<Key>) -> Vec<Pack> {
 }
 
 fn encode(data: &CheckedDataset, sample: &Sample, record: Record) -> Result<Vec<u8>> {
+    let image = data.plan.image_options().adjust(data.load_image(sample)?);
     let Image { size, values, channels, .. } =
-        record.framing.compactly(data.load_image(sample)?).ok_or_else(|| changed(&sample.pair.image))?;
+        record.framing.compactly(image).ok_or_else(|| changed(&sample.pair.image))?;
     let values = if record.floats { Values::F32(values.into_floats()) } else { values };
-    let sums = Vec::from_iter((0..channels).map(|channel| {
-        let values = (0..size.pixels()).map(|pixel| f64::from(values.get(pixel * channels + channel)));
-        values.fold([0.0; 3], |[count, sum, squares], value| [count + 1.0, sum + value, squares + value * value])
-    }));
+    let of_channel = |channel| sums((0..size.pixels()).map(|pixel| values.get(pixel * channels + channel)));
+    let sums = Vec::from_iter((0..channels).map(of_channel));
     let labels = data.load_labels(sample, &data.reading().labels, size)?;
     let locations = if record.framing.tiled { foreground_locations(&labels) } else { vec![] };
     let mut bytes = [bytemuck::cast_slice(&sums), bytemuck::cast_slice(&locations), values.bytes(), &labels].concat();

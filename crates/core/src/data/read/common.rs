@@ -1,21 +1,27 @@
 //! PNG, JPEG, GIF, BMP and WebP.
 
 use super::raster::unpack;
+use super::tiff::Fields;
 use super::{Fault, Raster, Values};
 use image::ImageDecoder;
 use image::codecs::{bmp::BmpDecoder, webp::WebPDecoder};
-use image::metadata::Orientation;
+use std::borrow::Cow;
 use std::io::Cursor;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::{colorspace::ColorSpace, options::DecoderOptions};
 
 fn orientation(exif: Option<&[u8]>) -> u8 {
-    let exif = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
-    exif.and_then(Orientation::from_exif_chunk).map_or(1, Orientation::to_exif)
+    let mut exif = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif)).unwrap_or_default().to_vec();
+    let stated = Fields::new(&mut exif).and_then(|fields| fields.value(tiff::tags::Tag::Orientation));
+    stated.and_then(|orientation| orientation.try_into().ok()).unwrap_or(1)
 }
 
 fn cut_short() -> Fault {
     Fault::unreadable("it ends early, as after a broken copy or download")
+}
+
+fn animated(format: &str) -> Fault {
+    Fault::unsupported(format!("this {format} is animated"), "save each frame as a file of its own")
 }
 
 pub fn png(bytes: &[u8]) -> Result<Raster, Fault> {
@@ -40,6 +46,9 @@ pub fn png(bytes: &[u8]) -> Result<Raster, Fault> {
         }
     };
     let info = reader.info();
+    if info.animation_control.is_some_and(|animation| animation.num_frames > 1) {
+        return Err(animated("PNG"));
+    }
     Ok(Raster {
         palette: info.palette.as_ref().filter(|_| indexed).map(|palette| palette.as_chunks().0.to_vec()),
         alpha: colour.samples().is_multiple_of(2),
@@ -48,7 +57,29 @@ pub fn png(bytes: &[u8]) -> Result<Raster, Fault> {
     })
 }
 
+/// Without the stray bytes that some cameras leave between headers. libjpeg skips them, and a strict decoder doesn't.
+fn without_padding(bytes: &[u8]) -> Cow<'_, [u8]> {
+    const START_OF_SCAN: u8 = 0xda;
+    let mut kept = Cow::from(bytes);
+    let mut at = 2;
+    while let Some(stray) =
+        kept.get(at..).and_then(|rest| rest.windows(2).position(|two| matches!(two, [0xff, 1..=0xfe])))
+    {
+        if stray > 0 {
+            kept.to_mut().drain(at..at + stray);
+        }
+        match kept[at..] {
+            [_, marker, high, low, ..] if marker != START_OF_SCAN => {
+                at += 2 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            _ => break,
+        }
+    }
+    kept
+}
+
 pub fn jpeg(bytes: &[u8]) -> Result<Raster, Fault> {
+    let bytes = &*without_padding(bytes);
     // Strict, because a lenient decoder fills what is missing with grey.
     let options = DecoderOptions::default().set_strict_mode(true).set_max_width(usize::MAX).set_max_height(usize::MAX);
     let mut decoder = JpegDecoder::new_with_options(Cursor::new(bytes), options);
@@ -83,7 +114,7 @@ pub fn gif(bytes: &[u8]) -> Result<Raster, Fault> {
         canvas[(top + y) * size.width + left..][..width].copy_from_slice(row);
     }
     if let Ok(Some(_)) = decoder.next_frame_info() {
-        return Err(Fault::unsupported("this GIF is animated", "save each frame as a file of its own"));
+        return Err(animated("GIF"));
     }
     Ok(Raster { palette: Some(palette), ..Raster::new(size, 1, Values::U8(canvas)) })
 }
@@ -103,6 +134,9 @@ pub fn webp(bytes: &[u8]) -> Result<Raster, Fault> {
         return Err(cut_short());
     }
     let mut decoder = WebPDecoder::new(Cursor::new(bytes))?;
+    if decoder.has_animation() {
+        return Err(animated("WebP"));
+    }
     let orientation = orientation(decoder.exif_metadata()?.as_deref());
     let lossy = !bytes.windows(4).any(|chunk| chunk == b"VP8L");
     Ok(Raster { lossy, orientation, ..eight_bit(decoder)? })

@@ -44,6 +44,27 @@ impl Fault {
         Self::Unsupported { cause: cause.to_string(), fix }
     }
 
+    /// For a fault in one of several files that are read as one.
+    pub fn of(self, file: impl Display) -> Self {
+        match self {
+            Self::Unreadable(cause) => Self::Unreadable(format!("{file}: {cause}")),
+            Self::Unsupported { cause, fix } => Self::Unsupported { cause: format!("{cause}: {file}"), fix },
+            Self::Machine(_) => self,
+        }
+    }
+
+    pub fn matlab() -> Self {
+        Self::unsupported(
+            "MATLAB files are not supported",
+            "run this in the data folder, which saves each one's arrays beside it as .npz: \
+             import glob, numpy, scipy.io; \
+             a = lambda k, v: [p for i in v.items() for p in a(*i)] if isinstance(v, dict) \
+             else [p for w in v for p in a(k, w)] if isinstance(v, list) else [(k, v)] * (numpy.ndim(v) > 1); \
+             [numpy.savez(f[:-4], **dict(a(0, scipy.io.loadmat(f, simplify_cells=True)))) \
+             for f in glob.glob(\"**/*.mat\", recursive=True)]",
+        )
+    }
+
     pub fn cache(cause: impl Display) -> Self {
         Self::Machine(MachineFault::Cache(cause.to_string()))
     }

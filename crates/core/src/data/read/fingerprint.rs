@@ -1,6 +1,7 @@
 //! Recognising a picture after it was re-encoded, resized, flipped or turned.
 
 use super::image::Image;
+use super::raster::Values;
 use crate::random;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -28,34 +29,48 @@ pub struct Fingerprint {
     pub signatures: [Signature; POSES],
 }
 
+/// Correlations of two pictures' detail.
+#[derive(Clone, Copy)]
+pub struct Overlap {
+    pub in_place: f64,
+    pub moved: f64,
+}
+
 /// Where cell `index` of a square lies after a flip or turn.
-fn posed(index: usize, side: usize, pose: usize) -> usize {
+pub fn posed(index: usize, side: usize, pose: usize) -> usize {
     let (y, x) = if pose & 4 == 0 { (index / side, index % side) } else { (index % side, index / side) };
     (if pose & 2 == 0 { y } else { side - 1 - y }) * side + if pose & 1 == 0 { x } else { side - 1 - x }
 }
 
-/// The cells that `0..len` is divided into: for each, the positions in it and how much of each it covers.
-fn cells(len: usize) -> Vec<Vec<(usize, f32)>> {
-    // An average over some hundred pixels is as good as one over all of them.
-    let step = (len / SIDE / 12).max(1);
+/// The cells that `0..len` is divided into: for each, about `taps` or more positions in it, and how much of each it covers.
+fn cells(len: usize, side: usize, taps: usize) -> Vec<Vec<(usize, f32)>> {
+    let step = (len / side / taps).max(1);
     let cell = |cell: usize| {
-        let [start, end] = [cell, cell + 1].map(|edge| (edge * len) as f32 / SIDE as f32);
+        let [start, end] = [cell, cell + 1].map(|edge| (edge * len) as f32 / side as f32);
         let positions = (start as usize + step / 2..(end.ceil() as usize).min(len)).step_by(step);
         let covered: Vec<_> = positions.map(|at| (at, end.min(at as f32 + 1.0) - start.max(at as f32))).collect();
         let total: f32 = covered.iter().map(|(_, share)| share).sum();
         covered.into_iter().map(|(at, share)| (at, share / total)).collect()
     };
-    (0..SIDE).map(cell).collect()
+    (0..side).map(cell).collect()
 }
 
-fn thumbnail(image: &Image) -> Vec<f32> {
-    let (rows, columns) = (cells(image.size.height), cells(image.size.width));
-    // Green stands for a colour picture: it carries most of the brightness.
-    let value = |y: usize, x: usize| image.values.get((y * image.size.width + x) * image.channels + image.channels / 2);
-    let line = |y, column: &[(usize, f32)]| column.iter().map(|&(x, share)| share * value(y, x)).sum::<f32>();
-    rows.iter()
-        .flat_map(|row| columns.iter().map(|column| row.iter().map(|&(y, share)| share * line(y, column)).sum()))
-        .collect()
+/// One channel, on a square grid.
+pub fn thumbnail(image: &Image, channel: usize, side: usize, taps: usize) -> Vec<f32> {
+    fn of<T: Copy + Into<f32>>(values: &[T], image: &Image, side: usize, taps: usize) -> Vec<f32> {
+        let [rows, columns] = [image.size.height, image.size.width].map(|len| cells(len, side, taps));
+        let line = |y: usize, column: &[(usize, f32)]| {
+            let row = &values[y * image.size.width * image.channels..];
+            column.iter().map(|&(x, share)| share * row[x * image.channels].into()).sum::<f32>()
+        };
+        let cell = |row: &[(usize, f32)], column| row.iter().map(|&(y, share)| share * line(y, column)).sum();
+        rows.iter().flat_map(|row| columns.iter().map(|column| cell(row, column))).collect()
+    }
+    match &image.values {
+        Values::U8(values) => of(&values[channel..], image, side, taps),
+        Values::U16(values) => of(&values[channel..], image, side, taps),
+        Values::F32(values) => of(&values[channel..], image, side, taps),
+    }
 }
 
 pub fn are_close(first: &Signature, second: &Signature) -> bool {
@@ -67,7 +82,9 @@ pub fn are_close(first: &Signature, second: &Signature) -> bool {
 impl Fingerprint {
     /// `None` for a picture without detail.
     pub fn new(image: &Image) -> Option<Self> {
-        let thumbnail = thumbnail(image);
+        // Green stands for a colour picture: it carries most of the brightness. An average over some hundred pixels is as
+        // good as one over all of them.
+        let thumbnail = thumbnail(image, image.channels / 2, SIDE, 12);
         let around = |at: usize| [at.saturating_sub(1), at, (at + 1).min(SIDE - 1)];
         let blur =
             |y, x| around(y).into_iter().flat_map(|y| around(x).map(|x| thumbnail[y * SIDE + x])).sum::<f32>() / 9.0;
@@ -98,6 +115,28 @@ impl Fingerprint {
     pub fn matches(&self, pose: usize, other: &Self) -> bool {
         const LEAST_CORRELATION: f64 = 0.93;
         self.correlation(pose, other) >= LEAST_CORRELATION
+    }
+
+    /// As they are, and at the best of all moves along one axis.
+    pub fn best_overlap(&self, other: &Self) -> Overlap {
+        /// A narrower strip matches by chance.
+        const LEAST_SHARED: isize = 7;
+        // The outermost cells were blurred differently.
+        let inner = 1..SIDE as isize - 1;
+        let shifted = |[right, down]: [isize; 2]| {
+            let [mut both, mut own, mut others] = [0; 3];
+            for y in inner.clone().filter(|y| inner.contains(&(y + down))) {
+                for x in inner.clone().filter(|x| inner.contains(&(x + right))) {
+                    let a = i32::from(self.detail[y as usize * SIDE + x as usize]);
+                    let b = i32::from(other.detail[(y + down) as usize * SIDE + (x + right) as usize]);
+                    (both, own, others) = (both + a * b, own + a * a, others + b * b);
+                }
+            }
+            f64::from(both) / (f64::from(own) * f64::from(others)).sqrt().max(1.0)
+        };
+        let reach = SIDE as isize - 1 - LEAST_SHARED;
+        let shifts = (-reach..=reach).filter(|&by| by != 0).flat_map(|by| [[by, 0], [0, by]]);
+        Overlap { in_place: shifted([0, 0]), moved: shifts.map(shifted).fold(0.0, f64::max) }
     }
 
     fn correlation(&self, pose: usize, other: &Self) -> f64 {

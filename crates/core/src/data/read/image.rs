@@ -20,7 +20,19 @@ pub struct Image {
 
 impl Image {
     pub(crate) fn new(raster: Raster) -> Self {
-        let Raster { size, mut channels, mut values, palette, alpha, orientation, .. } = raster;
+        let Raster { size, mut channels, mut values, palette, alpha, orientation, white_is_zero, step, .. } = raster;
+        if let (Values::U8(values), 2..) = (&mut values, step) {
+            values.iter_mut().for_each(|value| *value *= step);
+        }
+        match &mut values {
+            Values::U8(values) if white_is_zero => {
+                values.iter_mut().step_by(channels).for_each(|value| *value = !*value)
+            }
+            Values::U16(values) if white_is_zero => {
+                values.iter_mut().step_by(channels).for_each(|value| *value = !*value)
+            }
+            _ => {}
+        }
         if let Some(palette) = palette {
             channels = if palette.iter().all(|[red, green, blue]| red == green && green == blue) { 1 } else { 3 };
             let colour = |pixel| palette.get(values.get(pixel) as usize).unwrap_or(&[0; 3]);

@@ -2,29 +2,35 @@
 
 pub mod annotations;
 mod common;
+pub mod edges;
 pub mod fault;
 pub mod fingerprint;
+pub mod hdf5;
 pub mod image;
+pub mod markers;
 pub mod mask;
 pub mod npy;
 pub mod pair;
 pub mod raster;
 pub mod shapes;
 pub mod survey;
+pub mod table;
 pub mod tiff;
 mod unpack;
 
 use self::fault::{Fault, FileFault, MachineFault};
 use self::image::Image;
+use self::markers::Dropped;
 use self::mask::Mask;
 use self::pair::{MaskSource, Pair, Part, Slice};
 use self::raster::{Raster, Values};
 use self::shapes::Drawing;
-use crate::config::{Decoding, Size};
+use crate::config::{Decoding, ImageOptions, MaskOptions, MaskValue, NoData, Plan, Size};
 use crate::files;
 use memmap2::{MmapMut, MmapOptions};
 use std::fmt::Display;
 use std::fs::File;
+use std::hash::Hash;
 use std::io::{self, Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -33,31 +39,81 @@ use std::path::Path;
 #[derive(Clone, Copy)]
 pub struct Decoder<'a> {
     pub options: Decoding,
+    pub images: &'a ImageOptions,
+    pub masks: MaskOptions,
     pub scratch: &'a Path,
 }
 
-impl Decoder<'_> {
+impl<'a> Decoder<'a> {
+    pub fn new(plan: &'a Plan, scratch: &'a Path) -> Self {
+        Self { options: plan.data.decoding, images: plan.image_options(), masks: plan.mask_options(), scratch }
+    }
+
+    /// All that decides what a file is read as.
+    pub fn settings(self) -> impl Hash {
+        let ImageOptions { no_data, keeps_alpha, .. } = self.images;
+        (self.options, NoData::setting(no_data), *keeps_alpha, self.masks.resize, self.masks.polygons)
+    }
+
     pub fn image(self, pair: &Pair) -> Result<Image, FileFault> {
-        let read = |part: &Part| guarded(part, || self.raster(part).map(Image::new));
-        let others = pair.more_channels.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        read(&pair.image)?.with_channels_of(&others).map_err(|fault| (pair.image.to_string(), fault))
+        Ok(self.image_and_dropped(pair)?.0)
+    }
+
+    pub fn image_and_dropped(self, pair: &Pair) -> Result<(Image, Dropped), FileFault> {
+        let mut dropped = Dropped::default();
+        let mut read = |part: &Part| guarded(part, || Ok(self.measurements(self.raster(part)?, &mut dropped)));
+        let others = pair.more_channels.iter().map(&mut read).collect::<Result<Vec<_>, _>>()?;
+        let image = read(&pair.image)?.with_channels_of(&others).map_err(|fault| (pair.image.to_string(), fault))?;
+        Ok((image, dropped))
+    }
+
+    fn measurements(self, mut raster: Raster, dropped: &mut Dropped) -> Image {
+        raster.alpha &= !self.images.keeps_alpha;
+        dropped.band |= markers::alpha_is_band(&raster);
+        let of_header = raster.no_data.filter(|&marker| markers::distorts(&raster.values, marker));
+        dropped.no_data = dropped.no_data.or(of_header);
+        let no_data = Vec::from_iter(self.images.no_data.iter().copied().chain(of_header.map(NoData)));
+        let mut image = Image::new(raster);
+        if !no_data.is_empty() {
+            image.values.fill_missing(|value| no_data.iter().any(|marker| marker.matches(value)));
+        }
+        image
     }
 
     /// `size` is the image's, for the formats that don't have one of their own.
     pub fn mask(self, source: &MaskSource, size: Size) -> Result<Mask, FileFault> {
-        guarded(source, || match source {
-            MaskSource::Pixels(part) => Mask::from_raster(self.raster(part)?, self.options.palette_colours),
-            MaskSource::LabelMe(path) => annotations::labelme(path)?.paint(size),
-            MaskSource::Yolo(path, names) => annotations::yolo(path, names, size)?.paint(size),
-            MaskSource::Coco(_, drawing) => drawing.paint(size),
-            MaskSource::Empty => Drawing::default().paint(size),
-        })
+        let polygons = self.masks.polygons;
+        let pixels = |part| Mask::from_raster(self.raster(part)?, self.options.palette_colours);
+        let mask = guarded(source, || match source {
+            MaskSource::Pixels(part) => pixels(part),
+            MaskSource::LabelMe(path) => annotations::labelme::read(path)?.paint(size, polygons),
+            MaskSource::Yolo(path, names) => annotations::yolo::read(path, names, size)?.paint(size, polygons),
+            MaskSource::Drawn(_, drawing) => drawing.paint(size, polygons),
+            MaskSource::Layers(layers) => {
+                let layer = |(value, part): &'_ (MaskValue, Part)| {
+                    let layer = self.raster(part).and_then(|raster| Mask::from_raster(raster, false));
+                    Ok((
+                        value.clone(),
+                        layer.and_then(|layer| layer.into_layer(value)).map_err(|fault| fault.of(part))?,
+                    ))
+                };
+                Mask::from_layers(layers.iter().map(layer).collect::<Result<_, Fault>>()?)
+            }
+            MaskSource::Empty => Drawing::default().paint(size, polygons),
+        })?;
+        // Stretching a turned mask would only hide the fault.
+        let is_resized = self.masks.resize && mask.size != size && mask.size != size.transposed();
+        if is_resized { guarded(source, || mask.resized(size)) } else { Ok(mask) }
     }
 
     fn raster(self, part: &Part) -> Result<Raster, Fault> {
-        let mut raster = match part.slice {
-            Slice::Array { axes, row } => npy::Array::open(part, self.scratch)?.picture(axes, row)?,
-            Slice::Page { offset, .. } => tiff::decode(&mut map(&part.path)?, Some(offset))?,
+        let mut raster = match &part.slice {
+            &Slice::Array { axes, row } if hdf5::is_hdf5(&part.path) => hdf5::picture(part, axes, row)?,
+            &Slice::Array { axes, row } => npy::Array::open(part, self.scratch)?.picture(axes, row)?,
+            Slice::Pages { planes, .. } => {
+                let planes = planes.iter().map(|&plane| tiff::decode(&mut map(&part.path)?, Some(plane)));
+                Raster::stacked(planes.collect::<Result<_, _>>()?)?
+            }
             Slice::Whole => decode(&mut map(&part.path)?)?,
         };
         if self.options.ignore_orientation {

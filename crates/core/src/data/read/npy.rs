@@ -12,8 +12,11 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 use zip::ZipArchive;
 
-const PICKLED: &str = "make it one plain array, with samples of one size: \
-                       np.save(\"plain.npy\", np.stack(np.load(\"old.npy\", allow_pickle=True)))";
+const PICKLED: &str = "if you trust the file, save its pixels as one plain array: \
+                       v = np.load(\"old.npy\", allow_pickle=True); \
+                       np.save(\"old.npy\", v.item()[\"masks\"] if v.ndim == 0 else np.stack(v)); \
+                       a dict from another program than Cellpose has another key";
+const TEXT: &str = "this array holds text";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -38,17 +41,24 @@ impl Layout {
             [0x80, ..] => return Err(Fault::unsupported("this is a pickle, which is never opened", PICKLED)),
             _ => return Err(Fault::unreadable("it is not a NumPy array")),
         };
-        let mut header = bytes.get(..start).ok_or_else(|| Fault::unreadable("its header is cut short or too long"))?;
+        let header = bytes.get_mut(..start).ok_or_else(|| Fault::unreadable("its header is cut short or too long"))?;
+        // Python 2 wrote a shape as (40L, 52L).
+        for at in 11..start {
+            if header[at] == b'L' && header[at - 1].is_ascii_digit() {
+                header[at] = b' ';
+            }
+        }
         // A plain array's header has one dictionary and one tuple. The parser's time explodes with nesting.
         if header[10..].iter().filter(|byte| b"([{".contains(byte)).count() > 3 {
             return Err(Fault::unsupported("this array holds records", "save the one field that holds the pixels"));
         }
-        let header = Header::from_reader(&mut header)?;
+        let header = Header::from_reader(&mut &*header)?;
         let descriptor = header.type_descriptor.as_string().map_or(&b""[..], |text| text.as_bytes());
         let (order, kind) = match *descriptor {
             [order, b'b', b'1'] => (order, (b'u', 1)),
             [order, kind @ (b'u' | b'i'), size @ (b'1' | b'2' | b'4' | b'8')]
             | [order, kind @ b'f', size @ (b'2' | b'4' | b'8')] => (order, (kind, usize::from(size - b'0'))),
+            [_, b'U' | b'S', ..] => return Err(Fault::unsupported(TEXT, "move it out of the folder")),
             [_, b'O', ..] => {
                 return Err(Fault::unsupported("this array holds pickled objects, which are never opened", PICKLED));
             }
@@ -80,6 +90,14 @@ impl Layout {
 
     fn stride(&self, axis: usize) -> usize {
         if self.fortran { &self.shape[..axis] } else { &self.shape[axis + 1..] }.iter().product()
+    }
+}
+
+/// Whether it is a list of names or numbers that only accompanies the pixels.
+pub fn is_side_table(part: &Part) -> bool {
+    match Layout::of(part) {
+        Ok(layout) => layout.shape.len() < 2,
+        Err(fault) => matches!(fault, Fault::Unsupported { cause, .. } if cause == TEXT),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Where a sample's image and mask are stored.
 
 use super::shapes::Drawing;
+use crate::config::MaskValue;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
@@ -38,14 +39,23 @@ impl Display for Split {
     }
 }
 
-/// One picture within a file.
+/// Where a TIFF keeps one channel of one picture.
 #[derive(Clone, Copy, Debug, Hash)]
+pub struct Plane {
+    /// Of the page's description.
+    pub offset: u64,
+    /// Its pixels follow that page's, after so many others.
+    pub after: usize,
+}
+
+/// One picture within a file.
+#[derive(Clone, Debug, Hash)]
 pub enum Slice {
     Whole,
-    /// `offset` is where the TIFF describes the page.
-    Page {
-        index: usize,
-        offset: u64,
+    /// `index` is set if the TIFF holds several pictures.
+    Pages {
+        index: Option<usize>,
+        planes: Arc<[Plane]>,
     },
     Array {
         axes: &'static str,
@@ -56,7 +66,7 @@ pub enum Slice {
 #[derive(Clone, Debug, Hash)]
 pub struct Part {
     pub path: Arc<Path>,
-    /// An array inside a .npz.
+    /// An array inside a .npz or an HDF5 file.
     pub member: Option<Arc<str>>,
     pub slice: Slice,
 }
@@ -74,7 +84,7 @@ impl Part {
     pub fn index(&self) -> Option<usize> {
         match self.slice {
             Slice::Whole => None,
-            Slice::Page { index, .. } => Some(index),
+            Slice::Pages { index, .. } => index,
             Slice::Array { row, .. } => row,
         }
     }
@@ -100,18 +110,26 @@ pub enum MaskSource {
     /// With the name of each class.
     Yolo(PathBuf, Arc<[String]>),
     /// Already read from a file that describes many images.
-    Coco(Arc<Path>, Arc<Drawing>),
-    /// A YOLO image without a label file, which that format defines as background.
+    Drawn(Arc<Path>, Arc<Drawing>),
+    /// A file for each object or class, with what its foreground stands for.
+    Layers(Vec<(MaskValue, Part)>),
+    /// All background, because there is no file.
     Empty,
 }
 
 impl MaskSource {
+    /// The first of them.
     pub fn path(&self) -> Option<&Path> {
+        self.paths().into_iter().next()
+    }
+
+    pub fn paths(&self) -> Vec<&Path> {
         match self {
-            Self::Pixels(part) => Some(&part.path),
-            Self::LabelMe(path) | Self::Yolo(path, _) => Some(path),
-            Self::Coco(path, _) => Some(path),
-            Self::Empty => None,
+            Self::Pixels(part) => vec![&part.path],
+            Self::LabelMe(path) | Self::Yolo(path, _) => vec![path],
+            Self::Drawn(path, _) => vec![path],
+            Self::Layers(layers) => layers.iter().map(|(_, part)| &*part.path).collect(),
+            Self::Empty => vec![],
         }
     }
 }
@@ -155,7 +173,7 @@ impl Pair {
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.image_parts().map(|part| &*part.path).chain(self.mask.path())
+        self.image_parts().map(|part| &*part.path).chain(self.mask.paths())
     }
 
     pub fn stem(&self) -> String {

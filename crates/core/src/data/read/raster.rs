@@ -3,6 +3,7 @@
 use super::fault::Fault;
 use crate::config::Size;
 use crate::limits;
+use std::mem::discriminant;
 
 /// `[height, width, channels]`
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +73,30 @@ impl Values {
         Self::F32(Vec::from_iter(all.into_iter().map(Self::into_floats)).concat())
     }
 
+    /// `more` must be of the same type.
+    fn append(&mut self, more: &Self) {
+        match (self, more) {
+            (Self::U8(own), Self::U8(more)) => own.extend(more),
+            (Self::U16(own), Self::U16(more)) => own.extend(more),
+            (Self::F32(own), Self::F32(more)) => own.extend(more),
+            _ => unreachable!("the types were compared"),
+        }
+    }
+
+    /// Gives the values that are `missing` the lowest of the others, or else 0.
+    pub(crate) fn fill_missing(&mut self, missing: impl Fn(f32) -> bool) {
+        fn fill<T: Copy + Default + PartialOrd + Into<f32>>(values: &mut [T], missing: impl Fn(f32) -> bool) {
+            let real = values.iter().copied().filter(|&value| !missing(value.into()));
+            let lowest = real.reduce(|lowest, value| if value < lowest { value } else { lowest }).unwrap_or_default();
+            values.iter_mut().filter(|value| missing((**value).into())).for_each(|value| *value = lowest);
+        }
+        match self {
+            Self::U8(values) => fill(values, missing),
+            Self::U16(values) => fill(values, missing),
+            Self::F32(values) => fill(values, missing),
+        }
+    }
+
     /// The values in `ranges`.
     pub fn pieces(&self, ranges: impl Iterator<Item = std::ops::Range<usize>>) -> Self {
         map_values!(self, values => Vec::from_iter(ranges.map(|range| &values[range])).concat())
@@ -95,11 +120,51 @@ pub struct Raster {
     pub lossy: bool,
     /// As EXIF numbers it: 1 is upright.
     pub orientation: u8,
+    /// A viewer shows the stored 0 as white. A mask's labels are still the stored values.
+    pub white_is_zero: bool,
+    /// What a viewer multiplies values of under 8 bits by.
+    pub step: u8,
+    /// The value that the file's header calls "no data".
+    pub no_data: Option<f32>,
 }
 
 impl Raster {
     pub fn new(size: Size, channels: usize, values: Values) -> Self {
-        Self { size, channels, values, palette: None, alpha: false, lossy: false, orientation: 1 }
+        Self {
+            size,
+            channels,
+            values,
+            palette: None,
+            alpha: false,
+            lossy: false,
+            orientation: 1,
+            white_is_zero: false,
+            step: 1,
+            no_data: None,
+        }
+    }
+
+    /// Planes of one size and type, as the channels of one raster.
+    pub fn stacked(mut planes: Vec<Self>) -> Result<Self, Fault> {
+        let (size, each) = (planes[0].size, planes[0].channels);
+        let is_alike = |plane: &Self| {
+            (plane.size, plane.channels) == (size, each)
+                && discriminant(&plane.values) == discriminant(&planes[0].values)
+        };
+        if planes.len() == 1 {
+            return Ok(planes.remove(0));
+        } else if !planes.iter().all(is_alike) {
+            return Err(Fault::unreadable("its channels differ in size or type"));
+        }
+        let channels = each * planes.len();
+        Self::allowed(size.width, size.height, channels)?;
+        let index = |pixel, channel| (channel / each * size.pixels() + pixel) * each + channel % each;
+        let indices = (0..size.pixels()).flat_map(|pixel| (0..channels).map(move |channel| index(pixel, channel)));
+        let first = planes.remove(0);
+        let mut all = first.values;
+        planes.iter().for_each(|plane| all.append(&plane.values));
+        // A channel's palette is only the colour in which a viewer shows it.
+        Ok(Self { channels, values: all.gather(indices), palette: None, alpha: false, ..first })
     }
 
     /// The size from a header, unless it is past a limit.

@@ -1,11 +1,13 @@
 //! Decodes every pair once and keeps a few facts about it. All later checks look only at the facts.
 
 use super::Decoder;
+use super::edges::Edges;
 use super::fault::FileFault;
-use super::fingerprint::Fingerprint;
+use super::fingerprint::{Fingerprint, POSES};
 use super::image::Image;
-use super::mask::{Encoding, Mask, Tally};
-use super::pair::Pair;
+use super::markers::{self, Dropped};
+use super::mask::{Doubts, Encoding, Mask, Tally};
+use super::pair::{MaskSource, Pair};
 use super::raster::Values;
 use crate::cache::{self, Group, Kind};
 use crate::config::{MaskValue, Size};
@@ -42,6 +44,12 @@ pub struct ImageFacts {
     pub flat: bool,
     pub digest: u64,
     pub fingerprint: Option<Fingerprint>,
+    pub dropped: Dropped,
+    /// A value that seems to mean "no data".
+    pub marker: Option<f32>,
+    /// Of the first, the middle and the last channel.
+    pub means: [f32; 3],
+    pub deviation: f32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,6 +58,7 @@ pub struct MaskFacts {
     pub encoding: Encoding,
     pub lossy: bool,
     pub orientation: u8,
+    pub doubts: Doubts,
     pub tallies: Vec<Tally>,
     pub digest: u64,
 }
@@ -58,6 +67,10 @@ pub struct MaskFacts {
 pub struct Facts {
     pub image: ImageFacts,
     pub mask: MaskFacts,
+    /// [`Edges::fit_by_pose`]
+    pub fit: Option<[f32; POSES]>,
+    /// Kept for a few runs of neighbouring pairs, which stand for the set.
+    pub edges: Option<Edges>,
 }
 
 /// A pair that could be read.
@@ -75,7 +88,7 @@ impl Sample {
 }
 
 impl ImageFacts {
-    fn new(image: &Image) -> Self {
+    fn new(image: &Image, dropped: Dropped) -> Self {
         let Image { size, channels, had_alpha, orientation, .. } = *image;
         let (depth, not_finite) = match &image.values {
             Values::U8(_) => (Depth::Eight, None),
@@ -90,14 +103,24 @@ impl ImageFacts {
         };
         let probes = (1..size.pixels()).step_by((size.pixels() / 1024) | 1);
         let even = probes.clone().filter(|&pixel| image.pixel(pixel).eq(image.pixel(pixel - 1))).count();
-        let (flat, fingerprint) = (10 * even > 8 * probes.count(), Fingerprint::new(image));
+        let (flat, fingerprint) = (10 * even > 8 * probes.clone().count(), Fingerprint::new(image));
+        let range = image.range();
+        let of_channel =
+            |channel| probes.clone().map(move |pixel| f64::from(image.values.get(pixel * channels + channel)));
+        let count = probes.clone().count().max(1) as f64;
+        let means = [0, channels / 2, channels - 1].map(|channel| of_channel(channel).sum::<f64>() / count);
+        let variance = of_channel(channels / 2).map(|value| (value - means[1]).powi(2)).sum::<f64>() / count;
         Self {
+            dropped,
+            marker: markers::likely_no_data(&image.values, range),
+            means: means.map(|mean| mean as f32),
+            deviation: variance.sqrt() as f32,
             size,
             channels,
             depth,
             had_alpha,
             orientation,
-            range: image.range(),
+            range,
             not_finite,
             flat,
             digest: image.digest(),
@@ -111,9 +134,23 @@ impl ImageFacts {
 }
 
 impl MaskFacts {
-    fn new(mask: &Mask) -> Self {
-        let Mask { size, encoding, lossy, orientation, .. } = *mask;
-        Self { size, encoding, lossy, orientation, tallies: mask.tallies(), digest: mask.digest() }
+    pub fn new(mask: &Mask) -> Self {
+        let Mask { size, encoding, lossy, orientation, doubts, .. } = *mask;
+        Self { size, encoding, lossy, orientation, doubts, tallies: mask.tallies(), digest: mask.digest() }
+    }
+
+    /// Whether its values change from pixel to pixel, all over, as no labels do.
+    pub fn is_photograph(&self) -> bool {
+        let pixels = self.size.pixels() as u64;
+        let outline: u64 = self.tallies.iter().map(|tally| tally.extent.outline()).sum();
+        let top = self.tallies.last().and_then(|tally| tally.value.number()).unwrap_or(255.0);
+        // Noise stays near the few values that the labels have.
+        let is_near_an_end =
+            |tally: &&Tally| tally.value.number().is_some_and(|level| !(0.08 * top..0.92 * top).contains(&level));
+        let at_ends: u64 = self.tallies.iter().filter(is_near_an_end).map(|tally| tally.extent.pixels).sum();
+        let commonest = self.tallies.iter().map(|tally| tally.extent.pixels).max().unwrap_or(0);
+        let is_spread = 2 * at_ends < pixels && (4 * commonest < pixels || self.encoding == Encoding::Colour);
+        self.tallies.len() > if self.lossy { 12 } else { 32 } && is_spread && 3 * outline > pixels
     }
 
     pub fn holds(&self, value: &MaskValue) -> bool {
@@ -121,13 +158,29 @@ impl MaskFacts {
     }
 }
 
-fn read(pair: &Pair, decoder: Decoder) -> Result<Arc<Facts>, Vec<FileFault>> {
-    let image = decoder.image(pair).map(|image| ImageFacts::new(&image));
-    let size = image.as_ref().map_or(Size { height: 1, width: 1 }, |image| image.size);
-    match (image, decoder.mask(&pair.mask, size)) {
-        (Ok(image), Ok(mask)) => Ok(Arc::new(Facts { image, mask: MaskFacts::new(&mask) })),
-        (image, mask) => Err(image.err().into_iter().chain(mask.err()).collect()),
-    }
+fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool) -> Result<Arc<Facts>, Vec<FileFault>> {
+    let image = decoder.image_and_dropped(pair);
+    let size = image.as_ref().map_or(Size { height: 1, width: 1 }, |(image, _)| image.size);
+    let ((image, dropped), mask) = match (image, decoder.mask(&pair.mask, size)) {
+        (Ok(image), Ok(mask)) => (image, mask),
+        // Without the image's size, shapes can't be judged.
+        (Err(fault), Err(_)) if matches!(pair.mask, MaskSource::Drawn(..)) => return Err(vec![fault]),
+        (image, mask) => return Err(image.err().into_iter().chain(mask.err()).collect()),
+    };
+    let edges = Edges::new(&image, &mask);
+    Ok(Arc::new(Facts {
+        image: ImageFacts::new(&image, dropped),
+        mask: MaskFacts::new(&mask),
+        fit: edges.as_ref().map(Edges::fit_by_pose),
+        edges: edges.filter(|_| keeps_edges),
+    }))
+}
+
+/// Up to so many runs of so many neighbours, evenly spread.
+fn stands_for_the_set(nth: usize, pairs: usize) -> bool {
+    const RUNS: usize = 24;
+    const NEIGHBOURS: usize = 8;
+    nth % (pairs / RUNS).max(NEIGHBOURS) < NEIGHBOURS
 }
 
 type Remembered = HashMap<u128, Arc<Facts>>;
@@ -143,12 +196,17 @@ pub fn survey(
     let remembered = recall(&entry).unwrap_or_default();
     let now = SystemTime::now();
     progress.start("checking", pairs.len());
-    let results: Vec<_> = (pairs.into_par_iter().with_max_len(1))
-        .map(|pair| {
+    let (count, settings) = (pairs.len(), stamp::digest(decoder.settings()));
+    let results: Vec<_> = (pairs.into_par_iter().with_max_len(1).enumerate())
+        .map(|(nth, pair)| {
             let stamps: Option<Vec<_>> = pair.paths().map(|path| stamp::settled(path, now)).collect();
-            let key = stamps
-                .map(|stamps| stamp::digest((stamps, &pair.image, &pair.more_channels, &pair.mask, decoder.options)));
-            let facts = key.and_then(|key| remembered.get(&key).cloned()).map_or_else(|| read(&pair, decoder), Ok);
+            let key =
+                stamps.map(|stamps| stamp::digest((stamps, &pair.image, &pair.more_channels, &pair.mask, settings)));
+            let keeps_edges = stands_for_the_set(nth, count);
+            // So that what is found never depends on what was cached.
+            let is_complete = |facts: &&Arc<Facts>| facts.fit.is_none() || facts.edges.is_some() == keeps_edges;
+            let known = key.and_then(|key| remembered.get(&key)).filter(is_complete);
+            let facts = known.cloned().map_or_else(|| read(&pair, decoder, keeps_edges), Ok);
             progress.advance();
             (key, facts.map(|facts| Sample { pair, facts }))
         })
@@ -157,7 +215,7 @@ pub fn survey(
 
     let known = results.iter().filter_map(|(key, sample)| Some(((*key)?, &*sample.as_ref().ok()?.facts)));
     let known: Vec<_> = known.collect();
-    if known.iter().any(|(key, _)| !remembered.contains_key(key)) {
+    if known.iter().any(|(key, facts)| remembered.get(key).is_none_or(|before| !std::ptr::eq(&**before, *facts))) {
         // Without a cache the next check is only slower.
         let _ = files::write_with(&entry, |file| {
             let bytes = postcard::to_stdvec(&known).map_err(std::io::Error::other)?;

@@ -1,6 +1,7 @@
 //! Images without masks: what `predict` is given, and what each one's results are called.
 
-use crate::config::{Decoding, Pages, setting};
+use crate::config::{Decoding, ImageOptions, MaskOptions, Pages, setting};
+use crate::data::discover::channels::{Channels, lacks_channels};
 use crate::data::discover::predicted::AREAS;
 use crate::data::discover::roles::{self, Role};
 use crate::data::discover::walk::{self, Entry, Kind, without_extension};
@@ -44,7 +45,9 @@ impl DecodeOptions {
 impl CheckedDataset {
     pub fn intake(&self) -> DecodeOptions {
         let (plan, mut pairs) = (&self.plan.data, self.split(Split::Train).map(|sample| &sample.pair));
-        let channel_files = pairs.any(|pair| pair.more_channels.iter().any(|part| part.path != pair.image.path));
+        let is_named = !self.plan.image_options().channels.is_empty();
+        let channel_files =
+            !is_named && pairs.any(|pair| pair.more_channels.iter().any(|part| part.path != pair.image.path));
         DecodeOptions { decoding: plan.decoding, pages: plan.pages, axes: plan.images.axes.clone(), channel_files }
     }
 }
@@ -81,7 +84,12 @@ impl Input {
     }
 
     pub fn decode(&self, intake: &DecodeOptions, cache: &Path) -> Result<Image> {
-        let image = Decoder { options: intake.decoding, scratch: cache }.image(&self.pair).map_err(faulty)?;
+        self.decode_with(intake, &ImageOptions::default(), cache)
+    }
+
+    pub fn decode_with(&self, intake: &DecodeOptions, images: &ImageOptions, cache: &Path) -> Result<Image> {
+        let decoder = Decoder { options: intake.decoding, images, masks: MaskOptions::default(), scratch: cache };
+        let image = decoder.image(&self.pair).map_err(faulty)?;
         if image.values.first_unusable().is_some() {
             let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
             return Err(error.file(self.file()).help("replace those values, as with `np.nan_to_num`").into());
@@ -93,24 +101,50 @@ impl Input {
 impl Inputs {
     /// The images in `places`, which are files or folders. Earlier results in `out` are no input, unless a place is in there too.
     pub fn list(places: &[PathBuf], out: &Path, intake: &DecodeOptions, framing: Preprocess) -> Result<Self> {
+        Self::list_with(places, out, intake, &ImageOptions::default(), framing)
+    }
+
+    pub fn list_with(
+        places: &[PathBuf],
+        out: &Path,
+        intake: &DecodeOptions,
+        options: &ImageOptions,
+        framing: Preprocess,
+    ) -> Result<Self> {
         let mut diagnostics = Diagnostics::default();
         let (entries, files) = find(places, out, &mut diagnostics)?;
+        let (entries, channels) = Channels::join(entries, &options.channels);
         let mut stems = HashMap::<_, usize>::new();
         entries.iter().for_each(|entry| *stems.entry(without_extension(&entry.name).to_lowercase()).or_default() += 1);
+        let each = framing.channels / options.channels.len().max(1);
+        let pictures = |part: &Part| {
+            guarded(part, || stacks::pictures(part, intake.axes.as_deref(), each, intake.pages.is_some()))
+        };
         let unfolded = entries.par_iter().map(|entry| {
-            let parts = guarded(&entry.part, || match entry.kind {
-                Kind::Nifti => Err(Fault::nifti()),
-                _ => stacks::pictures(&entry.part, intake.axes.as_deref(), framing.channels),
-            });
+            if entry.kind == Kind::Nifti {
+                return Err(faulty((entry.part.to_string(), Fault::nifti())).into());
+            }
             // a.jpg and a.png keep their endings, so that their masks don't collide.
-            let name = Some(without_extension(&entry.name)).filter(|stem| stems[&stem.to_lowercase()] == 1);
-            parts.map(|parts| {
-                unfold(name.unwrap_or(&entry.name), parts, intake.pages.filter(|_| entry.kind == Kind::Picture))
-            })
+            let stem = Some(without_extension(&entry.name)).filter(|stem| stems[&stem.to_lowercase()] == 1);
+            let name = channels.name_of(&entry.name).filter(|name| !name.is_empty()).or(stem).unwrap_or(&entry.name);
+            let mut inputs = unfold(
+                name,
+                pictures(&entry.part).map_err(faulty)?,
+                intake.pages.filter(|_| entry.kind == Kind::Picture),
+            );
+            for later in channels
+                .after(&entry.name)
+                .map_err(|lacking| lacks_channels(vec![(entry.part.to_string(), lacking)]))?
+            {
+                for (input, part) in inputs.iter_mut().zip(pictures(&later).map_err(faulty)?) {
+                    input.pair.more_channels.push(part);
+                }
+            }
+            Ok(inputs)
         });
         let mut images = Vec::new();
-        for result in unfolded.collect::<Vec<_>>() {
-            result.map_or_else(|fault| diagnostics.push(faulty(fault)), |own| images.extend(own));
+        for result in unfolded.collect::<Vec<Result<_>>>() {
+            result.map_or_else(|fault| diagnostics.extend(fault.0), |own| images.extend(own));
         }
         if images.is_empty() && diagnostics.first_error().is_none() {
             let error = Diagnostic::error(Code::NoData, "there are no images here")
@@ -164,10 +198,7 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
         files.extend(own.iter().filter_map(|entry| entry.path().canonicalize().ok()));
         for entry in without_masks(&own, diagnostics) {
             let name = walk::name_under(root, &folder.join(&entry.name));
-            entries.insert(
-                (name.clone(), entry.path().file_name().map(ToOwned::to_owned)),
-                Entry { name, ..entry.clone() },
-            );
+            entries.insert((name.clone(), entry.path().file_name().map(ToOwned::to_owned)), entry.renamed(name));
         }
     }
     Ok((entries.into_values().collect(), files))
@@ -175,7 +206,7 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
 
 fn without_masks<'a>(pictures: &'a [Entry], diagnostics: &mut Diagnostics) -> Vec<&'a Entry> {
     let all = Vec::from_iter(pictures);
-    let images = sides::tell_apart(&all).map_or_else(|_| sides::likely_images(all.clone()), |sides| sides.images);
+    let images = sides::tell_apart(&all, &|_| false).images;
     let (named, partners): (HashSet<_>, HashSet<_>) =
         images.iter().map(|entry| (&entry.name, pairing::bare_name(entry.stem()))).unzip();
     // A name alone proves nothing: 01L.jpg may be a left eye.
@@ -208,8 +239,13 @@ fn unfold(name: &str, mut parts: Vec<Part>, pages: Option<Pages>) -> Vec<Input> 
 }
 
 /// `images` are in the order of their names.
-fn join_channels(images: Vec<Input>) -> Vec<Input> {
-    let case = |input: &Input| channel_suffix(&input.name).map(|(case, _)| case.to_owned());
+fn join_channels(mut images: Vec<Input>) -> Vec<Input> {
+    let case = |input: &Input| {
+        let part = &input.pair.image;
+        let stem = if part.index().is_some() { input.name.rsplit_once('_')?.0 } else { &input.name };
+        channel_suffix(stem).map(|(case, _)| part.numbered(case))
+    };
+    images.sort_by_cached_key(case);
     let mut joined = Vec::<Input>::new();
     for image in images {
         match (case(&image), joined.last_mut()) {

@@ -107,7 +107,7 @@ impl<'a> Predictions<'a> {
         let entries = if folder.is_dir() { walk::list(folder, folder)?.entries } else { vec![] };
         let mut files = Vec::new();
         for entry in entries.iter().filter(|entry| entry.has_pixels() && !is_extra(entry)) {
-            let parts = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1)).map_err(faulty)?;
+            let parts = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1, false)).map_err(faulty)?;
             files.extend(parts.into_iter().map(|part| (part.numbered(without_extension(&entry.name)), part)));
         }
         let found = pair(&files, &data.samples, samples)?;

@@ -1,5 +1,6 @@
 //! A mask in memory: rows of runs, each naming one of the mask's distinct values.
 
+mod layers;
 mod read;
 
 use super::fault::Fault;
@@ -31,6 +32,17 @@ struct Run {
     id: u32,
 }
 
+/// What reading a mask had to decide.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Doubts {
+    /// A viewer shows its 0 as white.
+    pub white_is_zero: bool,
+    /// Shapes that lie mostly outside it.
+    pub outside: usize,
+    /// Pixels that the files of several classes claim.
+    pub contested: u64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Mask {
     pub size: Size,
@@ -39,6 +51,7 @@ pub struct Mask {
     pub lossy: bool,
     /// The EXIF orientation that was applied.
     pub orientation: u8,
+    pub doubts: Doubts,
     palette: Option<Vec<[u8; 3]>>,
     runs: Vec<Run>,
 }
@@ -115,7 +128,16 @@ impl Mask {
                 return Err(Fault::unsupported(cause, "check that `data.images` and `data.masks` aren't swapped"));
             }
         }
-        Ok(Self { size, values, encoding, lossy: false, orientation: 1, palette: None, runs })
+        Ok(Self {
+            size,
+            values,
+            encoding,
+            lossy: false,
+            orientation: 1,
+            doubts: Doubts::default(),
+            palette: None,
+            runs,
+        })
     }
 
     fn rows(&self) -> impl Iterator<Item = &[Run]> {
@@ -172,11 +194,35 @@ impl Mask {
         }
     }
 
+    pub fn resized(self, size: Size) -> Result<Self, Fault> {
+        let ids = self.to_labels(size, &Vec::from_iter(0..self.values.len() as u32));
+        let Self { values, runs, .. } =
+            Self::from_keys(size, &ids, self.encoding, |id| self.values[id as usize].clone())?;
+        Ok(Self { size, values, runs, ..self })
+    }
+
+    /// Whether it has more values than labels would make, as soft edges or noise give.
+    pub fn is_soft(&self) -> bool {
+        self.lossy || self.values.len() > 32
+    }
+
+    /// For each value, whether it is in the brighter half.
+    pub fn bright_values(&self) -> Vec<bool> {
+        let level = |value: &MaskValue| match value {
+            MaskValue::Colour(rgb) => rgb.iter().copied().max().map_or(0.0, f64::from),
+            _ => value.number().unwrap_or(1.0),
+        };
+        // JPEG's noise in an empty mask is no object.
+        let least = if self.lossy { 64.0 } else { 0.0 };
+        let top = self.values.iter().map(level).fold(least, f64::max);
+        self.values.iter().map(|value| level(value) > top / 2.0).collect()
+    }
+
     /// One label a pixel at `size`, each taken from the nearest pixel: labels are never blended.
     /// `labels` has an entry for each of [`Self::values`].
-    pub fn to_labels(&self, size: Size, labels: &[u8]) -> Vec<u8> {
+    pub fn to_labels<T: Copy + Default>(&self, size: Size, labels: &[T]) -> Vec<T> {
         let rows: Vec<_> = self.rows().collect();
-        let mut result = vec![0; size.pixels()];
+        let mut result = vec![T::default(); size.pixels()];
         for (y, target) in result.chunks_exact_mut(size.width).enumerate() {
             let mut start = 0;
             for run in rows[(2 * y + 1) * self.size.height / (2 * size.height)] {

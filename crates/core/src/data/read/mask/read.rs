@@ -1,6 +1,6 @@
 //! Finding where a file keeps its labels: grey levels, palette indices, colours, opacity or one channel a class.
 
-use super::{Encoding, Mask};
+use super::{Doubts, Encoding, Mask};
 use crate::config::{Level, MaskValue};
 use crate::data::read::fault::Fault;
 use crate::data::read::raster::{Raster, Values};
@@ -13,7 +13,11 @@ impl Encoding {
 }
 
 impl Mask {
-    pub(in crate::data) fn from_raster(raster: Raster, palette_colours: bool) -> Result<Self, Fault> {
+    pub(in crate::data) fn from_raster(mut raster: Raster, palette_colours: bool) -> Result<Self, Fault> {
+        // One bit means black or white. More are class numbers.
+        if let (Values::U8(values), 255) = (&mut raster.values, raster.step) {
+            values.iter_mut().for_each(|value| *value *= 255);
+        }
         if let Values::F32(values) = &raster.values
             && let Some(index) = values.iter().position(|value| !value.is_finite())
         {
@@ -37,7 +41,8 @@ impl Mask {
             (None, values) if raster.channels == 1 => numbers(&raster, values, Encoding::Grey)?,
             (None, _) => from_channels(&raster)?,
         };
-        Ok(Self { lossy: raster.lossy, orientation: raster.orientation, ..mask })
+        let doubts = Doubts { white_is_zero: raster.white_is_zero, ..mask.doubts };
+        Ok(Self { lossy: raster.lossy, orientation: raster.orientation, doubts, ..mask })
     }
 }
 
@@ -87,11 +92,13 @@ fn from_channels(raster: &Raster) -> Result<Mask, Fault> {
 
     let top = (0..pixels.end * stored).map(|index| raster.values.get(index)).fold(0.0, f32::max);
     if !raster.alpha && !raster.lossy && (top <= 1.0 || stored != 3) {
+        // A channel may also number its objects.
+        let is_set = |value: f32| value == top || (stored > 4 && value >= 1.0 && value.fract() == 0.0);
         let hot = |pixel| {
             let mut set = (0..stored).filter(|&channel| at(pixel, channel) != 0.0);
             match (set.next(), set.next()) {
                 (None, _) => Some(None),
-                (Some(channel), None) if at(pixel, channel) == top => Some(Some(channel as u8)),
+                (Some(channel), None) if is_set(at(pixel, channel)) => Some(Some(channel as u8)),
                 _ => None,
             }
         };

@@ -9,7 +9,10 @@ use std::collections::HashMap;
 use std::path::Path;
 
 /// The findings that ask how to read sound data. Damaged data is never passed over on a guess.
-const QUESTIONS: [Code; 10] = [
+const QUESTIONS: [Code; 13] = [
+    Code::DoublePartner,
+    Code::SizeMismatch,
+    Code::MixedRanges,
     Code::Layout,
     Code::ArrayShape,
     Code::Pages,
@@ -21,6 +24,9 @@ const QUESTIONS: [Code; 10] = [
     Code::TooSmall,
     Code::Groups,
 ];
+
+/// The warnings whose first fix leaves nothing out, and is what the data most likely needs.
+const ADVICE: [Code; 4] = [Code::Groups, Code::MixedRanges, Code::NoDataValue, Code::MixedChannels];
 
 const COMMENTS: &[(&str, &str)] = &[
     (
@@ -63,10 +69,11 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
         let is_open = |finding: &&Diagnostic| {
             let answer = finding.help.first().map(|help| &help.settings).filter(|lines| !lines.is_empty());
             let is_new = guesses.iter().all(|guess| Some(&guess.help[0].settings) != answer);
-            QUESTIONS.contains(&finding.code)
-                && (finding.is_error() || finding.code == Code::Groups)
-                && answer.is_some()
-                && is_new
+            let is_guessed = if finding.is_error() { &QUESTIONS[..] } else { &ADVICE }.contains(&finding.code);
+            let leaves_out = answer.is_some_and(|lines| {
+                lines.iter().any(|line| line.starts_with("data.exclude") || line.starts_with("data.skip"))
+            });
+            is_guessed && answer.is_some() && is_new && !leaves_out
         };
         let Some(question) = inspection.diagnostics.0.iter().find(is_open) else { break inspection };
         question.help[0].settings.iter().for_each(|line| draft.set(line));

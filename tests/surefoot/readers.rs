@@ -20,6 +20,8 @@ fn onnx_runtime_gives_our_probabilities() {
     let cases = [
         (&binary, "data.size=[30,45] --set model.deep_supervision=true", 2),
         (&multiclass, "data.rescale=true", 3),
+        (&binary, "data.window=[30,200] --set data.standardise=true", 2),
+        (&binary, "data.no_data=[0,7]", 2),
         (&multiclass, "data.patch=128", 3),
         (&binary, "model.norm=group", 2),
         (

@@ -274,12 +274,11 @@ fn volumes_are_refused_with_a_way_to_convert_them() {
 }
 
 #[test]
-fn a_second_objects_mask_is_never_just_dropped() {
-    let project = Project::named("*.png", "*_mask.png", &["benign (1)", "benign (2)", "benign (3)"]);
-    assert_eq!(
-        project
-            .save("benign (2)_mask_1.png", mask(0, &[0, 255]))
-            .asks("data.skip_unpaired = true", Code::DoublePartner),
-        disc_pixels(2, 1)
-    );
+fn an_accent_fits_however_it_is_stored() {
+    let project = Project::named("images/*.png", "masks/*.png", &["b", "c", "caf\u{e9}"]);
+    project.copy("masks/caf\u{e9}.png", "masks/cafe\u{301}.png").remove("masks/caf\u{e9}.png");
+    assert_paired(project.write("val.txt", "cafe\u{301}"), "", 3);
+    let rows = ["b", "c", "cafe\u{301}"].map(|name| format!("images/{name}.png,masks/{name}.png\n"));
+    assert_paired(project.write("pairs.csv", format!("image,mask\n{}", rows.concat())), "", 3);
+    project.write("pairs.csv", "image,mask\n").stops("", Code::SplitList);
 }

@@ -2,6 +2,9 @@
 
 mod arrays;
 mod config;
+mod cures;
+mod exports;
+mod fit;
 mod formats;
 mod hostile;
 mod images;
@@ -9,6 +12,7 @@ mod labels;
 mod layouts;
 mod loading;
 mod public_data;
+mod several;
 mod splits;
 mod stages;
 mod support;

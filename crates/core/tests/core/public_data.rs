@@ -30,10 +30,12 @@ fn present(inspection: &Inspection) -> String {
 fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
     use Code::*;
     // Each warning here is true: the samples are too few to hold every class or to spare one for validation, Kvasir's
-    // masks are JPEGs, and ISIC's official splits share photographs.
-    let folders: [Expected; 17] = [
+    // masks are JPEGs, and the official splits of ISIC and DeepCrack share photographs.
+    let folders: [Expected; 19] = [
         ("isic2017", 2750, None, "0 255", &[Copies]),
         ("isic-fullsize", 9, None, "0 255", &[]),
+        ("kvasir-seg", 1000, None, "0 255", &[]),
+        ("deepcrack", 537, None, "0 255", &[Copies]),
         ("camvid", 701, None, "0 1 2 3 4 5 6 7 8 9 10 11", &[]),
         ("formats/voc", 1, None, "0 9=chair 12=dog !255 !-1", &[EmptySplit, AbsentClass]),
         (

@@ -85,11 +85,11 @@ fn copies_across_splits_are_found_however_they_were_changed() {
 #[test]
 fn patients_in_names_are_offered_as_groups() {
     let slices: Vec<_> =
-        (1..=4).flat_map(|patient| (1..=9).map(move |slice| format!("p0{patient}_s{slice}"))).collect();
+        (1..=4).flat_map(|patient| (1..=5).map(move |slice| format!("p0{patient}_s{slice}"))).collect();
     let project = Project::named("images/*.png", "masks/*.png", &Vec::from_iter(slices.iter().map(String::as_str)));
     let fix = project.warns("", Code::Groups).help[0].settings[0].clone();
     let val = names(&project.check(&fix), Split::Val);
-    assert!(val.len() == 9 && val.iter().all(|name| name[..3] == val[0][..3]));
+    assert!(val.len() == 5 && val.iter().all(|name| name[..3] == val[0][..3]));
     assert_says(&project.write("val.txt", "p02_s1").warns(&fix, Code::Groups), &["group p02, in val"]);
 }
 

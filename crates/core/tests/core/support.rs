@@ -22,6 +22,20 @@ pub fn photo(number: u32) -> RgbImage {
     photo_sized(number, SIDE, SIDE)
 }
 
+/// A photograph that shows its mask's object, a bright L whose place and size change with `number`.
+pub fn scene(number: u32) -> (RgbImage, GrayImage) {
+    let mut random = surefoot_core::random::stream(1, "scene", [number.into(), 0]);
+    let [left, top, width, height] = [4..30, 4..30, 14..28, 14..28].map(|range| random.random_range(range));
+    let inside = |x: u32, y: u32| {
+        (left..left + width).contains(&x) && (top..top + height).contains(&y) && (x < left + 7 || y < top + 7)
+    };
+    let mut image = photo(number);
+    for (x, y, pixel) in image.enumerate_pixels_mut() {
+        pixel.0 = pixel.0.map(|value| value / 2 + 120 * u8::from(inside(x, y)));
+    }
+    (image, GrayImage::from_fn(SIDE, SIDE, |x, y| Luma([255 * u8::from(inside(x, y))])))
+}
+
 /// Which of up to three discs, which move with `number`, a pixel lies in. 0 is none.
 pub fn disc(number: u32, discs: usize, x: u32, y: u32) -> usize {
     let inside = |&(cx, cy): &(u32, u32)| x.abs_diff(cx + number % 5).pow(2) + y.abs_diff(cy + number % 3).pow(2) < 100;
@@ -112,6 +126,13 @@ impl Project {
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
         fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    pub fn save_floats(&self, name: &str, value: impl Fn(u32, u32) -> f32) -> &Self {
+        let values = Vec::from_iter((0..SIDE * SIDE).map(|pixel| value(pixel % SIDE, pixel / SIDE)));
+        let mut file = tiff::encoder::TiffEncoder::new(fs::File::create(self.path(name)).unwrap()).unwrap();
+        file.write_image::<tiff::encoder::colortype::Gray32Float>(SIDE, SIDE, &values).unwrap();
         self
     }
 
@@ -210,6 +231,18 @@ pub fn codes(inspection: &Inspection, at_least: Severity) -> Vec<Code> {
 pub fn pixels(inspection: &Inspection) -> Vec<u64> {
     assert!(inspection.diagnostics.first_error().is_none(), "{}", inspection.diagnostics);
     inspection.reading.as_ref().unwrap().pixels.clone()
+}
+
+/// Each class's name, from a check that passed.
+pub fn names(inspection: &Inspection) -> Vec<&str> {
+    inspection.reading.as_ref().unwrap().labels.classes.iter().map(|class| &*class.name).collect()
+}
+
+/// The settings of the fix whose text has `phrase`.
+#[track_caller]
+pub fn fix(diagnostic: &Diagnostic, phrase: &str) -> Vec<String> {
+    let found = diagnostic.help.iter().find(|help| help.text.contains(phrase));
+    found.unwrap_or_else(|| panic!("no {phrase:?} in\n{}", diagnostic.render(false))).settings.clone()
 }
 
 pub fn split_sizes(inspection: &Inspection) -> [usize; 3] {

@@ -26,8 +26,11 @@ const TRANSFORMS: [(&str, &str); POSES] = [
 ];
 const FEWEST: usize = 5;
 /// An alternative must win by this many standard errors, and by this many deviations of the edges' strength.
-const LEAST_T: f32 = 5.0;
-const LEAST_GAIN: f32 = 0.25;
+const LEAST_T: f32 = 4.0;
+const LEAST_GAIN: f32 = 0.15;
+/// The best of hundreds of shifts wins by chance more easily.
+const LEAST_SHIFT_T: f32 = 6.0;
+const FEWEST_SHIFTED: usize = 10;
 /// In cells, each way.
 const MOST_SHIFT: isize = 12;
 
@@ -51,7 +54,7 @@ impl Gain {
 
     /// A few pairs win by chance more easily.
     fn is_clear(self) -> bool {
-        self.count >= FEWEST && self.mean >= LEAST_GAIN && self.t >= LEAST_T * (1.0 + 5.0 / self.count as f32)
+        self.count >= FEWEST && self.mean >= LEAST_GAIN && self.t >= LEAST_T * (1.0 + 3.0 / self.count as f32)
     }
 }
 
@@ -129,7 +132,8 @@ fn shifted(samples: &[&Sample], whose: &str) -> Option<(f32, Diagnostic)> {
     let (_, shift) = shifts.into_par_iter().map(|shift| (total(shift), shift)).max_by(|a, b| a.0.total_cmp(&b.0))?;
     let gain = Gain::new(traced.iter().map(|(_, edges)| edges.fit_shifted(shift) - edges.fit_shifted([0, 0])));
     // One cell is within what drawing and resizing do.
-    if !gain.is_clear() || shift.iter().all(|along| along.abs() < 2) {
+    let is_slight = shift.iter().all(|along| along.abs() < 2);
+    if is_slight || !gain.is_clear() || gain.t < LEAST_SHIFT_T || gain.count < FEWEST_SHIFTED {
         return None;
     }
     let (sample, edges) = traced[traced.len() / 2];
@@ -189,7 +193,7 @@ fn unrelated(samples: &[&Sample], gain: Gain) -> Option<Diagnostic> {
     // If the masks are all alike, as in aligned scans, another's fits as well as their own: but then both fit.
     let own = Gain::new(samples.iter().filter_map(|sample| Some(sample.facts.fit?[0])));
     let fits_anyway = own.mean > 1.0;
-    (gain.count >= FEWEST && gain.t < 2.0 && gain.mean < LEAST_GAIN / 2.0 && !fits_anyway).then(|| {
+    (gain.count >= FEWEST && gain.t < 2.0 && gain.mean < LEAST_GAIN && !fits_anyway).then(|| {
         warning("the masks fit their images no better than other images' masks do".into(), samples).help(
             "if they don't belong together, pair them again: renaming two folders' files by their order does this",
         )

@@ -1,7 +1,7 @@
 //! Pairs images with masks by name, never by order.
 
 use super::roles::{self, IMAGE_WORDS, MASK_WORDS};
-use super::walk::{Entry, extension, without_extension};
+use super::walk::{Entry, composed, extension, without_extension};
 use crate::config::{DataPlan, Plan, SidePlan};
 use crate::data::read::pair::Split;
 use regex::Regex;
@@ -55,7 +55,7 @@ pub fn bare_name(stem: &str) -> String {
     // DRIVE ends an image's name in its split, and a mask's name only sometimes.
     static SPLIT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(\d)_(test|training)$").expect("the pattern is valid"));
-    SPLIT.replace(&AFFIXES.replace_all(stem, "").to_lowercase(), "$1").into_owned()
+    SPLIT.replace(&AFFIXES.replace_all(&composed(stem), "").to_lowercase(), "$1").into_owned()
 }
 
 /// Without the start and end that all share. Digits are kept: `101` is not `201`.
@@ -237,10 +237,13 @@ pub fn pair<'a>(images: &[&'a Entry], masks: &[&'a Entry], plan: &Plan) -> Pairi
         }
     }
     let (scope, mut claims) = best_claims([images, masks], &names);
-    if masks.first().is_some_and(|mask| mask.has_pixels()) {
-        adopt(&mut claims, MASKS, scope, options.files.is_some());
+    // Adoption goes by the names as they are written, which an offset contradicts.
+    if options.offset == 0 {
+        if masks.first().is_some_and(|mask| mask.has_pixels()) {
+            adopt(&mut claims, MASKS, scope, options.files.is_some());
+        }
+        adopt(&mut claims, IMAGES, scope, false);
     }
-    adopt(&mut claims, IMAGES, scope, false);
 
     let mut pairing = Pairing::default();
     for [images, masks] in claims {

@@ -9,6 +9,7 @@ use crate::{files, limits, output};
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +41,11 @@ pub struct Entry {
 pub fn name_under(root: &Path, path: &Path) -> String {
     let name = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
     if cfg!(windows) { name.replace('\\', "/") } else { name.into_owned() }
+}
+
+/// An accent can be stored in its letter or after it, and macOS does the second.
+pub fn composed(name: &str) -> String {
+    if name.is_ascii() { name.into() } else { name.nfc().collect() }
 }
 
 pub fn file_name(name: &str) -> &str {

@@ -91,8 +91,9 @@ impl Outline {
     fn lies_outside(&self, size: Size) -> bool {
         let (Self::Polygon(points) | Self::Line(points)) = self else { return false };
         let [x, y] = centre(points);
-        !points.is_empty()
-            && !((-1.0..=size.width as f64 + 1.0).contains(&x) && (-1.0..=size.height as f64 + 1.0).contains(&y))
+        let is_within = |at: f64, len: usize| (-1.0..=len as f64 + 1.0).contains(&at);
+        let is_inside = is_within(x, size.width) && is_within(y, size.height);
+        !points.is_empty() && !is_inside
     }
 }
 

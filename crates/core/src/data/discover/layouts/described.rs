@@ -3,7 +3,7 @@
 use super::Layout;
 use crate::config::{Plan, setting};
 use crate::data::discover::folder::Folder;
-use crate::data::discover::walk::{Entry, Kind, file_name, kind, without_extension};
+use crate::data::discover::walk::{Entry, Kind, composed, file_name, kind, without_extension};
 use crate::data::discover::{Convention, Found, roles};
 use crate::data::read::annotations::{Described, coco, cvat, run_lengths, via};
 use crate::data::read::fault::Fault;
@@ -63,12 +63,12 @@ fn mentions(path: &Path, words: &[&str]) -> bool {
 
 impl Layout for Format {
     fn read(&self, folder: &Folder) -> Result<Option<Found>> {
+        let key = |stem: &str| composed(stem).to_lowercase();
         let mut by_stem = HashMap::<_, Vec<&Entry>>::new();
         for image in &folder.images {
-            by_stem.entry(without_extension(image.file_name()).to_lowercase()).or_default().push(image);
+            by_stem.entry(key(without_extension(image.file_name()))).or_default().push(image);
         }
-        let is_of_one_image =
-            |file: &Entry| file.kind == Kind::Json && by_stem.contains_key(&file.stem().to_lowercase());
+        let is_of_one_image = |file: &Entry| file.kind == Kind::Json && by_stem.contains_key(&key(file.stem()));
         let files = Vec::from_iter(
             folder.label_files(self.kind).filter(|file| !is_of_one_image(file) && (self.is_own)(file.path())),
         );
@@ -91,8 +91,7 @@ impl Layout for Format {
                 let written = written.trim().replace('\\', "/");
                 let name = file_name(&written);
                 let stem = if kind(name) == Kind::Other { name } else { without_extension(name) };
-                let Some(image) =
-                    by_stem.get(&stem.to_lowercase()).and_then(|namesakes| closest(namesakes, &written, file))
+                let Some(image) = by_stem.get(&key(stem)).and_then(|namesakes| closest(namesakes, &written, file))
                 else {
                     found.missing.push((file.part.to_string(), written));
                     continue;

@@ -9,6 +9,7 @@ use crate::data::read::table::Table;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use unicode_normalization::UnicodeNormalization;
 
 const IMAGE: &[&str] = &["image", "img"];
 const MASK: &[&str] = &["mask", "label", "annotation"];
@@ -29,8 +30,10 @@ fn find(entries: &[Entry]) -> Vec<PathBuf> {
     let is_called_so = |entry: &Entry| entry.stem().eq_ignore_ascii_case("manifest");
     let lists_pairs = |entry: &&Entry| {
         let table = Table::read(entry.path(), &[IMAGE, MASK]).ok().flatten();
-        let names_files =
-            |table: Table| table.rows.iter().any(|row| walk::kind(row.cell(table.column(MASK))) != Kind::Other);
+        let names_files = |table: Table| {
+            table.rows.is_empty()
+                || table.rows.iter().any(|row| walk::kind(row.cell(table.column(MASK))) != Kind::Other)
+        };
         is_called_so(entry) || table.is_some_and(names_files)
     };
     let tables = entries.iter().filter(|entry| entry.kind == Kind::Table && entry.folder() == ".");
@@ -112,7 +115,9 @@ fn shared_masks(pairs: &[Pair]) -> Option<Diagnostic> {
 }
 
 fn locate(cell: &str, manifest: &Path, root: &Path) -> Option<Entry> {
-    let spellings = |folder: &Path| [folder.join(cell), folder.join(cell.replace('\\', "/"))];
+    let slashed = cell.replace('\\', "/");
+    let written = [cell.into(), slashed.nfc().collect(), slashed.nfd().collect(), slashed];
+    let spellings = |folder: &Path| written.each_ref().map(|path: &String| folder.join(path));
     let mut places = [manifest.parent().unwrap_or(root), root].into_iter().flat_map(spellings);
     let file = places.find(|file| !cell.is_empty() && file.exists() && !file.is_dir())?;
     let mut entries = Entry::new(root, file.components().collect()).unfolded();

@@ -42,6 +42,8 @@ pub fn read(path: &Path, along_rows: bool) -> Result<Described, Fault> {
             Some(both) if is_joined => both,
             _ => (row.cell(image), row.cell(class)),
         };
+        // A spreadsheet turns 1 into 1.0.
+        let class = class.strip_suffix(".0").unwrap_or(class);
         let number = class.parse::<u64>().ok();
         let class = if number.is_some() { format!("class {class}") } else { class.into() };
         let drawing = drawings.entry(name).or_default();

@@ -61,7 +61,7 @@ def main() -> None:
         folder, written = Path(name), 0
         for side in ("images", "masks"):
             (folder / side).mkdir()
-        for pairs in (2_000, 20_000, 200_000):
+        for pairs in (20_000, 200_000):
             writer = multiprocessing.Process(target=write_synthetic, args=(folder, range(written, pairs)))
             writer.start()
             writer.join()

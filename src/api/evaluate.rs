@@ -5,6 +5,7 @@ use crate::data::{CheckedDataset, Predictions, Sample, Split, inspect};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{Options, TOLERANCE, measure_predictions};
 use crate::metrics::{Difference, Evaluation, Measured, Metric, compare};
+use crate::preflight::Coverage;
 use crate::report::scores;
 use crate::run::{Model, ModelCard, RunFolder, StoredModel};
 use std::collections::HashSet;
@@ -102,7 +103,7 @@ impl Session {
         }
         let (truth, names) = match &request.scored {
             Scored::Models(runs) => {
-                let card = self.check_ensemble(&ensemble(runs, request.options))?;
+                let card = self.open_ensemble(&ensemble(runs, request.options))?.cards.remove(0);
                 let names = card.labels.names();
                 let truth = self.truth_for_model(&request, &runs[0], &card);
                 let truth = truth.map_err(|failure| for_fixed_classes(failure, names.len()))?;
@@ -223,13 +224,13 @@ impl<'a> Scorer<'a> {
                 self.warn_of_training_images(&run, samples)?;
             }
         }
-        let ensemble = ensemble(runs, self.request.options);
-        let device = self.session.choose_device(ensemble.coverage())?;
+        let models = ensemble(runs, self.request.options).open()?;
+        let device = self.session.choose_device(Coverage::of(&models.specs))?;
         let data = &self.truth.data;
         let classes = data.reading().labels.classes.len();
         let is_relabelled =
-            !label_settings(&self.request.config).is_empty() && ensemble.cards()?[0].labels.classes.len() == classes;
-        self.session.supervisor().measure_with(&device, &ensemble, data, samples, self.request.tolerance, is_relabelled)
+            !label_settings(&self.request.config).is_empty() && models.cards[0].labels.classes.len() == classes;
+        self.session.supervisor().measure_with(&device, &models, data, samples, self.request.tolerance, is_relabelled)
     }
 
     fn warn_of_training_images(&mut self, run: &RunFolder, samples: &[&Sample]) -> Result<()> {

@@ -136,6 +136,10 @@ impl Session {
 
     /// Checks the plan's data, and says what it is.
     fn inspect(&self, plan: Plan) -> Inspection {
+        self.inspect_by(inspect, plan)
+    }
+
+    fn inspect_by(&self, inspect: fn(Plan, &Path, &dyn Progress) -> Inspection, plan: Plan) -> Inspection {
         let root = match &plan.data.root {
             Root::Folder(root) => Some(std::path::absolute(root).unwrap_or_else(|_| root.clone())),
             Root::Synthetic(_) => None,

@@ -3,8 +3,9 @@
 use super::{Event, Session};
 use crate::diagnostic::Result;
 use crate::infer::{Options, Outputs, Predicted, disagreements, onnx};
+use crate::preflight::Coverage;
 use crate::run::{Model, ModelCard, Postprocess};
-use crate::supervisor::Ensemble;
+use crate::supervisor::{Ensemble, OpenEnsemble};
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
 
@@ -32,10 +33,9 @@ pub(super) fn ensemble(runs: &[PathBuf], options: Options) -> Ensemble {
 impl Session {
     /// An error among the result's diagnostics means that some input has no mask.
     pub fn predict(&self, request: PredictRequest) -> Result<Predicted> {
-        let ensemble = ensemble(&request.runs, request.options);
-        self.check_ensemble(&ensemble)?;
-        let device = self.choose_device(ensemble.coverage())?;
-        self.supervisor().predict(&device, &ensemble, request.inputs, request.outputs)
+        let models = self.open_ensemble(&ensemble(&request.runs, request.options))?;
+        let device = self.choose_device(Coverage::of(&models.specs))?;
+        self.supervisor().predict_with(&device, &models, request.inputs, request.outputs)
     }
 
     /// `run` is a run folder or a model file. By default it writes model.onnx beside the model.
@@ -46,16 +46,16 @@ impl Session {
         Ok(Exported { card: onnx::export(&model, &file)?, file })
     }
 
-    /// The first model's card, once it is known that they can predict together.
-    pub(super) fn check_ensemble(&self, ensemble: &Ensemble) -> Result<ModelCard> {
-        let mut cards = ensemble.cards()?;
-        let disagreements = disagreements(&cards, &ensemble.models);
+    /// Says what the models disagree on, and how their masks are finished.
+    pub(super) fn open_ensemble(&self, ensemble: &Ensemble) -> Result<OpenEnsemble> {
+        let models = ensemble.open()?;
+        let disagreements = disagreements(&models.cards, &ensemble.models);
         disagreements.clone().unless_error(())?;
         self.tell(&disagreements);
-        let postprocess = ensemble.options.finish(&Vec::from_iter(&cards));
+        let postprocess = ensemble.options.finish(&Vec::from_iter(&models.cards));
         if postprocess != Postprocess::default() {
             self.emit(Event::Postprocess(postprocess));
         }
-        Ok(cards.remove(0))
+        Ok(models)
     }
 }

@@ -3,12 +3,13 @@ use super::forecast::{Forecast, lighter_preset};
 use super::report::{LiveReport, needs_review};
 use super::{ConfigSource, Event, RunDescription, Session};
 use crate::config::Plan;
-use crate::data::{CheckedDataset, Split, inspect};
+use crate::data::{CheckedDataset, Split, inspect, inspect_for_training};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::fetch;
 use crate::infer::FEWEST_TO_TUNE;
 use crate::model::ModelSpec;
 use crate::preflight::{Bench, Coverage, TestedDevice, check_disk, check_model};
+use crate::report::Review;
 use crate::run::{RunFolder, RunLock, Start};
 use crate::train::trial::Workload;
 use crate::train::{self, Summary};
@@ -87,7 +88,7 @@ impl Session {
         folds: Option<&FoldSet>,
     ) -> Result<Trained> {
         RunLock::check_free(out, request.start)?;
-        let mut data = self.inspect(plan).into_checked()?;
+        let mut data = self.inspect_by(inspect_for_training, plan).into_checked()?;
         self.tell(&data.diagnostics);
         if let Some(folds) = folds {
             self.tell(&folds.compare(&data)?);
@@ -155,7 +156,7 @@ impl Session {
         });
         let mut report = LiveReport::new(self, run);
         let mut forecast = None;
-        let summary = self.supervisor().train(data, device, run, &mut |event| match event {
+        let summary = self.supervisor().train_and_score(data, device, run, false, &mut |event| match event {
             train::Event::Started { step, steps, parameters } => {
                 if let Some(description) = description.take() {
                     self.emit(Event::Started(RunDescription { parameters, done: step, steps, ..description }.into()));
@@ -177,13 +178,29 @@ impl Session {
             train::Event::Notice(diagnostic) => self.tell(&(*diagnostic).into()),
             train::Event::Scoring | train::Event::Alive | train::Event::Saved { .. } => {}
         });
-        if summary.is_ok() && needs_review(run) {
-            self.tell(&self.review(device, run, None));
-        }
+        let summary = summary.and_then(|summary| self.reviewed(summary, data, device, run));
         if run.has_results() && run.folder().check_in_place().is_ok() {
             report.refresh();
         }
         summary
+    }
+
+    /// With the scores that the report's review finds anyway.
+    fn reviewed(
+        &self,
+        summary: Summary,
+        data: &CheckedDataset,
+        device: &TestedDevice,
+        run: &RunFolder,
+    ) -> Result<Summary> {
+        if needs_review(run) {
+            self.tell(&self.review(device, run, None));
+        }
+        match Review::of(run) {
+            Some(review) => Ok(Summary { val: review.scores(&data.reading().labels), ..summary }),
+            // Nothing is left to train, so this only scores.
+            None => self.supervisor().train(data, device, run, &mut |_| ()),
+        }
     }
 }
 

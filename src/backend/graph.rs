@@ -84,7 +84,7 @@ pub fn node<P: Primitive, const N: usize, const D: usize>(
     })
 }
 
-/// Where a map's second reader leaves its gradient, for the first reader's side to add to its own.
+/// Where one layer's backward pass leaves something for an earlier layer's, such as the gradient of a map's second reader.
 pub struct Handover<P>(Arc<Mutex<Option<P>>>);
 
 impl<P> Clone for Handover<P> {
@@ -93,21 +93,27 @@ impl<P> Clone for Handover<P> {
     }
 }
 
-impl<P: Primitive> Handover<P> {
+impl<P> Handover<P> {
     pub fn new() -> Self {
         Self(Arc::default())
     }
 
-    /// `values` for that reader. In the graph they hang on `taker`, so that their backward pass comes first.
-    pub fn second_reader(&self, taker: &Tensor<4>, values: P) -> Tensor<4> {
-        let place = self.0.clone();
-        node([Parent::new(taker)], values, move |gradient, _| {
-            *place.lock().unwrap_or_else(PoisonError::into_inner) = Some(gradient);
-            [None]
-        })
+    pub fn give(&self, value: Option<P>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = value;
     }
 
     pub fn take(&self) -> Option<P> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl<P: Primitive> Handover<P> {
+    /// `values` for that reader. In the graph they hang on `taker`, so that their backward pass comes first.
+    pub fn second_reader(&self, taker: &Tensor<4>, values: P) -> Tensor<4> {
+        let place = self.clone();
+        node([Parent::new(taker)], values, move |gradient, _| {
+            place.give(Some(gradient));
+            [None]
+        })
     }
 }

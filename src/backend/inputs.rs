@@ -71,7 +71,13 @@ impl Images {
         (0..batch).map(|nth| Self { pixels: pixels(nth), shape, sent: Sent::default() }).collect()
     }
 
-    pub(super) fn shape(&self) -> [usize; 4] {
+    /// Without its copy on the GPU.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn unsent(&self) -> Self {
+        Self { sent: Sent::default(), ..self.clone() }
+    }
+
+    pub(crate) fn shape(&self) -> [usize; 4] {
         self.shape
     }
 
@@ -97,11 +103,14 @@ pub struct Masks {
     pub(super) labels: Arc<[u8]>,
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(super) sent: Sent,
+    /// Set by a recorded step, whose loss then takes its counts from there.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub(super) counts: Sent,
 }
 
 impl From<Vec<u8>> for Masks {
     fn from(labels: Vec<u8>) -> Self {
-        Self { labels: labels.into(), sent: Sent::default() }
+        Self { labels: labels.into(), sent: Sent::default(), counts: Sent::default() }
     }
 }
 

@@ -69,16 +69,16 @@ impl Engine {
 
     /// Set if the layers are the fused ones of a GPU.
     #[cfg(feature = "gpu")]
-    pub(crate) fn gpu(&self) -> Option<&surefoot_gpu::Gpu> {
-        if let Kind::Gpu(card) = &self.kind { Some(&card.gpu) } else { None }
+    pub(crate) fn card(&self) -> Option<&gpu::FusedGpu> {
+        if let Kind::Gpu(card) = &self.kind { Some(card) } else { None }
     }
 
     /// Does `work` on a GPU's own thread, where each launch reaches the driver at once. From any other thread, CubeCL
     /// queues launches, and both sides spin while they wait for each other.
     pub(crate) fn on_device_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send) -> T {
         #[cfg(feature = "gpu")]
-        if let Some(gpu) = self.gpu() {
-            let caught = gpu.client.exclusive(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+        if let Some(card) = self.card() {
+            let caught = card.gpu.client.exclusive(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
             return caught.expect("the device's thread lives").unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
         work()
@@ -139,10 +139,17 @@ impl Engine {
 
     pub fn sum_of_squares(&self, values: Tensor<1>) -> Tensor<1> {
         match &self.kind {
-            Kind::Portable => values.square().sum(),
             Kind::Cpu(_) => cpu::sum_of_squares(values),
+            _ => values.square().sum(),
+        }
+    }
+
+    /// The loss, and the sums of the squares of the gradient and of the statistics.
+    pub(crate) fn guard(&self, [loss, gradient, statistics]: [Tensor<1>; 3]) -> Tensor<1> {
+        match &self.kind {
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => card.sum_of_squares(&values),
+            Kind::Gpu(card) => card.guard([&loss, &gradient, &statistics]),
+            _ => Tensor::cat(vec![loss, self.sum_of_squares(gradient), self.sum_of_squares(statistics)], 0),
         }
     }
 
@@ -151,7 +158,7 @@ impl Engine {
         match &self.kind {
             Kind::Cpu(_) => cpu::blend(average, values, share),
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => card.weighted_sum([average, values], [1.0 - share, share]),
+            Kind::Gpu(card) => card.blend(average, &values, share),
             Kind::Portable => average * (1.0 - share) + values * share,
         }
     }
@@ -159,7 +166,7 @@ impl Engine {
     pub(crate) fn add(&self, first: Tensor<1>, second: Tensor<1>) -> Tensor<1> {
         match &self.kind {
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => card.weighted_sum([first, second], [1.0; 2]),
+            Kind::Gpu(card) => card.add(&first, &second),
             _ => first + second,
         }
     }
@@ -178,16 +185,20 @@ impl Engine {
             Kind::Portable => portable::adamw(update, gradient, state),
             Kind::Cpu(_) => cpu::adamw(update, gradient, state),
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => card.adamw(update, &gradient, &state),
+            Kind::Gpu(card) => card.adamw(update, &gradient, state),
         }
     }
 }
 
 /// Waits for the device. This is where its errors surface.
 pub fn download<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let fault = |cause: String| Diagnostic::error(Code::DeviceFault, "the device failed").note(cause);
-    let data = tensor.try_into_data().map_err(|error| fault(format!("{error}\n{error:?}")))?;
-    Ok(data.try_into_vec().map_err(|error| fault(format!("{error:?}")))?)
+    let data = tensor.try_into_data().map_err(|error| device_fault(format!("{error}\n{error:?}")))?;
+    Ok(data.try_into_vec().map_err(|error| device_fault(format!("{error:?}")))?)
+}
+
+/// From the device's raw error.
+pub(crate) fn device_fault(cause: String) -> Diagnostic {
+    Diagnostic::error(Code::DeviceFault, "the device failed").note(cause)
 }
 
 /// How one batch's loss is made.

@@ -38,7 +38,7 @@ impl<H: HeadKind> ParamStore<H> {
 
     #[deprecated = "use `predict`"]
     pub fn for_inference(&self) -> UNet {
-        self.bind_unet(None, None).0
+        self.bind_unet(None, None, &Default::default()).0
     }
 
     #[deprecated = "use `Trainer::forward_backward`"]
@@ -46,7 +46,7 @@ impl<H: HeadKind> ParamStore<H> {
         let layout = self.layout();
         let gradient = GradBuffer::in_place(self.engine(), layout.trained.length());
         let statistics = GradBuffer::in_place(self.engine(), layout.statistics.length());
-        let (unet, leaves) = self.bind_unet(Some(&statistics), Some(&gradient));
+        let (unet, leaves) = self.bind_unet(Some(&statistics), Some(&gradient), &Default::default());
         (unet, Pass { layout, gradient, statistics, leaves })
     }
 }

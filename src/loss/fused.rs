@@ -96,7 +96,7 @@ impl<H: HeadKind> Loss<H> {
     }
 
     /// `counts` is `[batch, classes]`.
-    pub(super) fn objective<'a>(&'a self, counts: &'a [f32]) -> Objective<'a> {
+    pub(crate) fn objective<'a>(&'a self, counts: &'a [f32]) -> Objective<'a> {
         let weight: f32 =
             counts.iter().zip(self.class_weights.iter().cycle()).map(|(count, weight)| count * weight).sum();
         Objective {

@@ -58,7 +58,9 @@ pub(crate) fn of_levels<H: HeadKind>(
 ) -> Tensor<1> {
     let total: f32 = levels.iter().map(|level| (level.step as f32).recip()).sum();
     let losses = levels.into_iter().rev().map(|Level { step, logits }| {
-        of_level(step, logits, &labels.coarser(size, step)) * (share / (total * step as f32))
+        let loss = of_level(step, logits, &labels.coarser(size, step));
+        let weight = share / (total * step as f32);
+        if weight == 1.0 { loss } else { loss * weight }
     });
     losses.reduce(|all, next| all + next).expect("the finest level has a head")
 }

@@ -19,6 +19,8 @@ pub enum Norm<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub inputs: usize,
+    /// Those of the inputs that come from a skip connection.
+    pub joined: usize,
     pub outputs: usize,
     pub side: usize,
     pub stride: usize,
@@ -29,7 +31,7 @@ pub(super) struct Shape {
 impl Shape {
     /// 3×3, with batch norm and ReLU.
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        Self { inputs, outputs, side: 3, stride: 1, relu: true, norm: NormKind::Batch }
+        Self { inputs, joined: 0, outputs, side: 3, stride: 1, relu: true, norm: NormKind::Batch }
     }
 }
 
@@ -52,14 +54,14 @@ pub(super) struct Conv {
 impl Conv {
     pub fn new(
         name: String,
-        Shape { inputs, outputs, side, stride, relu, norm }: Shape,
+        Shape { inputs, joined, outputs, side, stride, relu, norm }: Shape,
         source: &mut impl Source,
     ) -> Self {
         // A channel that is alone in its group would lose its mean altogether.
         let groups = (1..=MOST_GROUPS.min(outputs / 2)).rfind(|&groups| outputs.is_multiple_of(groups)).unwrap_or(1);
         let init = Init::Random { fan_in: side * side * inputs };
         Self {
-            weight: source.take(format!("{name}.weight"), [outputs, inputs, side, side], init),
+            weight: source.take_joined(format!("{name}.weight"), [outputs, inputs, side, side], joined, init),
             gamma: source.take(format!("{name}.gamma"), [outputs], Init::Constant(1.0)),
             beta: source.take(format!("{name}.beta"), [outputs], Init::Constant(0.0)),
             mean: source.take(format!("{name}.mean"), [outputs], Init::Statistic(0.0)),
@@ -93,7 +95,7 @@ impl DoubleConv {
     pub fn new(name: &str, shape: Shape, source: &mut impl Source) -> Self {
         Self {
             first: Conv::new(format!("{name}.first"), shape, source),
-            second: Conv::new(format!("{name}.second"), Shape { inputs: shape.outputs, ..shape }, source),
+            second: Conv::new(format!("{name}.second"), Shape { inputs: shape.outputs, joined: 0, ..shape }, source),
         }
     }
 

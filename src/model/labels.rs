@@ -101,6 +101,12 @@ impl<H: HeadKind> Labels<H> {
         Self::new(self.head, values, batch).expect("these labels were checked")
     }
 
+    /// Without their copy on the GPU.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn unsent(&self) -> Self {
+        Self { values: self.values.to_vec().into(), ..self.clone() }
+    }
+
     pub fn all_ignored(&self) -> bool {
         self.counts.iter().all(|&count| count == 0.0)
     }

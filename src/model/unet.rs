@@ -56,10 +56,11 @@ impl UNet {
         let mut inputs = encoded[coarsest];
         for level in (0..coarsest).rev() {
             let width = widths[level];
+            let merged = Shape { joined: encoded[level], ..shape(width + encoded[level], width) };
             let is_supervised = deep_supervision && (1..=LAST_SUPERVISED).contains(&level);
             up.push(Up {
                 up_conv: Affine::new(&format!("up.{level}.enlarge"), [inputs, width, 2, 2], width, source),
-                merge: DoubleConv::new(&format!("up.{level}.merge"), shape(width + encoded[level], width), source),
+                merge: DoubleConv::new(&format!("up.{level}.merge"), merged, source),
                 head: is_supervised
                     .then(|| Affine::new(&format!("up.{level}.head"), [outputs, width, 1, 1], outputs, source)),
             });

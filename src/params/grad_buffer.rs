@@ -1,5 +1,6 @@
 //! Gathers what a pass gives for each parameter into one flat tensor.
 
+use super::packed::Packed;
 use crate::backend::{Engine, Kind, cpu};
 use burn::module::{Module, Param, ParamId};
 use burn::tensor::Tensor;
@@ -14,6 +15,8 @@ pub struct Parameter<const D: usize> {
     value: Param<Tensor<D>>,
     /// Where a GPU's kernels write what a pass finds for it: a gradient, or the batch's statistic.
     pub(crate) place: Option<Tensor<1>>,
+    #[module(skip)]
+    pub(crate) packed: Packed,
 }
 
 impl<const D: usize> Parameter<D> {
@@ -24,7 +27,7 @@ impl<const D: usize> Parameter<D> {
 
 impl<const D: usize> From<Tensor<D>> for Parameter<D> {
     fn from(value: Tensor<D>) -> Self {
-        Self { value: Param::initialized(ParamId::new(), value), place: None }
+        Self { value: Param::initialized(ParamId::new(), value), place: None, packed: Packed::default() }
     }
 }
 

@@ -31,12 +31,20 @@ pub(crate) enum Init {
 /// Supplies the parameters of Surefoot's own networks as they are built.
 pub(crate) trait Source {
     fn take<const D: usize>(&mut self, name: String, shape: [usize; D], init: Init) -> Parameter<D>;
+
+    /// A convolution's weights, the last `_joined` of whose inputs come from a skip connection.
+    fn take_joined(&mut self, name: String, shape: [usize; 4], _joined: usize, init: Init) -> Parameter<4> {
+        self.take(name, shape, init)
+    }
 }
 
 pub(crate) struct Item {
     pub name: String,
     pub shape: Vec<usize>,
     pub range: Range<usize>,
+    /// As in [`Source::take_joined`].
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub joined: usize,
 }
 
 /// The parameters of one flat tensor.
@@ -55,10 +63,14 @@ impl FlatLayout {
         self.end().max(ALIGNMENT)
     }
 
+    fn next_range(&self, shape: &[usize]) -> Range<usize> {
+        self.end()..self.end() + shape.iter().product::<usize>()
+    }
+
     /// Returns its place.
     pub(crate) fn push(&mut self, name: String, shape: Vec<usize>) -> Range<usize> {
-        let range = self.end()..self.end() + shape.iter().product::<usize>();
-        self.items.push(Item { name, shape, range: range.clone() });
+        let range = self.next_range(&shape);
+        self.items.push(Item { name, shape, range: range.clone(), joined: 0 });
         range
     }
 
@@ -121,6 +133,12 @@ impl Source for ParamLayout {
     fn take<const D: usize>(&mut self, name: String, shape: [usize; D], init: Init) -> Parameter<D> {
         let flat = if let Init::Statistic(_) = init { &mut self.statistics } else { &mut self.trained };
         flat.push(name, shape.into());
+        placeholder()
+    }
+
+    fn take_joined(&mut self, name: String, shape: [usize; 4], joined: usize, _: Init) -> Parameter<4> {
+        let range = self.trained.next_range(&shape);
+        self.trained.items.push(Item { name, shape: shape.into(), range, joined });
         placeholder()
     }
 }

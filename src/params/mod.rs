@@ -3,6 +3,7 @@
 
 pub(crate) mod layout;
 pub(crate) mod module;
+pub(crate) mod packed;
 pub(crate) mod store;
 
 mod grad_buffer;

@@ -2,6 +2,7 @@
 
 use super::layout::{Init, Source};
 use super::module::{AnySegmenter, Binding};
+use super::packed::PackedFilters;
 use super::{Arrays, GradBuffer, MOMENTUM, ParamLayout, Parameter};
 use crate::config::{HeadKind, NormKind};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -51,6 +52,7 @@ pub(crate) struct Backward {
     layout: Arc<ParamLayout>,
     buffer: GradBuffer,
     leaves: Vec<Leaf>,
+    filters: PackedFilters,
 }
 
 impl Backward {
@@ -71,7 +73,9 @@ impl Backward {
         if !missing.is_empty() {
             return Err(no_gradient(missing.iter().map(|item| &item.name)).into());
         }
-        Ok(self.buffer.join(pieces.into_iter()))
+        let gradient = self.buffer.join(pieces.into_iter());
+        self.filters.write_gradients(&gradient);
+        Ok(gradient)
     }
 }
 
@@ -143,7 +147,7 @@ impl<H: HeadKind> ParamStore<H> {
                 module.forward(self.binding(false), features, &mut pass).logits
             }
             None => {
-                let (unet, _) = self.bind_unet(None, None);
+                let (unet, _) = self.bind_unet(None, None, &self.packed_filters());
                 Segmenter::forward(&unet, pass.padded(images, unet.size_multiple()), &mut pass)
             }
         };
@@ -155,7 +159,7 @@ impl<H: HeadKind> ParamStore<H> {
     pub(crate) fn forward_training(&self, images: Images, seed: u64, needs_gradient: bool) -> Result<TrainingPass<H>> {
         let mut pass = ForwardPass::new(&self.engine, &images, true);
         let [trained_len, statistics_len] = [&self.layout.trained, &self.layout.statistics].map(|flat| flat.length());
-        let (logits, statistics, buffer, leaves);
+        let (logits, statistics, buffer, leaves, filters);
         if let Some(module) = &self.module {
             self.engine.device().seed(seed);
             let features = pass.padded(images, module.size_multiple());
@@ -164,17 +168,27 @@ impl<H: HeadKind> ParamStore<H> {
             buffer = GradBuffer::gathering(&self.engine, trained_len);
             logits = outputs.logits;
             leaves = outputs.leaves;
+            filters = PackedFilters::default();
         } else {
             let measured = GradBuffer::in_place(&self.engine, statistics_len);
             let make = if needs_gradient { GradBuffer::in_place } else { GradBuffer::gathering };
             buffer = make(&self.engine, trained_len);
-            let (unet, own_leaves) = self.bind_unet(Some(&measured), needs_gradient.then_some(&buffer));
+            filters = self.packed_filters();
+            let (unet, own_leaves) = self.bind_unet(Some(&measured), needs_gradient.then_some(&buffer), &filters);
             logits = Segmenter::forward(&unet, pass.padded(images, unet.size_multiple()), &mut pass);
             statistics = self.layout.join_statistics(measured, std::mem::take(&mut pass.batch_statistics));
             leaves = own_leaves;
         }
         let levels = pass.check(self.architecture().head, logits)?;
-        Ok(TrainingPass { levels, statistics, backward: Backward { layout: self.layout.clone(), buffer, leaves } })
+        Ok(TrainingPass {
+            levels,
+            statistics,
+            backward: Backward { layout: self.layout.clone(), buffer, leaves, filters },
+        })
+    }
+
+    fn packed_filters(&self) -> PackedFilters {
+        PackedFilters::new(&self.engine, &self.layout.trained, &self.trained)
     }
 
     fn binding(&self, needs_gradient: bool) -> Binding<'_> {
@@ -208,7 +222,7 @@ impl<H: HeadKind> ParamStore<H> {
 
     /// For prediction on other implementations of its layers. `None` for a registered model.
     pub fn unet(&self) -> Option<UNet> {
-        self.module.is_none().then(|| self.bind_unet(None, None).0)
+        self.module.is_none().then(|| self.bind_unet(None, None, &PackedFilters::default()).0)
     }
 
     /// The UNet over these parameters. Its layers measure the batch if there are `statistics`.
@@ -216,8 +230,9 @@ impl<H: HeadKind> ParamStore<H> {
         &self,
         statistics: Option<&GradBuffer>,
         gradient: Option<&GradBuffer>,
+        filters: &PackedFilters,
     ) -> (UNet, Vec<Leaf>) {
-        let mut binder = UNetBinder { store: self, statistics, gradient, leaves: vec![] };
+        let mut binder = UNetBinder { store: self, statistics, gradient, filters, leaves: vec![] };
         (UNet::new(self.architecture(), &mut binder), binder.leaves)
     }
 }
@@ -236,6 +251,7 @@ struct UNetBinder<'a, H> {
     store: &'a ParamStore<H>,
     statistics: Option<&'a GradBuffer>,
     gradient: Option<&'a GradBuffer>,
+    filters: &'a PackedFilters,
     leaves: Vec<Leaf>,
 }
 
@@ -252,9 +268,15 @@ impl<H> Source for UNetBinder<'_, H> {
         }
         let range = layout.trained.range(&name);
         let value = engine.view(trained, range.clone()).reshape(shape);
-        let Some(gradient) = self.gradient else { return value.into() };
-        let leaf = value.autodiff().require_grad();
-        self.leaves.push(Leaf::new(range.clone(), leaf.clone()));
-        gradient.parameter(leaf, range)
+        let mut parameter = match self.gradient {
+            Some(gradient) => {
+                let leaf = value.autodiff().require_grad();
+                self.leaves.push(Leaf::new(range.clone(), leaf.clone()));
+                gradient.parameter(leaf, range.clone())
+            }
+            None => value.into(),
+        };
+        parameter.packed = self.filters.layer(range.start);
+        parameter
     }
 }

@@ -198,7 +198,10 @@ fn of_updates(engine: &Engine) -> Result<Numbers> {
     let squares = engine.upload(scattered(len, 1.0).into_iter().map(f32::abs).collect(), [len]);
     let [weights, mean, square] = engine.adamw(update, vector(1), [vector(2), vector(3), squares]);
     let results = [
-        ("a sum of squares", engine.sum_of_squares(vector(1))),
+        (
+            "the guard",
+            engine.guard([engine.upload(vec![50.0], [1]), vector(1), engine.upload(scattered(700, 4.0), [700])]),
+        ),
         ("a sum", engine.add(engine.add(vector(1), vector(2)), engine.zeros(len))),
         ("a moving average", engine.blend(vector(1), vector(2), 0.25)),
         ("AdamW's step", weights),
@@ -229,6 +232,8 @@ pub(crate) fn run(device: &ReadyDevice, kernels: Kernels, coverage: Coverage, al
     check(of_losses, ROUNDING)?;
     check(of_updates, ROUNDING)?;
     check(of_unet, whole_step)?;
+    #[cfg(feature = "gpu")]
+    replays_exactly(device)?;
     if target == Target::Cpu || coverage.resnet || coverage.group_norm {
         check(of_other_layers, whole_step)?;
     }
@@ -241,12 +246,46 @@ pub(crate) fn run(device: &ReadyDevice, kernels: Kernels, coverage: Coverage, al
 
 #[cfg(feature = "gpu")]
 fn kernels_alone(device: &ReadyDevice, coverage: Coverage, alive: &dyn Fn()) -> Result<f32> {
+    use crate::backend::{device_fault, gpu::FusedGpu};
     use surefoot_gpu::Failure;
-    let Some(gpu) = device.engine().gpu() else { return Ok(0.0) };
+    let Some(FusedGpu { gpu, .. }) = device.engine().card() else { return Ok(0.0) };
     gpu.self_test(coverage.widest_tile, coverage.resnet, coverage.group_norm, alive).map_err(|failure| match failure {
-        Failure::Device(cause) => Diagnostic::error(Code::DeviceFault, "the device failed").note(cause).into(),
+        Failure::Device(cause) => device_fault(cause).into(),
         Failure::Wrong { what, error } => wrong_results(device.target(), &what, error).into(),
     })
+}
+
+/// Where steps can be recorded, replayed ones must equal plain ones.
+#[cfg(feature = "gpu")]
+fn replays_exactly(device: &ReadyDevice) -> Result<()> {
+    let engine = device.engine();
+    let (images, labels) = images_and_labels(2);
+    let labels = Labels::new(Binary, labels, 2)?;
+    let batches = Vec::from_iter(images.each().into_iter().zip(labels.each()).map(|part| vec![part]));
+    let settings = [0.01, 0.02].map(|rate| StepSettings { rate, weight_decay: 0.01, clip_norm: 0.1 });
+    let [mut plain, mut replayed] = [(); 2].map(|()| {
+        Trainer::new(
+            ParamStore::initial(Architecture::new(3, vec![6, 8], Binary), 0, engine),
+            Loss::bce(Binary).with_dice(),
+        )
+    });
+    let Some(mut recording) = crate::train::recording::Recording::new(engine, &mut replayed, &batches[0], None) else {
+        return Ok(());
+    };
+    batches.iter().zip(settings).try_for_each(|(parts, settings)| recording.send(parts, settings))?;
+    while recording.outcome()?.is_some() {}
+    drop(recording);
+    for (parts, settings) in batches.into_iter().zip(settings) {
+        plain.optimizer_step(plain.forward_backward(parts)?, settings)?;
+    }
+    let numbers = |trainer: Trainer<Binary>| -> Result<Numbers> {
+        Ok(trainer
+            .download()?
+            .into_iter()
+            .map(|(name, array)| (format!("{name} after replayed steps"), array.values))
+            .collect())
+    };
+    compare(numbers(replayed)?, numbers(plain)?, device.target(), ROUNDING).map(drop)
 }
 
 #[cfg(not(feature = "gpu"))]

@@ -2,10 +2,10 @@
 
 use crate::config::Size;
 use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
-use crate::data::{CheckedDataset, Epoch, IGNORE, Image, Progress, Sample, SampleCache, Split};
+use crate::data::{CheckedDataset, Epoch, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::{Network, Prediction, Predictor, TOLERANCE};
-use crate::metrics::{Measured, Metric};
+use crate::metrics::{Measured, Metric, Scores};
 use crate::model::activate;
 use crate::run::{Model, REVIEW, RunFolder};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -98,6 +98,12 @@ impl Review {
             augmented: augmented(data, &store)?,
             measured,
         })
+    }
+
+    /// `None` without a validation split.
+    pub(crate) fn scores(&self, labels: &LabelMap) -> Option<Scores> {
+        let counts = Vec::from_iter(self.measured.iter().map(|image| image.counts.clone()));
+        (!counts.is_empty()).then(|| Scores::new(&counts, labels.classes.iter().map(|class| class.name.as_str())))
     }
 
     pub fn save(&self, run: &RunFolder) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::{MasksWritten, Outputs, Predicted, ensemble_checksum, weights_checksum};
 use crate::metrics::Measured;
+use crate::model::ModelSpec;
 use crate::preflight::{Coverage, TestedDevice};
 use crate::run::{ModelCard, RunFolder, StoredModel};
 use serde::de::DeserializeOwned;
@@ -18,16 +19,30 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// If so many images in a row don't fit, and none has, the fault is not theirs.
 const MOST_TOO_LARGE: usize = 16;
 
+/// An ensemble whose files were read once, and whose models can predict together.
+pub(crate) struct OpenEnsemble {
+    pub ensemble: Ensemble,
+    pub cards: Vec<ModelCard>,
+    pub specs: Vec<ModelSpec>,
+    identity: u64,
+}
+
 impl Ensemble {
-    /// Fails unless the models can be read, and can predict together.
-    pub fn cards(&self) -> Result<Vec<ModelCard>> {
-        let cards = self.models.iter().map(|path| ModelCard::read(path)).collect::<Result<Vec<_>>>()?;
-        self.options.check(&Vec::from_iter(&cards)).map(|()| cards)
+    pub(crate) fn open(&self) -> Result<OpenEnsemble> {
+        let (mut cards, mut specs, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
+        for path in &self.models {
+            let StoredModel { card, spec, arrays, .. } = StoredModel::read(path)?;
+            cards.push(card);
+            specs.push(spec);
+            checksums.push(weights_checksum(&arrays));
+        }
+        self.options.check(&Vec::from_iter(&cards))?;
+        Ok(OpenEnsemble { ensemble: self.clone(), cards, specs, identity: ensemble_checksum(checksums) })
     }
 
-    fn identity(&self) -> Result<u64> {
-        let each = self.models.iter().map(|path| Ok(weights_checksum(&StoredModel::read(path)?.arrays)));
-        Ok(ensemble_checksum(each.collect::<Result<Vec<_>>>()?))
+    /// Fails unless the models can be read, and can predict together.
+    pub fn cards(&self) -> Result<Vec<ModelCard>> {
+        Ok(self.open()?.cards)
     }
 
     /// The kernels that the models need. One that can't be read needs none, and fails when it is used.
@@ -36,14 +51,16 @@ impl Ensemble {
     }
 }
 
-impl Supervisor<'_> {
+impl OpenEnsemble {
     /// The CPU gains nothing from more than a few images for each thread to decode.
-    fn first_batch_size(device: &TestedDevice, ensemble: &Ensemble) -> Result<usize> {
-        let pixels = ensemble.cards()?.iter().map(|card| card.framing.size.pixels()).max().unwrap_or(1);
+    fn first_batch_size(&self, device: &TestedDevice) -> usize {
+        let pixels = self.cards.iter().map(|card| card.framing.size.pixels()).max().unwrap_or(1);
         let most = if device.target == Target::Cpu { 4 * rayon::current_num_threads() } else { 32 };
-        Ok(((1 << 21) / pixels).clamp(1, most))
+        ((1 << 21) / pixels).clamp(1, most)
     }
+}
 
+impl Supervisor<'_> {
     /// Always in f32, so that a score or a mask is the same on every device. It lowers `batch_size` as needed.
     fn infer<T: DeserializeOwned>(
         &self,
@@ -81,14 +98,14 @@ impl Supervisor<'_> {
         samples: &[&Sample],
         tolerance: f64,
     ) -> Result<Vec<Measured>> {
-        self.measure_with(device, ensemble, data, samples, tolerance, false)
+        self.measure_with(device, &ensemble.open()?, data, samples, tolerance, false)
     }
 
     /// If the data `is_relabelled`, its masks are read by its own label map, which must have the models' classes.
     pub(crate) fn measure_with(
         &self,
         device: &TestedDevice,
-        ensemble: &Ensemble,
+        models: &OpenEnsemble,
         data: &CheckedDataset,
         samples: &[&Sample],
         tolerance: f64,
@@ -97,7 +114,7 @@ impl Supervisor<'_> {
         let config = data.plan.with_defaults().to_toml(|_| None);
         let samples = samples.iter().map(|sample| sample.pair.name.clone()).collect();
         let task = Task::Measure { config, samples, tolerance, is_relabelled };
-        self.infer(device, ensemble, &mut Self::first_batch_size(device, ensemble)?, task)
+        self.infer(device, &models.ensemble, &mut models.first_batch_size(device), task)
     }
 
     /// `places` are files or folders. An image that doesn't fit in memory is named, and the rest are done.
@@ -108,9 +125,17 @@ impl Supervisor<'_> {
         places: Vec<PathBuf>,
         outputs: Outputs,
     ) -> Result<Predicted> {
-        let card = ensemble.cards()?.remove(0);
-        let model = ensemble.identity()?;
-        let spec = StoredModel::read(&ensemble.models[0])?.spec;
+        self.predict_with(device, &ensemble.open()?, places, outputs)
+    }
+
+    pub(crate) fn predict_with(
+        &self,
+        device: &TestedDevice,
+        models: &OpenEnsemble,
+        places: Vec<PathBuf>,
+        outputs: Outputs,
+    ) -> Result<Predicted> {
+        let (ensemble, card, spec, model) = (&models.ensemble, &models.cards[0], &models.specs[0], models.identity);
         let inputs = Inputs::list_with(&places, &outputs.folder, &card.intake, spec.image_options(), card.framing)?;
         // Here, because a worker that ran out of memory leaves results for the next to replace.
         outputs.check(&inputs)?;
@@ -125,7 +150,7 @@ impl Supervisor<'_> {
             stop: stop.clone(),
             progress: &counter,
         };
-        let mut batch_size = Self::first_batch_size(device, ensemble)?;
+        let mut batch_size = models.first_batch_size(device);
         let mut write = |range| {
             let task = Task::Predict { places: places.clone(), outputs: outputs.clone(), range };
             *counter.done() = None;
@@ -153,14 +178,14 @@ impl Supervisor<'_> {
             written.diagnostics.push(too_large(culprit));
             next += done + 1;
         }
-        outputs.conclude(&card, model, inputs, written)
+        outputs.conclude(card, model, inputs, written)
     }
 
     /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.
     pub fn review(&self, device: &TestedDevice, run: &RunFolder, root: Option<&Path>) -> Result<()> {
         let ensemble = Ensemble { models: vec![run.model_path()], options: Default::default() };
         let task = Task::Review { run: run.path().into(), root: root.map(Into::into) };
-        self.infer(device, &ensemble, &mut Self::first_batch_size(device, &ensemble)?, task)
+        self.infer(device, &ensemble, &mut ensemble.open()?.first_batch_size(device), task)
     }
 }
 

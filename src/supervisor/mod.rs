@@ -12,6 +12,7 @@ mod signals;
 pub use crate::compat::supervisor::*;
 pub use failure::of_panic;
 pub(crate) use failure::out_of_memory;
+pub(crate) use inference::OpenEnsemble;
 pub(crate) use signals::ask_to_stop;
 pub use signals::{stop_on_signals, survive_file_size_limit};
 pub use worker::Ensemble;
@@ -64,6 +65,18 @@ impl Supervisor<'_> {
         run: &RunFolder,
         emit: &mut dyn FnMut(Event),
     ) -> Result<Summary> {
+        self.train_and_score(data, device, run, true, emit)
+    }
+
+    /// Unless it `scores`, the summary's `val` is left to the caller.
+    pub(crate) fn train_and_score(
+        &self,
+        data: &CheckedDataset,
+        device: &TestedDevice,
+        run: &RunFolder,
+        scores: bool,
+        emit: &mut dyn FnMut(Event),
+    ) -> Result<Summary> {
         let batch = data.plan.train.batch_size;
         let target = device.target;
         let device_spec = device.device_spec(device.training_kernels(&data.plan)?);
@@ -103,8 +116,14 @@ impl Supervisor<'_> {
                 emit(event);
             };
             let signature = run.folder().claim().map(Into::into);
-            let job =
-                Job::Train { device_spec, run: run.path().into(), signature, cache: self.cache.clone(), micro_batch };
+            let job = Job::Train {
+                device_spec,
+                run: run.path().into(),
+                signature,
+                cache: self.cache.clone(),
+                micro_batch,
+                scores,
+            };
             let failure =
                 match self.assign(Assignment { job, environment: &device.environment, on_event, log: &mut log }) {
                     Ok(summary @ Summary { .. }) => {

@@ -56,9 +56,28 @@ pub(crate) enum Job {
     ProbeWgpu,
     ProbeNvrtc(PathBuf),
     SelfTest(DeviceSpec, Coverage),
-    Time { device_spec: DeviceSpec, model: Option<String>, workload: Workload, batch_size: usize, seconds: f64 },
-    Train { device_spec: DeviceSpec, run: PathBuf, signature: Option<String>, cache: PathBuf, micro_batch: usize },
-    Infer { device_spec: DeviceSpec, ensemble: Ensemble, cache: PathBuf, batch_size: usize, task: Task },
+    Time {
+        device_spec: DeviceSpec,
+        model: Option<String>,
+        workload: Workload,
+        batch_size: usize,
+        seconds: f64,
+    },
+    Train {
+        device_spec: DeviceSpec,
+        run: PathBuf,
+        signature: Option<String>,
+        cache: PathBuf,
+        micro_batch: usize,
+        scores: bool,
+    },
+    Infer {
+        device_spec: DeviceSpec,
+        ensemble: Ensemble,
+        cache: PathBuf,
+        batch_size: usize,
+        task: Task,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -168,12 +187,12 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
             let alive = || QUIET.advance();
             Ok(json!(trial::time_model(model.as_deref(), workload, batch_size, seconds, device, started, &alive)?))
         }),
-        Job::Train { device_spec, run, signature, cache, micro_batch } => device_spec.run(|device| {
+        Job::Train { device_spec, run, signature, cache, micro_batch, scores } => device_spec.run(|device| {
             let run = signature.into_iter().fold(RunFolder::open(&run)?, RunFolder::claimed_by);
             let data = inspect(Plan::new(run.settings()?)?, &cache, &QUIET).into_checked()?;
             let options = train::Options { micro_batch: Some(micro_batch), stop };
             let emit = &mut |event| send(&Message::Event(event));
-            Ok(json!(train::train(&data, device, &run, &options, &SHOWN, emit)?))
+            Ok(json!(train::train_and_score(&data, device, &run, &options, scores, &SHOWN, emit)?))
         }),
         Job::Infer { device_spec, ensemble, cache, batch_size, task } => {
             device_spec.run(|device| infer(device, ensemble, &cache, batch_size, task))

@@ -13,6 +13,7 @@ use crate::model::{Architecture, Labels, ModelSpec};
 use crate::nn::Images;
 use crate::params::ParamStore;
 use crate::run::{Checkpoint, ModelCard, Postprocess, State, first_arrays};
+use std::time::Instant;
 
 /// For the norm statistics of averaged weights.
 const BATCH_NORM_BATCHES: usize = 16;
@@ -83,6 +84,10 @@ impl<'a> TrainContext<'a> {
         [&self.train].into_iter().chain(&self.val).try_for_each(SampleCache::check_untouched)
     }
 
+    pub fn is_checkpoint_due(&self, last_saved: Instant) -> bool {
+        last_saved.elapsed().as_secs_f64() >= 60.0 * self.data.plan.train.checkpoint_minutes
+    }
+
     /// Counted from 1: the epoch that the next step belongs to.
     pub fn epoch_after(&self, step: usize) -> usize {
         step / self.steps_an_epoch + 1
@@ -112,10 +117,14 @@ impl<'a> TrainContext<'a> {
         batch.samples.iter().map(|&sample| self.train.names()[sample].clone()).collect()
     }
 
-    /// The batch's files, and its micro-batches on their way to the device.
+    /// The batch's files, and its micro-batches.
+    pub fn prepare(&self, batch: Batch) -> Result<(Vec<String>, Parts<Head>)> {
+        Ok((self.files(&batch), self.parts(batch, self.micro_batch)?))
+    }
+
+    /// As [`Self::prepare`], and on their way to the device.
     pub fn send(&self, batch: Batch) -> Result<(Vec<String>, Parts<Head>)> {
-        let files = self.files(&batch);
-        let parts = self.parts(batch, self.micro_batch)?;
+        let (files, parts) = self.prepare(batch)?;
         for (images, labels) in &parts {
             self.device.engine().send(images, labels.values());
         }

@@ -6,7 +6,10 @@ pub mod trial;
 
 mod context;
 mod optimizer;
+#[cfg(feature = "gpu")]
+pub(crate) mod recording;
 mod schedule;
+mod steps;
 mod trainer;
 mod watch;
 
@@ -30,8 +33,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-/// So many failed steps in one epoch are divergence, not bad luck.
-const MOST_FAILURES: usize = 3;
 const MOST_ROLLBACKS: u32 = 4;
 
 /// What may differ between two starts of one run.
@@ -98,6 +99,9 @@ struct Training<'a> {
     state: State,
     last_saved: Instant,
     has_warned: bool,
+    /// Until a recording has failed.
+    #[cfg(feature = "gpu")]
+    records: bool,
 }
 
 /// Does what is left of `run`, in this process, and scores the model that it keeps.
@@ -107,6 +111,19 @@ pub fn train(
     device: &ReadyDevice,
     run: &RunFolder,
     options: &Options,
+    progress: &dyn Progress,
+    emit: &mut dyn FnMut(Event),
+) -> Result<Summary> {
+    train_and_score(data, device, run, options, true, progress, emit)
+}
+
+/// Unless it `scores`, the summary's `val` is left to the caller.
+pub(crate) fn train_and_score(
+    data: &CheckedDataset,
+    device: &ReadyDevice,
+    run: &RunFolder,
+    options: &Options,
+    scores: bool,
     progress: &dyn Progress,
     emit: &mut dyn FnMut(Event),
 ) -> Result<Summary> {
@@ -127,6 +144,8 @@ pub fn train(
     });
 
     let mut training = Training {
+        #[cfg(feature = "gpu")]
+        records: trainer.is_recordable() && context.micro_batch >= data.plan.train.batch_size,
         context: &context,
         run,
         stop: &options.stop,
@@ -148,7 +167,7 @@ pub fn train(
         }
     }
     (training.emit)(Event::Scoring);
-    training.summary(progress)
+    training.summary(scores, progress)
 }
 
 impl Training<'_> {
@@ -182,55 +201,6 @@ impl Training<'_> {
         let message =
             format!("the best model was missing or damaged; the weights of step {} take its place", self.state.step);
         self.recovered(Diagnostic::warning(Code::DamagedCheckpoint, message).file(path.display()))
-    }
-
-    /// To the end of the epoch, or of the run.
-    fn steps(&mut self) -> Result<()> {
-        let context = self.context;
-        let first = self.state.step;
-        let mut clock = Instant::now();
-        context.batches(first, context.last_step.max(first)).run(|batches| {
-            let mut batches = batches.map(|batch| context.send(batch)).peekable();
-            while let Some(batch) = batches.next() {
-                self.save_if_due()?;
-                let step = self.state.step;
-                let (files, parts) = batch?;
-                let loss = self.state.so_far.loss();
-                (self.emit)(Event::Step { epoch: context.epoch_after(step), step: step + 1, loss, files });
-                let gradients = self.trainer.forward_backward(parts)?;
-                // Sends the next batch while the device works on this one.
-                batches.peek();
-                let outcome = self.trainer.optimizer_step(gradients, context.settings(step, self.state.rollbacks))?;
-                self.count(outcome)?;
-                self.state.so_far.seconds += std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
-            }
-            Ok(())
-        })
-    }
-
-    fn count(&mut self, outcome: Outcome) -> Result<()> {
-        let State { step, so_far, first_loss, .. } = &mut self.state;
-        *step += 1;
-        match outcome {
-            Outcome::Learnt { loss } => {
-                if let Some(decay) = self.context.data.plan.train.average {
-                    self.trainer.update_ema(decay);
-                }
-                first_loss.get_or_insert(loss.into());
-                so_far.loss_sum += f64::from(loss);
-                so_far.learnt += 1;
-            }
-            Outcome::NothingToLearn => so_far.ignored += 1,
-            Outcome::NotFinite => {
-                so_far.failed += 1;
-                let finding = self.context.diagnose(&self.trainer, *step - 1)?;
-                if so_far.failed >= MOST_FAILURES.min(self.context.steps_an_epoch) {
-                    return Err(Diagnostic { severity: Severity::Error, ..finding }.into());
-                }
-                self.recovered(finding)?;
-            }
-        }
-        Ok(())
     }
 
     fn end_epoch(&mut self) -> Result<()> {
@@ -284,9 +254,7 @@ impl Training<'_> {
 
     fn save_if_due(&mut self) -> Result<()> {
         let must_stop = self.stop.load(Ordering::Relaxed);
-        if must_stop
-            || self.last_saved.elapsed().as_secs_f64() >= 60.0 * self.context.data.plan.train.checkpoint_minutes
-        {
+        if must_stop || self.context.is_checkpoint_due(self.last_saved) {
             self.save(false)?;
         }
         if must_stop {
@@ -337,7 +305,7 @@ impl Training<'_> {
         self.recovered(Diagnostic { severity: Severity::Warning, message, ..cause })
     }
 
-    fn summary(self, progress: &dyn Progress) -> Result<Summary> {
+    fn summary(self, scores: bool, progress: &dyn Progress) -> Result<Summary> {
         let TrainContext { data, device, micro_batch, .. } = self.context;
         let state = self.state;
         let mut model = Model::load(&self.run.model_path(), &device.engine().exact())?;
@@ -348,7 +316,7 @@ impl Training<'_> {
         if std::mem::replace(&mut model.card.finish, finish) != finish {
             self.run.save_model(&model.card, &model.weights, model.selection)?;
         }
-        let samples: Vec<_> = data.split(Split::Val).collect();
+        let samples: Vec<_> = data.split(Split::Val).filter(|_| scores).collect();
         Ok(Summary {
             epochs: state.history.len(),
             steps: state.step,

@@ -26,6 +26,19 @@ impl AdamW {
         Self { moments: [engine.zeros(len), engine.zeros(len)], updates: 0 }
     }
 
+    /// For the `nth` update, counted from 1, without clipping.
+    pub fn update(nth: usize, StepSettings { rate, weight_decay, .. }: StepSettings) -> Update {
+        let [first_correction, second_correction] = BETAS.map(|beta| 1.0 - beta.powf(nth as f64));
+        Update {
+            clip: 1.0,
+            beta1: BETAS[0] as f32,
+            beta2: BETAS[1] as f32,
+            decay: (1.0 - rate * weight_decay) as f32,
+            step: (rate * second_correction.sqrt() / first_correction) as f32,
+            epsilon: (EPSILON * second_correction.sqrt()) as f32,
+        }
+    }
+
     /// `norm` is the gradient's length.
     pub fn step(
         &mut self,
@@ -35,17 +48,9 @@ impl AdamW {
         norm: f32,
         settings: StepSettings,
     ) {
-        let StepSettings { rate, weight_decay, clip_norm } = settings;
         self.updates += 1;
-        let [first_correction, second_correction] = BETAS.map(|beta| 1.0 - beta.powf(self.updates as f64));
-        let update = Update {
-            clip: (clip_norm as f32 / norm).min(1.0),
-            beta1: BETAS[0] as f32,
-            beta2: BETAS[1] as f32,
-            decay: (1.0 - rate * weight_decay) as f32,
-            step: (rate * second_correction.sqrt() / first_correction) as f32,
-            epsilon: (EPSILON * second_correction.sqrt()) as f32,
-        };
+        let update =
+            Update { clip: (settings.clip_norm as f32 / norm).min(1.0), ..Self::update(self.updates, settings) };
         // Handed over whole, so that the CPU can change them in place.
         let [mean, square] = &mut self.moments;
         let state = [&mut *weights, mean, square].map(|values| std::mem::replace(values, gradient.clone()));

@@ -32,16 +32,26 @@ impl Outcome {
     }
 }
 
+/// The decay starts lower, so that the first weights are soon forgotten.
+pub(super) fn ema_share(decay: f64, updates: usize) -> f32 {
+    (1.0 - decay).max(9.0 / (10 + updates) as f64) as f32
+}
+
+/// The loss and the gradient's length, if all that [`Engine::guard`] gave is finite.
+pub(super) fn verdict(guard: &[f32]) -> Option<[f32; 2]> {
+    guard.iter().all(|value| value.is_finite()).then(|| [guard[0], guard[1].sqrt()])
+}
+
 /// A batch as the micro-batches that go through the device in turn.
 pub type Parts<H> = Vec<(Images, Labels<H>)>;
 
 /// A model's parameters, with their loss and their optimiser.
 pub struct Trainer<H> {
-    criterion: Box<dyn Criterion<H>>,
-    weights: ParamStore<H>,
-    optimizer: AdamW,
+    pub(super) criterion: Box<dyn Criterion<H>>,
+    pub(super) weights: ParamStore<H>,
+    pub(super) optimizer: AdamW,
     /// The trained parameters' moving average, once [`Self::update_ema`] has been called.
-    ema: Option<Tensor<1>>,
+    pub(super) ema: Option<Tensor<1>>,
     seed: u64,
 }
 
@@ -115,12 +125,12 @@ impl<H: HeadKind> Trainer<H> {
         self.optimizer.updates
     }
 
-    /// After a step. The decay starts lower, so that the first weights are soon forgotten.
+    /// After a step.
     pub fn update_ema(&mut self, decay: f64) {
-        let share = (1.0 - decay).max(9.0 / (10 + self.updates()) as f64);
+        let share = ema_share(decay, self.updates());
         let latest = self.weights.trained.clone();
         let ema = self.ema.take().unwrap_or_else(|| latest.clone());
-        self.ema = Some(self.weights.engine().blend(ema, latest, share as f32));
+        self.ema = Some(self.weights.engine().blend(ema, latest, share));
     }
 
     /// The moving average if there is one, with norm statistics from `batches`; otherwise the latest weights.
@@ -226,10 +236,8 @@ impl<H: HeadKind> Trainer<H> {
         let engine = self.weights.engine();
         let all_statistics =
             gradients.statistics.iter().cloned().reduce(|sum, next| engine.add(sum, next)).expect("a batch has a part");
-        let of_gradient = engine.sum_of_squares(gradients.gradient.clone());
-        let of_statistics = engine.sum_of_squares(all_statistics);
-        let read = download(Tensor::cat(vec![gradients.loss.clone(), of_gradient, of_statistics], 0))?;
-        Ok(read.iter().all(|value| value.is_finite()).then(|| [read[0], read[1].sqrt()]))
+        let results = [gradients.loss.clone(), gradients.gradient.clone(), all_statistics];
+        Ok(verdict(&download(engine.guard(results))?))
     }
 
     /// A step's numbers with what they are, in the order in which they were computed.

@@ -1,6 +1,6 @@
 //! Timing the real training step, guards included, on generated pixels. It needs no data.
 
-use super::{StepSettings, Trainer};
+use super::{Outcome, StepSettings, Trainer};
 use crate::config::{Head, HeadKind, LossPlan, Plan, Size};
 use crate::data::{CheckedDataset, Normalisation, Values};
 use crate::device::{ReadyDevice, Target, host};
@@ -18,6 +18,7 @@ use surefoot_core::random;
 const WARM_UP: usize = 2;
 const FEWEST_STEPS: usize = 3;
 const MOST_STEPS: usize = 200;
+const SETTINGS: StepSettings = StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 };
 
 /// All that decides a step's cost, but for the batch size.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,36 +85,40 @@ pub(crate) fn time_model(
     let normalisation = Normalisation { mean: vec![127.5; channels], deviation: vec![74.0; channels] };
     let batch = || -> Result<_> {
         let images = Images::stored(Values::U8(pixels.repeat(batch_size)), size, &normalisation).expect("whole images");
-        let labels = Labels::new(head, labels.repeat(batch_size), batch_size)?;
-        engine.send(&images, labels.values());
-        Ok(vec![(images, labels)])
+        Ok(vec![(images, Labels::new(head, labels.repeat(batch_size), batch_size)?)])
     };
 
-    // Each step ends in the guard's read, so on a GPU too these are the times between finished steps.
+    // A step ends when its guard is read, so on a GPU too these are the times between finished steps.
     let mut ends = Vec::<f64>::new();
-    let mut next = batch()?;
     let mut reserved = None;
-    let is_enough = |ends: &[f64]| match ends.len().checked_sub(WARM_UP + FEWEST_STEPS) {
-        Some(more) => more >= MOST_STEPS || ends[ends.len() - 1] - ends[WARM_UP - 1] >= seconds,
-        None => false,
-    };
-    while !is_enough(&ends) {
-        let gradients = trainer.forward_backward(next)?;
-        next = batch()?;
-        if trainer
-            .optimizer_step(gradients, StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 })?
-            .loss()
-            .is_none()
-        {
-            return Err(Diagnostic::error(Code::WrongResults, "a timed step was not finite")
-                .help("run `surefoot doctor`")
-                .into());
+    let mut is_enough_after = |outcome: Outcome| -> Result<bool> {
+        if outcome.loss().is_none() {
+            let error = Diagnostic::error(Code::WrongResults, "a timed step was not finite");
+            return Err(error.help("run `surefoot doctor`").into());
         }
         if ends.len() < WARM_UP {
             reserved = reserved.max(engine.reserved_bytes());
         }
         ends.push(started.elapsed().as_secs_f64());
         alive();
+        let more = ends.len().checked_sub(WARM_UP + FEWEST_STEPS);
+        Ok(more.is_some_and(|more| more >= MOST_STEPS || ends[ends.len() - 1] - ends[WARM_UP - 1] >= seconds))
+    };
+    let mut is_done = false;
+    #[cfg(feature = "gpu")]
+    if let Some(mut recording) = super::recording::Recording::new(engine, &mut trainer, &batch()?, None) {
+        recording.send(&batch()?, SETTINGS)?;
+        while !is_done {
+            recording.send(&batch()?, SETTINGS)?;
+            is_done = is_enough_after(recording.outcome()?.expect("steps are pending"))?;
+        }
+    }
+    let mut next = batch()?;
+    while !is_done {
+        let gradients = trainer.forward_backward(next)?;
+        next = batch()?;
+        engine.send(&next[0].0, next[0].1.values());
+        is_done = is_enough_after(trainer.optimizer_step(gradients, SETTINGS)?)?;
     }
     let mut seconds = Vec::from_iter(ends[WARM_UP - 1..].array_windows().map(|[before, end]| end - before));
     seconds.sort_by(f64::total_cmp);

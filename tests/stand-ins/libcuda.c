@@ -13,6 +13,8 @@
  *   STAND_IN_FAIL_LAUNCH, STAND_IN_HANG_LAUNCH   fail with an illegal address, or hang, at this process's Nth launch
  *   STAND_IN_FAIL_STEP, STAND_IN_HANG_STEP       the same at its Nth read of a step's 12-byte guard; the first two are rehearsals
  *   STAND_IN_NAN_STEP, STAND_IN_NAN_FROM_STEP    make that guard read NaN, once or from then on
+ *   STAND_IN_NAN_BATCH, STAND_IN_BATCH_BYTES     put a NaN into the Nth different upload of so many bytes, whenever it comes
+ *   STAND_IN_NO_GRAPHS   refuse to record a graph
  *   STAND_IN_ONCE        a file: the fault happens only if it doesn't exist, and then creates it
  *
  * With STAND_IN_LOG, each read from the card appends a line of JSON to that file: its size, and this process's counts so far.
@@ -28,7 +30,7 @@
 
 enum {
     OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, STUB_LIBRARY = 34, NO_DEVICE = 100, INVALID_PTX = 218, UNSUPPORTED_PTX = 222,
-    ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801, UNKNOWN = 999,
+    ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801, NOT_WHILE_RECORDING = 900, UNKNOWN = 999,
 };
 
 #ifdef EXECUTES
@@ -40,6 +42,8 @@ bool simulator_read(void *to, uint64_t from, size_t len);
 bool simulator_copy(uint64_t to, uint64_t from, size_t len);
 void *simulator_load(const char *ptx);
 bool simulator_launch(void *module, const unsigned grid[3], const unsigned block[3], unsigned shared, void **parameters);
+size_t simulator_parameter_size(void *module, size_t nth);
+uint64_t simulator_bytes(void *module, void **parameters);
 #else
 #define CARD "Stand-in card"
 /* An address carries its allocation's size, in units of 512 bytes, above a 36-bit offset. */
@@ -50,11 +54,26 @@ static bool simulator_read(void *to, uint64_t from, size_t len) { return memset(
 static bool simulator_copy(uint64_t to, uint64_t from, size_t len) { return true; }
 static void *simulator_load(const char *ptx) { return (void *)16; }
 static bool simulator_launch(void *module, const unsigned grid[3], const unsigned block[3], unsigned shared, void **parameters) { return true; }
+static size_t simulator_parameter_size(void *module, size_t nth) { return 0; }
+static uint64_t simulator_bytes(void *module, void **parameters) { return 0; }
 #endif
 
 static const uint64_t TOTAL = 24ull << 30;
-static uint64_t used, peak, launches, steps, handles, allocations, modules, uploaded, waits;
+static uint64_t used, peak, launches, kernels, touched, steps, handles, allocations, modules, uploaded, waits;
 static int fault; /* Sticky, as on a real card. */
+
+/* A launch, or else a copy from the host's `parameters`. */
+struct node { void *function; unsigned grid[3], block[3], shared; void **parameters; uint64_t to; size_t bytes; };
+struct graph { struct node *nodes; size_t count; };
+static struct graph *recording;
+
+static void record(struct node node) {
+    recording->nodes = realloc(recording->nodes, ++recording->count * sizeof node);
+    recording->nodes[recording->count - 1] = node;
+}
+
+/* A real driver abandons the recording too. */
+#define NOT_RECORDING if (recording) return fault = NOT_WHILE_RECORDING
 
 static long setting(const char *name, long otherwise) {
     const char *text = getenv(name);
@@ -81,8 +100,8 @@ static int misbehave(const char *fail, const char *hang, uint64_t count) {
 static void log_read(size_t bytes) {
     FILE *log = getenv("STAND_IN_LOG") ? fopen(getenv("STAND_IN_LOG"), "a") : NULL;
     if (!log) return;
-    fprintf(log, "{\"process\": %d, \"read\": %zu, \"launches\": %lu, \"allocations\": %lu, \"modules\": %lu, \"uploaded\": %lu, \"waits\": %lu, \"peak\": %lu}\n",
-            getpid(), bytes, launches, allocations, modules, uploaded, waits, peak);
+    fprintf(log, "{\"process\": %d, \"read\": %zu, \"launches\": %lu, \"kernels\": %lu, \"touched\": %lu, \"allocations\": %lu, \"modules\": %lu, \"uploaded\": %lu, \"waits\": %lu, \"peak\": %lu}\n",
+            getpid(), bytes, launches, kernels, touched, allocations, modules, uploaded, waits, peak);
     fclose(log);
 }
 
@@ -160,6 +179,7 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
     size_t size = (bytes / 512 + 1) * 512;
+    NOT_RECORDING;
     if (fault) return fault;
     if (used + size > available() || used + size > (uint64_t)setting("STAND_IN_LIMIT_KIB", TOTAL >> 10) << 10) return OUT_OF_MEMORY;
     used += size;
@@ -172,10 +192,11 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 int cuMemFree_v2(uint64_t address) { used -= simulator_free(address); return OK; }
 int cuMemAllocAsync(uint64_t *address, size_t bytes, void *stream) { return cuMemAlloc_v2(address, bytes); }
 int cuMemFreeAsync(uint64_t address, void *stream) { return cuMemFree_v2(address); }
-int cuMemAllocHost_v2(void **memory, size_t bytes) { return (*memory = aligned_alloc(4096, (bytes / 4096 + 1) * 4096)) ? OK : OUT_OF_MEMORY; }
+int cuMemAllocHost_v2(void **memory, size_t bytes) { NOT_RECORDING; return (*memory = aligned_alloc(4096, (bytes / 4096 + 1) * 4096)) ? OK : OUT_OF_MEMORY; }
 int cuMemFreeHost(void *memory) { free(memory); return OK; }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
+    NOT_RECORDING;
     unless(simulator_read(to, from, bytes));
     log_read(bytes);
     if (bytes != 12) return fault;
@@ -189,6 +210,7 @@ struct copy { struct side from, to; size_t width, height; };
 
 int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
     enum { HOST = 1 };
+    NOT_RECORDING;
     if (copy->to.type == HOST) log_read(copy->width * copy->height);
     if (copy->from.type == HOST) uploaded += copy->width * copy->height;
     for (size_t row = 0; row < copy->height; row++) {
@@ -200,26 +222,80 @@ int cuMemcpy2DAsync_v2(const struct copy *copy, void *stream) {
     return fault;
 }
 
+static int launch(const struct node *node) {
+    kernels++;
+    if (getenv("STAND_IN_LOG")) touched += simulator_bytes(node->function, node->parameters);
+    return unless(simulator_launch(node->function, node->grid, node->block, node->shared, node->parameters));
+}
+
 int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,
                    unsigned shared, void *stream, void **parameters) {
-    const unsigned grid[] = {x, y, z}, block[] = {width, height, depth};
+    struct node node = {function, {x, y, z}, {width, height, depth}, shared, parameters};
     if (!x || !y || !z || x > INT32_MAX || y > 65535 || z > 65535) return INVALID_VALUE;
     if (width * height * depth > 1024 || depth > 64 || shared > 101376) return INVALID_VALUE;
-    return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches) ?: unless(simulator_launch(function, grid, block, shared, parameters));
+    if (!recording) return misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches) ?: launch(&node);
+    node.parameters = NULL;
+    for (size_t nth = 0, size; (size = simulator_parameter_size(function, nth)); nth++) {
+        node.parameters = realloc(node.parameters, (nth + 1) * sizeof(void *));
+        node.parameters[nth] = memcpy(malloc(size), parameters[nth], size);
+    }
+    record(node);
+    return fault;
+}
+
+static bool is_spoilt(const unsigned char *values, size_t bytes) {
+    static uint64_t seen[256];
+    static long count;
+    uint64_t digest = 0;
+    long nth = 0;
+    if ((long)bytes != setting("STAND_IN_BATCH_BYTES", -1)) return false;
+    while (bytes--) digest = 31 * digest + *values++;
+    while (nth < count && seen[nth] != digest) nth++;
+    if (nth == count && count < 256) seen[count++] = digest;
+    return nth + 1 == setting("STAND_IN_NAN_BATCH", -1);
+}
+
+static int upload(uint64_t to, const void *from, size_t bytes) {
+    uploaded += bytes;
+    unless(simulator_write(to, from, bytes));
+    return is_spoilt(from, bytes) ? unless(simulator_write(to, "\xff\xff\xff\xff", 4)) : fault;
 }
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *stream) {
-    uploaded += bytes;
-    return unless(simulator_write(to, from, bytes));
+    if (!recording) return upload(to, from, bytes);
+    record((struct node){.parameters = (void *)from, .to = to, .bytes = bytes});
+    return fault;
 }
 
-int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) { return unless(simulator_copy(to, from, bytes)); }
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *stream) {
+    NOT_RECORDING;
+    return unless(simulator_copy(to, from, bytes));
+}
 
-#define WAIT(name) int name(void) { waits++; return fault; }
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+    if (getenv("STAND_IN_NO_GRAPHS")) return NOT_SUPPORTED;
+    recording = calloc(1, sizeof *recording);
+    return OK;
+}
+
+int cuStreamEndCapture(void *stream, struct graph **graph) { *graph = recording; recording = NULL; return fault; }
+int cuGraphGetNodes(struct graph *graph, void **nodes, size_t *count) { *count = 0; return OK; }
+int cuGraphInstantiateWithFlags(struct graph **ready, struct graph *graph, unsigned long long flags) { *ready = graph; return fault; }
+
+int cuGraphLaunch(const struct graph *graph, void *stream) {
+    misbehave("STAND_IN_FAIL_LAUNCH", "STAND_IN_HANG_LAUNCH", ++launches);
+    for (const struct node *node = graph->nodes; !fault && node < graph->nodes + graph->count; node++) {
+        node->function ? launch(node) : upload(node->to, node->parameters, node->bytes);
+    }
+    return fault;
+}
+
+#define WAIT(name) int name(void) { NOT_RECORDING; waits++; return fault; }
 WAIT(cuCtxSynchronize) WAIT(cuStreamSynchronize) WAIT(cuEventSynchronize)
 
 #define IDLE(name) int name(void) { return fault; }
-IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute) IDLE(cuEventRecord) IDLE(cuEventQuery)
+IDLE(cuStreamWaitEvent) IDLE(cuFuncSetAttribute) IDLE(cuEventRecord) IDLE(cuEventQuery) IDLE(cuGraphUpload)
 
 #define HARMLESS(name) int name(void) { return OK; }
 HARMLESS(cuCtxSetCurrent) HARMLESS(cuDevicePrimaryCtxRelease_v2) HARMLESS(cuEventDestroy_v2) HARMLESS(cuStreamDestroy_v2)
+HARMLESS(cuGraphDestroy) HARMLESS(cuGraphExecDestroy)

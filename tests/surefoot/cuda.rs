@@ -398,8 +398,25 @@ fn a_step_reads_once_and_after_the_rehearsal_nothing_is_allocated_or_compiled() 
         |from: usize, to: usize, count: &str| number(&reads[steps[to]][count]) - number(&reads[steps[from]][count]);
     assert_eq!((steps[3] - steps[2], grown(2, 3, "waits")), (1, 1.0));
     assert_eq!(["allocations", "modules"].map(|count| grown(3, 13, count)), [0.0; 2]);
-    // A third of stock Burn's, as benches/launches.py counts them.
-    assert!(grown(2, 3, "launches") <= 238.0, "{}", grown(2, 3, "launches"));
+}
+
+#[test]
+fn a_replayed_step_is_one_launch_that_is_sent_before_the_last_is_heard_of() {
+    let machine = Machine::new("12.8").trusted().with("STAND_IN_LOG", "reads");
+    for number in 10..40 {
+        let (image, mask) = disc_pair(number, 16, 16);
+        image.save(machine.place.path(&format!("data/images/{number}.png"))).unwrap();
+        mask.save(machine.place.path(&format!("data/masks/{number}.png"))).unwrap();
+    }
+    let settings = "--set model.widths=[16,32,64,128,256] --set data.size=64 --set train.batch_size=2";
+    machine.run(&format!("{TRAIN} {settings} --set train.epochs=1")).exits(0, &["Trained 16 steps"]);
+    let steps = Vec::from_iter(machine.reads().into_iter().filter(|read| read["read"] == 12).skip(2));
+    let grown = |step: usize, count: &str| number(&steps[step][count]) - number(&steps[step - 1][count]);
+    assert_eq!(grown(1, "waits"), 0.0);
+    for step in 1..16 {
+        assert_eq!(["launches", "allocations", "modules"].map(|count| grown(step, count)), [1.0, 0.0, 0.0]);
+        assert!(grown(step, "kernels") <= 140.0, "{}", grown(step, "kernels"));
+    }
 }
 
 #[test]

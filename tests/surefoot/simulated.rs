@@ -183,6 +183,41 @@ fn a_killed_run_resumes_bit_for_bit() {
     assert!(place.read("killed/model.safetensors") == place.read("whole/model.safetensors"));
 }
 
+#[test]
+#[ignore = "needs NVRTC"]
+fn replayed_steps_equal_plain_ones_across_a_nan_a_short_batch_and_a_resume() {
+    // 43 training images give each epoch 21 whole batches and a short one.
+    let place = Workplace::with_discs(54, 16, 16);
+    let settings =
+        "--set train.batch_size=2 --set train.average=0.9 --set data.standardise=true --set train.clip_norm=0.5";
+    let words = format!("{TRAIN} {settings} --set model.widths=[4,8,8] --set model.deep_supervision=true");
+    let train = |more: &str, variables: &[(&str, &str)]| {
+        let mut command = surefoot(&place, &format!("{words} {more}"));
+        let batch_bytes = (2 * 16 * 16 * 3 * size_of::<f32>()).to_string();
+        finish(command.env("STAND_IN_BATCH_BYTES", batch_bytes).envs(variables.iter().copied())).exits(0, &[])
+    };
+    let nan = ("STAND_IN_NAN_BATCH", "6");
+    train("--out plain", &[nan, ("STAND_IN_NO_GRAPHS", "1"), ("STAND_IN_LOG", "plain.log")])
+        .exits(0, &["step 6 was not finite"]);
+    train("--out replayed --set train.max_steps=31", &[nan, ("STAND_IN_LOG", "replayed.log")])
+        .exits(0, &["step 6 was not finite", "data/images/"]);
+    train("--out replayed --resume", &[]);
+    assert_eq!(place.history("replayed"), place.history("plain"));
+    assert!(place.read("replayed/model.safetensors") == place.read("plain/model.safetensors"));
+
+    let replays = |log: &str| {
+        let reads =
+            place.text(log).lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<serde_json::Value>>();
+        reads
+            .array_windows()
+            .filter(|[before, read]| {
+                number(&read["launches"]) == number(&before["launches"]) + 1.0 && read["read"] == 12
+            })
+            .count()
+    };
+    assert!(replays("replayed.log") >= 20 && replays("plain.log") < 5);
+}
+
 /// That is `doctor`, agreement with the CPU, `bench`, a lack of memory, kill and resume, and training.
 #[test]
 #[ignore = "needs NVRTC"]

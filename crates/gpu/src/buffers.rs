@@ -37,6 +37,8 @@ pub struct Gpu {
 pub struct Buffer {
     pub handle: Handle,
     len: usize,
+    /// Of a value, in bytes.
+    size: usize,
 }
 
 impl Buffer {
@@ -45,13 +47,13 @@ impl Buffer {
         // Kernels count in 32 bits. The words are those of a failed allocation, so that a smaller batch is tried.
         assert!(len < u32::MAX as usize, "can't allocate buffer of {len} values");
         let spare = handle.size_in_used().checked_sub((len * size) as u64).expect("the handle holds the values");
-        Self { handle: handle.offset_end(spare), len }
+        Self { handle: handle.offset_end(spare), len, size }
     }
 
-    /// Some of these `f32`s, sharing their memory.
+    /// Some of these values, sharing their memory.
     pub fn view(&self, range: Range<usize>) -> Self {
         assert!(range.start.is_multiple_of(ALIGNMENT) && range.end <= self.len);
-        Self::new(self.handle.clone().offset_start(4 * range.start as u64), range.len(), 4)
+        Self::new(self.handle.clone().offset_start((self.size * range.start) as u64), range.len(), self.size)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -101,6 +103,36 @@ pub struct Map {
     pub layout: Layout,
 }
 
+/// A map as its readers see it.
+#[derive(Clone, Debug)]
+pub struct Features {
+    pub raw: Map,
+    /// Set if a norm and ReLU are still to be applied: `[4, stored channels]`, with the scale, the shift, the mean and the
+    /// inverse of the deviation.
+    pub(crate) norm: Option<Buffer>,
+}
+
+impl From<Map> for Features {
+    fn from(raw: Map) -> Self {
+        Self { raw, norm: None }
+    }
+}
+
+impl Features {
+    pub fn layout(&self) -> Layout {
+        self.raw.layout
+    }
+
+    pub fn is_raw(&self) -> bool {
+        self.norm.is_some()
+    }
+
+    /// The values, and the norm's table. Without one, they hold its place.
+    pub(crate) fn args(&self) -> [BufferArg; 2] {
+        [self.raw.values.arg(), self.norm.as_ref().unwrap_or(&self.raw.values).arg()]
+    }
+}
+
 impl Gpu {
     pub(crate) fn stored(&self) -> ElemType {
         ElemType::Float(if self.arithmetic == Arithmetic::Bf16 { FloatKind::BF16 } else { FloatKind::F32 })
@@ -111,13 +143,19 @@ impl Gpu {
         Buffer::new(self.client.empty(4 * len), len, 4)
     }
 
-    /// As 32-bit words, because WGSL has no bytes.
     pub fn upload(&self, bytes: &[u8]) -> Buffer {
-        let words = bytes.len().div_ceil(4);
-        let mut padded = Vec::with_capacity(4 * words);
-        padded.extend_from_slice(bytes);
-        padded.resize(4 * words, 0);
-        Buffer::new(self.client.create(cubecl::bytes::Bytes::from_bytes_vec(padded)), words, 4)
+        Buffer::new(self.client.create(as_words(bytes)), bytes.len().div_ceil(4), 4)
+    }
+
+    /// Replaces what [`Self::upload`] put there, after the work that has been launched.
+    pub fn write(&self, buffer: &Buffer, bytes: &[u8]) {
+        assert_eq!(bytes.len().div_ceil(4), buffer.len);
+        self.client.write(&buffer.handle, as_words(bytes));
+    }
+
+    /// For an output that a kernel's variant doesn't use.
+    pub(crate) fn unused(&self) -> Buffer {
+        self.floats(4)
     }
 
     pub(crate) fn stored_values(&self, len: usize) -> Buffer {
@@ -133,6 +171,15 @@ impl Gpu {
     pub(crate) fn cubes_for(&self, threads: usize) -> CubeCount {
         calculate_cube_count_elemwise(&self.client, threads, cube())
     }
+}
+
+/// Padded to 32-bit words, because WGSL has no bytes.
+fn as_words(bytes: &[u8]) -> cubecl::bytes::Bytes {
+    let len = bytes.len().next_multiple_of(4);
+    let mut padded = Vec::with_capacity(len);
+    padded.extend_from_slice(bytes);
+    padded.resize(len, 0);
+    cubecl::bytes::Bytes::from_bytes_vec(padded)
 }
 
 pub(crate) fn cube() -> CubeDim {

@@ -12,9 +12,16 @@ fn clear(values: &mut [f32]) {
 }
 
 #[cube(launch)]
-fn weighted_sum(first: &[f32], second: &[f32], sum: &mut [f32], first_weight: f32, second_weight: f32) {
-    if ABSOLUTE_POS < sum.len() {
-        sum[ABSOLUTE_POS] = first[ABSOLUTE_POS] * first_weight + second[ABSOLUTE_POS] * second_weight;
+fn copy(values: &[f32], copies: &mut [f32]) {
+    if ABSOLUTE_POS < copies.len() {
+        copies[ABSOLUTE_POS] = values[ABSOLUTE_POS];
+    }
+}
+
+#[cube(launch)]
+fn sum(first: &[f32], second: &[f32], sums: &mut [f32]) {
+    if ABSOLUTE_POS < sums.len() {
+        sums[ABSOLUTE_POS] = first[ABSOLUTE_POS] + second[ABSOLUTE_POS];
     }
 }
 
@@ -25,19 +32,15 @@ impl Gpu {
         values
     }
 
-    pub fn weighted_sum(&self, terms: [&Buffer; 2], weights: [f32; 2]) -> Buffer {
-        let sum = self.floats(terms[0].len());
-        let [first, second] = terms.map(Buffer::arg);
-        weighted_sum::launch(
-            &self.client,
-            self.cubes_for(sum.len()),
-            cube(),
-            first,
-            second,
-            sum.arg(),
-            weights[0],
-            weights[1],
-        );
-        sum
+    pub fn copy(&self, floats: &Buffer) -> Buffer {
+        let copies = self.floats(floats.len());
+        copy::launch(&self.client, self.cubes_for(copies.len()), cube(), floats.arg(), copies.arg());
+        copies
+    }
+
+    pub fn add_floats(&self, first: &Buffer, second: &Buffer) -> Buffer {
+        let sums = self.floats(first.len());
+        sum::launch(&self.client, self.cubes_for(sums.len()), cube(), first.arg(), second.arg(), sums.arg());
+        sums
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Feature maps are channels-last, with channels padded with zeros to a multiple of 16, and stored as f32 or bf16. All
 //! arithmetic outside the tensor cores is f32. Sizes are arguments, never constants, so a new shape compiles nothing.
+//! A layer stores its raw output, and its readers apply the norm and ReLU as they load ([`Features`]).
 //! Each kernel guards its own indices, because CubeCL's checked mode adds no checks on CUDA. No sum uses atomics.
 
 #![allow(clippy::manual_div_ceil, clippy::manual_is_multiple_of, clippy::needless_range_loop, reason = "kernel code")]
@@ -11,10 +12,12 @@ mod arguments;
 mod buffers;
 mod conv;
 mod flat;
+mod guard;
 mod launch;
 mod loss;
 mod norm;
 mod pool;
+mod recording;
 mod reduce;
 mod residual;
 mod self_test;
@@ -23,9 +26,10 @@ mod sources;
 mod tensor_core;
 mod transfer;
 
-pub use arguments::Update;
-pub use buffers::{ALIGNMENT, Arithmetic, Buffer, Gpu, Layout, Map};
-pub use conv::{Filters, Window, widest_tile};
+pub use adamw::{Coefficients, Gate, Update};
+pub use buffers::{ALIGNMENT, Arithmetic, Buffer, Features, Gpu, Layout, Map};
+pub use conv::{FilterBank, FilterShape, Filters, Window, widest_tile};
 pub use loss::{Overlap, Scored};
 pub use norm::{Moments, NormForm, Normed, Pair};
+pub use recording::{Graph, Reading};
 pub use self_test::Failure;

@@ -120,7 +120,6 @@ fn combine(
     loss: &mut [f32],
     slopes: &mut [f32],
     of: Counts,
-    entropy_share: f32,
     dice_weight: f32,
     smoothing: f32,
     tversky_beta: f32,
@@ -128,6 +127,7 @@ fn combine(
     let stride = 1 + 2 * of.classes;
     let batch = sums.len() / stride;
     let lone = of.outputs == 1;
+    let entropy_share = counts[counts.len() - 1];
     let mut own = 0.0f32;
     for image in range_stepped(UNIT_POS as usize, batch, THREADS) {
         own += entropy_share * sums[image * stride];
@@ -263,28 +263,16 @@ impl Scored {
         sums
     }
 
-    /// The loss, and its slopes for [`Self::backward`]. `counts` is each class's pixels in each mask.
-    pub fn loss(&self, sums: &Buffer, counts: &Buffer, entropy_share: f32, overlap: Option<Overlap>) -> [Buffer; 2] {
+    /// The loss, and its slopes for [`Self::backward`]. `counts` is each class's pixels in each mask, and then what turns
+    /// the cross-entropy's sum into its mean.
+    pub fn loss(&self, sums: &Buffer, counts: &Buffer, overlap: Option<Overlap>) -> [Buffer; 2] {
         let gpu = &self.gpu;
         let results = [1, sums.len()].map(|len| gpu.floats(len));
         let ([a, b, c, d], one) =
             ([sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
         let weight = f32::from(overlap.is_some());
         let Overlap { smoothing, tversky_beta } = overlap.unwrap_or(Overlap { smoothing: 1.0, tversky_beta: 0.5 });
-        combine::launch(
-            &gpu.client,
-            one,
-            cube(),
-            a,
-            b,
-            c,
-            d,
-            self.counts(),
-            entropy_share,
-            weight,
-            smoothing,
-            tversky_beta,
-        );
+        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), weight, smoothing, tversky_beta);
         results
     }
 

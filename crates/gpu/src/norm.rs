@@ -1,10 +1,10 @@
-//! Batch or group norm, with or without ReLU: partial sums, then a pass that finishes them and uses them. Going forward,
-//! the convolution gives the partial sums.
+//! Batch or group norm. The kernel that writes a map or its gradient gives partial sums, which are finished here. The norm
+//! itself is applied by the map's readers.
 //!
 //! A cube takes one group of channels, and every so many runs of 64 pixels.
 
 use crate::arguments::Extent;
-use crate::buffers::{Buffer, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, store_quad};
+use crate::buffers::{Buffer, Features, Gpu, Layout, Map, Quad, THREADS, cube, quad_at, read_if, store_quad};
 use crate::launch::cubecl;
 use crate::reduce::{Scratch, sum_in};
 use cubecl::prelude::*;
@@ -14,7 +14,7 @@ const LANES: usize = THREADS / 4;
 /// Two values for each channel: gamma and beta, or mean and variance.
 pub type Pair = [Buffer; 2];
 
-/// Parts of each channel's sum, and of its sum of squares: `[cubes, quads, 2]`.
+/// Parts of two sums for each channel, `[cubes, quads, 2]`: of a map and of its squares, or the gradients of gamma and beta.
 pub struct Moments(pub(crate) Buffer);
 
 #[derive(Clone, Copy)]
@@ -29,23 +29,23 @@ pub struct NormForm {
 pub struct Normed {
     raw: Map,
     form: NormForm,
-    affine: Pair,
-    /// `[quads, 2]`: the mean, and the inverse of the deviation.
-    saved: Buffer,
+    gamma: Buffer,
+    /// As in [`Features`].
+    table: Buffer,
 }
 
 #[cube]
-fn own_quad() -> usize {
+pub(crate) fn own_quad() -> usize {
     4 * CUBE_POS_Y as usize + UNIT_POS as usize % 4
 }
 
 #[cube]
-fn first_pixel() -> usize {
+pub(crate) fn first_pixel() -> usize {
     LANES * CUBE_POS_X as usize + UNIT_POS as usize / 4
 }
 
 #[cube]
-fn pixel_step() -> usize {
+pub(crate) fn pixel_step() -> usize {
     LANES * CUBE_COUNT_X as usize
 }
 
@@ -65,7 +65,7 @@ fn quad_sums(first: Quad<f32>, second: Quad<f32>) -> (Quad<f32>, Quad<f32>) {
 
 /// `parts` is `[cubes, quads, 2]`.
 #[cube]
-fn store_part(parts: &mut [Quad<f32>], of: &Extent, first: Quad<f32>, second: Quad<f32>) {
+pub(crate) fn store_part(parts: &mut [Quad<f32>], of: &Extent, first: Quad<f32>, second: Quad<f32>) {
     let (first, second) = quad_sums(first, second);
     if UNIT_POS < 4 {
         let at = 2 * (CUBE_POS_X as usize * of.groups * 4 + own_quad());
@@ -138,27 +138,47 @@ fn pool_pairs(
 
 /// Unlike `max`, it keeps a NaN.
 #[cube]
-pub(crate) fn rectify(value: Quad<f32>) -> Quad<f32> {
-    let zero = Quad::<f32>::new(0.0f32);
+pub(crate) fn rectify<N: Size>(value: Vector<f32, N>) -> Vector<f32, N> {
+    let zero = Vector::<f32, N>::new(0.0f32);
     select_many(value.less_than(&zero), zero, value)
+}
+
+/// `channels` counts vectors.
+#[cube]
+fn normed<N: Size>(raw: Vector<f32, N>, norm: &[Vector<f32, N>], channels: usize) -> Vector<f32, N> {
+    fma(raw, norm[channels], norm[norm.len() / 4 + channels])
+}
+
+/// As [`read_if`], after the norm and ReLU if it `activates`.
+#[cube]
+pub(crate) fn read_features<E: Float, N: Size, Words: Size>(
+    wanted: bool,
+    values: &[Vector<E, N>],
+    at: usize,
+    norm: &[Vector<f32, N>],
+    channels: usize,
+    #[comptime] activates: bool,
+) -> Vector<E, N> {
+    let mut value = read_if::<E, N, Words>(wanted, values, at);
+    if activates {
+        let activated = rectify::<N>(normed::<N>(Vector::<f32, N>::cast_from(value), norm, channels));
+        value = Vector::<E, N>::cast_from(activated * Vector::<f32, N>::new(f32::cast_from(wanted)));
+    }
+    value
 }
 
 /// With `of_batch`, `mean` and `variance` are written from `parts`; otherwise they are read.
 #[cube(launch)]
-fn normalise<E: Float>(
-    raw: &[Quad<E>],
+fn finish_norm(
     parts: &[Quad<f32>],
     gamma: &[f32],
     beta: &[f32],
     mean: &mut [f32],
     variance: &mut [f32],
-    saved: &mut [Quad<f32>],
-    output: &mut [Quad<E>],
+    norm: &mut [Quad<f32>],
     of: Extent,
     epsilon: f32,
     #[comptime] of_batch: bool,
-    #[comptime] relu: bool,
-    #[define(E)] _stored: ElemType,
 ) {
     let channel = 4 * own_quad();
     let mut centre = Quad::<f32>::new(0.0f32);
@@ -167,7 +187,7 @@ fn normalise<E: Float>(
         let count = of.pixels as f32;
         let (sum, squares) = totals(parts, &of);
         centre += sum / Quad::<f32>::new(count);
-        spread += rectify(squares / Quad::<f32>::new(count) - centre * centre);
+        spread += rectify::<Const<4>>(squares / Quad::<f32>::new(count) - centre * centre);
         if leads() {
             store_quad(mean, channel, centre);
             store_quad(variance, channel, spread * Quad::<f32>::new(count / (count - 1.0f32).max(1.0f32)));
@@ -176,20 +196,32 @@ fn normalise<E: Float>(
         centre += quad_at(&*mean, channel);
         spread += quad_at(&*variance, channel);
     }
-    let inverse = Quad::<f32>::new(1.0f32) / (spread + Quad::<f32>::new(epsilon)).sqrt();
     if leads() {
-        saved[2 * own_quad()] = centre;
-        saved[2 * own_quad() + 1] = inverse;
+        let inverse = Quad::<f32>::new(1.0f32) / (spread + Quad::<f32>::new(epsilon)).sqrt();
+        let scale = quad_at(gamma, channel) * inverse;
+        let quads = 4 * of.groups;
+        norm[own_quad()] = scale;
+        norm[quads + own_quad()] = quad_at(beta, channel) - centre * scale;
+        norm[2 * quads + own_quad()] = centre;
+        norm[3 * quads + own_quad()] = inverse;
     }
-    let scale = quad_at(gamma, channel);
-    let shift = quad_at(beta, channel);
-    for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
-        let at = pixel * of.groups * 4 + own_quad();
-        let mut normed = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse * scale + shift;
+}
+
+#[cube(launch)]
+fn normalise<E: Float>(
+    raw: &[Quad<E>],
+    norm: &[Quad<f32>],
+    output: &mut [Quad<E>],
+    #[comptime] relu: bool,
+    #[define(E)] _stored: ElemType,
+) {
+    if ABSOLUTE_POS < output.len() {
+        let quad = ABSOLUTE_POS % (norm.len() / 4);
+        let mut value = normed::<Const<4>>(Quad::<f32>::cast_from(raw[ABSOLUTE_POS]), norm, quad);
         if relu {
-            normed = rectify(normed);
+            value = rectify::<Const<4>>(value);
         }
-        output[at] = Quad::<E>::cast_from(normed);
+        output[ABSOLUTE_POS] = Quad::<E>::cast_from(value);
     }
 }
 
@@ -204,28 +236,36 @@ pub(crate) fn passed(normed: Quad<f32>, gradient: Quad<f32>, #[comptime] relu: b
     slope
 }
 
+/// The standardised value, and the gradient before the ReLU.
+#[cube]
+pub(crate) fn standard_and_slope<E: Float>(
+    raw: Quad<E>,
+    gradient: Quad<E>,
+    norm: &[Quad<f32>],
+    quad: usize,
+    #[comptime] relu: bool,
+) -> (Quad<f32>, Quad<f32>) {
+    let value = Quad::<f32>::cast_from(raw);
+    let quads = norm.len() / 4;
+    let standard = (value - norm[2 * quads + quad]) * norm[3 * quads + quad];
+    (standard, passed(normed::<Const<4>>(value, norm, quad), Quad::<f32>::cast_from(gradient), relu))
+}
+
 #[cube(launch)]
 fn gradient_sums<E: Float>(
     raw: &[Quad<E>],
     gradient: &[Quad<E>],
-    gamma: &[f32],
-    beta: &[f32],
-    saved: &[Quad<f32>],
+    norm: &[Quad<f32>],
     parts: &mut [Quad<f32>],
     of: Extent,
     #[comptime] relu: bool,
     #[define(E)] _stored: ElemType,
 ) {
-    let centre = saved[2 * own_quad()];
-    let inverse = saved[2 * own_quad() + 1];
-    let scale = quad_at(gamma, 4 * own_quad());
-    let shift = quad_at(beta, 4 * own_quad());
     let mut of_gamma = Quad::<f32>::new(0.0f32);
     let mut of_beta = Quad::<f32>::new(0.0f32);
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         let at = pixel * of.groups * 4 + own_quad();
-        let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
-        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]), relu);
+        let (standard, slope) = standard_and_slope::<E>(raw[at], gradient[at], norm, own_quad(), relu);
         of_gamma += slope * standard;
         of_beta += slope;
     }
@@ -236,9 +276,8 @@ fn gradient_sums<E: Float>(
 fn raw_gradient<E: Float>(
     raw: &[Quad<E>],
     gradient: &[Quad<E>],
+    norm: &[Quad<f32>],
     gamma: &[f32],
-    beta: &[f32],
-    saved: &[Quad<f32>],
     parts: &[Quad<f32>],
     pooled: &[Quad<f32>],
     of_gamma: &mut [f32],
@@ -249,10 +288,8 @@ fn raw_gradient<E: Float>(
     #[comptime] grouped: bool,
     #[define(E)] _stored: ElemType,
 ) {
-    let centre = saved[2 * own_quad()];
-    let inverse = saved[2 * own_quad() + 1];
+    let inverse = norm[3 * (norm.len() / 4) + own_quad()];
     let scale = quad_at(gamma, 4 * own_quad());
-    let shift = quad_at(beta, 4 * own_quad());
     let (through_gamma, through_beta) = totals(parts, &of);
     if leads() {
         store_quad(of_gamma, 4 * own_quad(), through_gamma);
@@ -267,18 +304,17 @@ fn raw_gradient<E: Float>(
     let share = Quad::<f32>::new(1.0f32 / of.pixels as f32);
     for pixel in range_stepped(first_pixel(), of.pixels, pixel_step()) {
         let at = pixel * of.groups * 4 + own_quad();
-        let standard = (Quad::<f32>::cast_from(raw[at]) - centre) * inverse;
-        let slope = passed(standard * scale + shift, Quad::<f32>::cast_from(gradient[at]), relu);
+        let (standard, slope) = standard_and_slope::<E>(raw[at], gradient[at], norm, own_quad(), relu);
         of_raw[at] =
             Quad::<E>::cast_from((slope * scale - (through_mean + standard * through_variance) * share) * inverse);
     }
 }
 
-fn cubes_along(layout: Layout) -> usize {
+pub(crate) fn cubes_along(layout: Layout) -> usize {
     layout.pixels().div_ceil(4 * LANES).min(320_usize.div_ceil(layout.groups()))
 }
 
-fn grid(layout: Layout) -> CubeCount {
+pub(crate) fn grid(layout: Layout) -> CubeCount {
     CubeCount::Static(cubes_along(layout) as u32, layout.groups() as u32, 1)
 }
 
@@ -320,50 +356,74 @@ impl Gpu {
         &self,
         raw: Map,
         moments: Option<Moments>,
-        affine: Pair,
-        statistics: &Pair,
+        [gamma, beta]: Pair,
+        [mean, variance]: &Pair,
         form: NormForm,
-    ) -> (Map, Normed) {
-        let (layout, of_batch) = (raw.layout, moments.is_some());
-        let parts = moments.map_or_else(
-            || self.pairs(layout, 1),
-            |Moments(parts)| if form.group > 1 { self.pooled(&parts, None, layout, form.group) } else { parts },
-        );
-        let (saved, output) = (self.pairs(layout, 1), self.map(layout));
-        normalise::launch(
-            &self.client,
-            grid(layout),
-            cube(),
-            raw.values.arg(),
-            parts.arg(),
-            affine[0].arg(),
-            affine[1].arg(),
-            statistics[0].arg(),
-            statistics[1].arg(),
-            saved.arg(),
-            output.values.arg(),
-            layout.arg(),
-            form.epsilon,
-            of_batch,
-            form.relu,
-            self.stored(),
-        );
-        (output, Normed { raw, form, affine, saved })
+    ) -> (Features, Normed) {
+        let layout = raw.layout;
+        let of_batch = moments.is_some();
+        let parts = match moments {
+            Some(Moments(parts)) if form.group > 1 => self.pooled(&parts, None, layout, form.group),
+            Some(Moments(parts)) => parts,
+            None => self.unused(),
+        };
+        let table = self.floats(4 * layout.shape()[3]);
+        let cubes = CubeCount::Static(1, layout.groups() as u32, 1);
+        let [a, b, c, d, e, f] = [&parts, &gamma, &beta, mean, variance, &table].map(Buffer::arg);
+        finish_norm::launch(&self.client, cubes, cube(), a, b, c, d, e, f, layout.arg(), form.epsilon, of_batch);
+        let output = match form.relu {
+            true => Features { raw: raw.clone(), norm: Some(table.clone()) },
+            false => self.normalise(&raw, &table, false).into(),
+        };
+        (output, Normed { raw, form, gamma, table })
     }
 
-    /// Writes the gradients of gamma and beta, and returns that of the raw map.
-    pub fn norm_backward(&self, Normed { raw, form, affine, saved }: &Normed, gradient: &Map, of_affine: &Pair) -> Map {
-        let (layout, client) = (raw.layout, &self.client);
-        let (parts, of_raw) = (self.pairs(layout, cubes_along(layout)), self.map(layout));
-        let inputs = || [&raw.values, &gradient.values, &affine[0], &affine[1], saved, &parts].map(Buffer::arg);
-        let [a, b, c, d, e, f] = inputs();
-        gradient_sums::launch(client, grid(layout), cube(), a, b, c, d, e, f, layout.arg(), form.relu, self.stored());
+    fn normalise(&self, raw: &Map, table: &Buffer, relu: bool) -> Map {
+        let output = self.map(raw.layout);
+        let [a, b, c] = [&raw.values, table, &output.values].map(Buffer::arg);
+        normalise::launch(&self.client, self.cubes_for(raw.layout.quads()), cube(), a, b, c, relu, self.stored());
+        output
+    }
+
+    /// For a reader that can't apply the norm itself.
+    pub fn activated(&self, features: &Features) -> Map {
+        match &features.norm {
+            Some(table) => self.normalise(&features.raw, table, true),
+            None => features.raw.clone(),
+        }
+    }
+
+    /// Writes the gradients of gamma and beta, and returns that of the raw map. `sums` are those that came with `gradient`.
+    pub fn norm_backward(&self, normed: &Normed, gradient: &Map, sums: Option<Moments>, of_affine: &Pair) -> Map {
+        let Normed { raw, form, gamma, table } = normed;
+        let layout = raw.layout;
+        let inputs = || [&raw.values, &gradient.values, table].map(Buffer::arg);
+        let Moments(parts) = sums.unwrap_or_else(|| {
+            let parts = self.pairs(layout, cubes_along(layout));
+            let [a, b, c] = inputs();
+            let of = layout.arg();
+            gradient_sums::launch(
+                &self.client,
+                grid(layout),
+                cube(),
+                a,
+                b,
+                c,
+                parts.arg(),
+                of,
+                form.relu,
+                self.stored(),
+            );
+            Moments(parts)
+        });
         let grouped = form.group > 1;
-        let pooled = if grouped { self.pooled(&parts, Some(&affine[0]), layout, form.group) } else { saved.clone() };
-        let ([a, b, c, d, e, f], [g, h, i, j]) =
-            (inputs(), [&pooled, &of_affine[0], &of_affine[1], &of_raw.values].map(Buffer::arg));
+        let pooled = if grouped { self.pooled(&parts, Some(gamma), layout, form.group) } else { table.clone() };
+        let of_raw = self.map(layout);
+        let [a, b, c] = inputs();
+        let [d, e, f, g, h, i] =
+            [gamma, &parts, &pooled, &of_affine[0], &of_affine[1], &of_raw.values].map(Buffer::arg);
         let (cubes, of, stored) = (grid(layout), layout.arg(), self.stored());
-        raw_gradient::launch(client, cubes, cube(), a, b, c, d, e, f, g, h, i, j, of, form.relu, grouped, stored);
+        raw_gradient::launch(&self.client, cubes, cube(), a, b, c, d, e, f, g, h, i, of, form.relu, grouped, stored);
         of_raw
     }
 }

@@ -17,7 +17,7 @@ fn add<E: Float>(
     if ABSOLUTE_POS < sum.len() {
         let mut total = Quad::<f32>::cast_from(first[ABSOLUTE_POS]) + Quad::<f32>::cast_from(second[ABSOLUTE_POS]);
         if relu {
-            total = rectify(total);
+            total = rectify::<Const<4>>(total);
         }
         sum[ABSOLUTE_POS] = Quad::<E>::cast_from(total);
     }

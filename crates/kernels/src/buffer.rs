@@ -34,6 +34,10 @@ impl Buffer {
         buffer
     }
 
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     pub fn zeroed(len: usize) -> Self {
         let mut buffer = Self::dirty(len);
         buffer.fill(0.0);

@@ -49,7 +49,15 @@ impl Direct {
 
     pub fn input_gradient(&self, weights: &[f32], gradient: RawGradient) -> Buffer {
         self.check(self.from, gradient.layout());
-        dispatch!(self.to.isa, simd => self.scatter(simd, &self.of_patches(simd, weights, gradient)))
+        dispatch!(self.to.isa, simd => {
+            let mut of_patches = self.of_patches(simd, weights, gradient);
+            // A 1×1 window's patches are the pixels themselves.
+            if (self.side, self.stride, self.pitch) == (1, 1, self.from.stride()) && self.from.isa.packing() == 1 {
+                of_patches.truncate(self.from.stored_len());
+                return of_patches;
+            }
+            self.scatter(simd, &of_patches)
+        })
     }
 
     pub fn weight_gradient(&self, input: Features, gradient: RawGradient) -> Vec<f32> {
@@ -200,23 +208,30 @@ impl Direct {
     }
 
     /// The weights' gradient, as `[patch, stored outputs]`.
-    fn correlate<S: Unit>(&self, simd: S, input: Features, gradient: RawGradient) -> Vec<f32> {
+    fn correlate<S: Unit>(&self, simd: S, input: Features, gradient: RawGradient) -> Buffer {
         const PIXELS: usize = 256;
+        const ROWS_A_TASK: usize = 32;
         let (pixels, columns) = (self.to.pixels(), self.to.stride());
         let [patch_stride, gradient_stride] = [self.len, columns].map(|len| len + STAGGER);
         let parts = Vec::from_iter(pieces(pixels, part_size(pixels, 1024).next_multiple_of(PIXELS)));
         let parts = parts.into_par_iter().map(|part| {
-            let (mut patch, mut values, mut sums) =
-                (self.patch(), vec![0.0; columns], Buffer::dirty(self.len * columns));
+            let mut sums = Buffer::dirty(self.len * columns);
             let [mut patches, mut gradients] =
                 [patch_stride, gradient_stride].map(|stride| Buffer::dirty(PIXELS * stride));
             for block in pieces(part.len(), PIXELS) {
-                for row in 0..block.len() {
-                    self.gather(simd, input, part.start + block.start + row, &mut patch);
-                    gradient.copy_to(simd, part.start + block.start + row, &mut values);
-                    pack_row(simd, &patch[..self.len], &mut patches[row / S::PACKING * patch_stride..], row);
-                    pack_row(simd, &values, &mut gradients[row / S::PACKING * gradient_stride..], row);
-                }
+                let [of_patches, of_gradients] =
+                    [patch_stride, gradient_stride].map(|stride| ROWS_A_TASK / S::PACKING * stride);
+                let tasks = patches.par_chunks_mut(of_patches).zip(gradients.par_chunks_mut(of_gradients));
+                tasks.take(block.len().div_ceil(ROWS_A_TASK)).enumerate().for_each(|(task, (patches, gradients))| {
+                    let (mut patch, mut values) = (self.patch(), vec![0.0; columns]);
+                    let first = block.start + task * ROWS_A_TASK;
+                    for (row, pixel) in (part.start + first..part.start + block.end).take(ROWS_A_TASK).enumerate() {
+                        self.gather(simd, input, pixel, &mut patch);
+                        gradient.copy_to(simd, pixel, &mut values);
+                        pack_row(simd, &patch[..self.len], &mut patches[row / S::PACKING * patch_stride..], row);
+                        pack_row(simd, &values, &mut gradients[row / S::PACKING * gradient_stride..], row);
+                    }
+                });
                 let (inner, accumulate) = (block.len().div_ceil(S::PACKING), block.start > 0);
                 sums.par_chunks_mut(BLOCK * columns).enumerate().for_each(|(nth, sums)| {
                     Product { rows: sums.len() / columns, inner, columns, accumulate }.run(
@@ -229,7 +244,7 @@ impl Direct {
             }
             sums
         });
-        sum_parts(&parts.collect::<Vec<_>>())
+        sum_parts(parts.collect())
     }
 }
 

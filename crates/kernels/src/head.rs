@@ -98,7 +98,7 @@ fn backward_with<S: Unit>(
         }
         sums
     });
-    let sums = sum_parts(&parts.collect::<Vec<_>>());
+    let sums = sum_parts(parts.collect());
     let (weights, bias) = sums.split_at(outputs * stride);
     let weights = weights.chunks_exact(stride).flat_map(|row| &row[..layout.channels]).copied().collect();
     Gradients { input: of_input, weights, bias: bias.to_vec() }

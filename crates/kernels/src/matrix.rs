@@ -6,6 +6,9 @@ use crate::simd::{Vector, vectorized};
 use crate::unit::Unit;
 use rayon::prelude::*;
 
+/// Even, since two rows can share their words.
+const ROWS_A_TASK: usize = 64;
+
 /// Writes a matrix's `row`, whose words it may share with the row before.
 pub fn pack_row<S: Unit>(simd: S, values: &[f32], words: &mut [f32], row: usize) {
     assert!(values.len() <= words.len() && values.len().is_multiple_of(S::LANES));
@@ -34,13 +37,20 @@ impl Matrix {
         let mut words = Buffer::dirty(layout.packed_len(columns.len()));
         let panels = words.par_chunks_mut(layout.packed_len(1)).zip(columns.par_chunks(panel_width::<S>()));
         panels.for_each(|(panel, columns)| {
-            let mut values = vec![0.0; columns.len()];
-            for (nth, row) in rows.iter().enumerate() {
-                for (value, column) in values.iter_mut().zip(columns) {
-                    *value = row.zip(*column).map_or(0.0, |(row, column)| weights[row + column]);
+            let tasks = panel.par_chunks_mut(layout.at(ROWS_A_TASK / S::PACKING, 0)).zip(rows.par_chunks(ROWS_A_TASK));
+            tasks.for_each(|(words, rows)| {
+                // Column by column, since neighbouring rows are as often neighbours among the weights.
+                let mut values = vec![0.0; rows.len() * columns.len()];
+                for (nth, column) in columns.iter().enumerate() {
+                    let Some(column) = column else { continue };
+                    for (values, row) in values.chunks_exact_mut(columns.len()).zip(rows) {
+                        values[nth] = row.map_or(0.0, |row| weights[row + column]);
+                    }
                 }
-                pack_row(simd, &values, &mut panel[layout.at(nth / S::PACKING, 0)..], nth);
-            }
+                for (nth, values) in values.chunks_exact(columns.len()).enumerate() {
+                    pack_row(simd, values, &mut words[layout.at(nth / S::PACKING, 0)..], nth);
+                }
+            });
         });
         Self { words, layout, rows: words_down, columns: columns.len() }
     }

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use std::marker::PhantomData;
-use std::ops::{Deref, Range};
+use std::ops::{DerefMut, Range};
 
 /// The most partial sums kept for one result. It is a constant so that rounding is the same on every machine.
 const MOST_PARTS: usize = 64;
@@ -18,11 +18,11 @@ pub fn part_size(len: usize, at_least: usize) -> usize {
 }
 
 /// The element-wise sum of equally long parts.
-pub fn sum_parts<Part: Deref<Target = [f32]> + Sync>(parts: &[Part]) -> Vec<f32> {
+pub fn sum_parts<Part: DerefMut<Target = [f32]> + Sync>(mut parts: Vec<Part>) -> Part {
     const CHUNK: usize = 4096;
-    let mut total = parts[0].to_vec();
+    let mut total = parts.remove(0);
     total.par_chunks_mut(CHUNK).enumerate().for_each(|(index, total)| {
-        for part in &parts[1..] {
+        for part in &parts {
             total.iter_mut().zip(&part[index * CHUNK..]).for_each(|(total, value)| *total += value);
         }
     });

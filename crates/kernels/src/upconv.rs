@@ -128,7 +128,7 @@ impl<'a> Layer<'a> {
             }
             sums
         });
-        let sums = sum_parts(&parts.collect::<Vec<_>>());
+        let sums = sum_parts(parts.collect());
 
         let mut weights = vec![0.0; self.weights.len()];
         for dy in 0..2 {

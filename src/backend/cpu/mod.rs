@@ -8,6 +8,7 @@ use crate::config::Size;
 use crate::nn::feature_map::{ConvNorm, Statistics, unbiased};
 use bridge::Values;
 use burn::tensor::Tensor;
+use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
 use surefoot_kernels::direct::Direct;
@@ -229,8 +230,20 @@ pub fn loss_sums(tensor: Tensor<4>, labels: Arc<[u8]>, class_weights: Vec<f32>, 
 }
 
 pub fn join(len: usize, pieces: impl Iterator<Item = (Range<usize>, Tensor<1>)>) -> Tensor<1> {
-    let mut all = Buffer::zeroed(len);
-    pieces.for_each(|(range, piece)| all[range].copy_from_slice(&Values::take(piece)));
+    let mut pieces = Vec::from_iter(pieces.map(|(range, piece)| (range.start, Values::take(piece))));
+    pieces.sort_by_key(|(start, _)| *start);
+    let mut all = Buffer::dirty(len);
+    let mut rest = &mut *all;
+    let mut tasks = Vec::new();
+    for (start, piece) in pieces.iter().rev() {
+        let (before, own) = rest.split_at_mut(*start);
+        let (own, gap) = own.split_at_mut(piece.len());
+        gap.fill(0.0);
+        tasks.extend(own.chunks_mut(1 << 15).zip(piece.chunks(1 << 15)));
+        rest = before;
+    }
+    rest.fill(0.0);
+    tasks.into_par_iter().for_each(|(to, from)| to.copy_from_slice(from));
     Values::from_buffer(all, [len]).into_tensor()
 }
 

@@ -79,6 +79,16 @@ impl FusedGpu {
         ))
     }
 
+    pub fn copy(&self, tensor: &Tensor<1>) -> Tensor<1> {
+        self.floats(&self.gpu.copy(&buffer(tensor)), tensor.dims()).into_tensor()
+    }
+
+    /// To be changed in place: a copy, if anything else shares its memory.
+    pub fn unshared(&self, tensor: Tensor<1>) -> Buffer {
+        let values = Values::from_raw(tensor.without_autodiff().try_into_primitive::<Cube>().expect(ON_GPU));
+        if values.0.can_mut() { values.buffer() } else { self.gpu.copy(&values.buffer()) }
+    }
+
     pub fn floats(&self, buffer: &Buffer, shape: impl Into<Shape>) -> Values {
         self.values(buffer, shape.into(), DType::F32)
     }

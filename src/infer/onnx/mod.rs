@@ -217,7 +217,7 @@ fn graph(Model { card, weights, .. }: &Model) -> Graph {
     let ModelCard { architecture, framing, normalisation, .. } = card;
     let graph = RefCell::new(Graph { name: "surefoot".into(), ..Graph::default() });
     let image = Wire { graph: &graph, name: INPUT.into() };
-    let (network, _) = weights.bind_unet(None, None);
+    let (network, _) = weights.bind_unet(None, None, &Default::default());
     let mut x = image.adjusted(weights.spec().image_options());
     if framing.rescale {
         x = x.rescaled();

@@ -2,10 +2,11 @@
 
 use crate::Result;
 use crate::kernel::Kernel;
-use crate::launch::Launch;
+use crate::launch::{Argument, Launch};
 use crate::memory::Memory;
 use crate::planted::plant;
 use crate::signature::Signature;
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::slice;
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -71,23 +72,51 @@ fn load(ptx: &str) -> Result<Module> {
     Ok(Module { kernel, signature })
 }
 
+/// 0 past the last.
+#[unsafe(no_mangle)]
+extern "C" fn simulator_parameter_size(module: &Module, nth: usize) -> usize {
+    module.kernel.parameters.get(nth).map_or(0, |parameter| parameter.len())
+}
+
+/// # Safety
+/// `parameters` must have a pointer to each of the kernel's.
+unsafe fn arguments(Module { kernel, signature }: &Module, parameters: *const *const u8) -> Vec<Argument> {
+    // SAFETY: the caller's promise.
+    let value = |nth: usize| unsafe { slice::from_raw_parts(*parameters.add(nth), kernel.parameters[nth].len()) };
+    signature.arguments(&Vec::from_iter((0..kernel.parameters.len()).map(value)))
+}
+
+/// Of a launch's buffers. One that also holds the place of an unused argument counts once.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn simulator_bytes(module: &Module, parameters: *const *const u8) -> usize {
+    let mut lengths = HashMap::new();
+    // SAFETY: the driver's caller passes a pointer to each of the kernel's parameters.
+    for argument in unsafe { arguments(module, parameters) } {
+        if let Argument::Buffer { address, len: Some(len), .. } = argument {
+            lengths.entry(address).or_insert(len);
+        }
+    }
+    lengths.values().sum()
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn simulator_launch(
-    Module { kernel, signature }: &Module,
+    module @ Module { kernel, .. }: &Module,
     grid: &[u32; 3],
     block: &[u32; 3],
     dynamic_shared_size: u32,
     parameters: *const *const u8,
 ) -> bool {
-    // SAFETY: the driver's caller passes a pointer to each of the kernel's parameters.
-    let value = |nth: usize| unsafe { slice::from_raw_parts(*parameters.add(nth), kernel.parameters[nth].len()) };
-    let values: Vec<_> = (0..kernel.parameters.len()).map(value).collect();
+    if std::env::var_os("SIMULATOR_IDLE").is_some() {
+        return true;
+    }
     let launch = Launch {
         kernel,
         grid: *grid,
         block: *block,
         dynamic_shared_size: dynamic_shared_size as usize,
-        arguments: signature.arguments(&values),
+        // SAFETY: the driver's caller passes a pointer to each of the kernel's parameters.
+        arguments: unsafe { arguments(module, parameters) },
         is_lenient: std::env::var_os("SIMULATOR_LENIENT").is_some(),
     };
     reported(launch.run(&mut memory()).map_err(|fault| format!("{}, {fault}", kernel.name))).is_some()

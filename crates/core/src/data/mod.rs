@@ -17,6 +17,7 @@ pub use load::batches::{Batch, Epoch};
 pub use load::prediction::{DecodeOptions, Input, Inputs, Predictions};
 pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};
 pub use load::sample_cache::SampleCache;
+pub use load::staging::inspect_for_training;
 pub use read::image::Image;
 pub use read::pair::Split;
 pub use read::raster::Values;

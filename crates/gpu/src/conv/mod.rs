@@ -1,20 +1,21 @@
 //! Convolutions of any window, and their gradients.
 //!
-//! Filters link a large map to a small one, which is the same size if the stride is 1. Weights are
-//! `[small channels, large channels, side, side]`. A convolution goes down, and its input's gradient goes up; a transposed
-//! convolution does the reverse.
+//! Filters link a large map to a small one, which is the same size if the stride is 1. A convolution goes down, and its
+//! input's gradient goes up; a transposed convolution does the reverse. A skip connection is a second large map.
 
 mod backward_weight;
+mod bank;
 mod forward;
 
-use crate::arguments::{Selection, SelectionLaunch};
-use crate::buffers::{Buffer, GROUP, Gpu, Layout, Map, Quad, THREADS, cube};
+pub use bank::{FilterBank, FilterShape};
+
+use crate::buffers::{Buffer, Features, GROUP, Layout, Map};
 use crate::launch::cubecl;
 use crate::norm::Moments;
-use crate::reduce::cube_sum;
 use crate::tensor_core::{WARP, WARPS};
 use cubecl::calculate_cube_count_elemwise;
 use cubecl::prelude::*;
+use forward::Form;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
@@ -23,66 +24,36 @@ pub struct Window {
     pub padding: usize,
 }
 
-/// Weights in the stored number type, in the order in which each direction reads them.
+/// One layer of a [`FilterBank`], between maps of known sizes.
 #[derive(Clone)]
 pub struct Filters {
-    gpu: Gpu,
+    bank: FilterBank,
+    layer: usize,
     window: Window,
-    /// The small map, then the large one.
-    layouts: [Layout; 2],
-    /// This large map's first channel among the weights', and how many they have.
-    place: [usize; 2],
+    small: Layout,
+    large: Vec<Layout>,
     down: Buffer,
     up: Buffer,
     /// How many cubes fill the card.
     cubes: usize,
 }
 
-#[cube]
-fn weight_index(of: &Selection, small: usize, large: usize, tap: usize) -> usize {
-    (small * of.all_large + of.first + large) * of.taps + tap
+/// What a convolution does besides storing its result.
+#[derive(Clone, Copy)]
+enum Epilogue<'a> {
+    None,
+    Bias(&'a Buffer),
+    Moments,
+    /// The result is this map's gradient, whose norm needs sums of it.
+    NormSums(&'a Features),
 }
 
-/// Both results are `[tap, group read, channel written, 16 channels read]`.
-#[cube(launch)]
-fn pack<E: Float>(weights: &[f32], down: &mut [E], up: &mut [E], of: Selection, #[define(E)] _stored: ElemType) {
-    if ABSOLUTE_POS < down.len() {
-        let smalls = (of.small + GROUP - 1) / GROUP * GROUP;
-        let larges = (of.large + GROUP - 1) / GROUP * GROUP;
-        let large = ABSOLUTE_POS % larges;
-        let small = ABSOLUTE_POS / larges % smalls;
-        let tap = ABSOLUTE_POS / larges / smalls;
-        let mut weight = 0.0f32;
-        if small < of.small && large < of.large {
-            weight = weights[weight_index(&of, small, large, tap)];
-        }
-        down[((tap * larges + large) / GROUP * smalls + small) * GROUP + large % GROUP] = E::cast_from(weight);
-        up[((tap * smalls + small) / GROUP * larges + large) * GROUP + small % GROUP] = E::cast_from(weight);
-    }
-}
-
-/// Adds up `[parts, tap, large, small]`, into the weights' own order. A cube has `quads` of them.
-#[cube(launch)]
-fn unpack(parts: &[Quad<f32>], weights: &mut [f32], of: Selection, #[comptime] quads: usize) {
-    let smalls = (of.small + GROUP - 1) / GROUP * GROUP;
-    let larges = (of.large + GROUP - 1) / GROUP * GROUP;
-    let len = of.taps * larges * smalls / 4;
-    let quad = CUBE_POS * quads + UNIT_POS as usize % quads;
-    let mut own = Quad::<f32>::new(0.0f32);
-    for at in range_stepped(UNIT_POS as usize / quads * len + quad, parts.len(), comptime![THREADS / quads] * len) {
-        own += parts[at];
-    }
-    let total = cube_sum(own, quads);
-    let large = 4 * quad / smalls % larges;
-    if (UNIT_POS as usize) < quads && quad < len && large < of.large {
-        #[unroll]
-        for lane in 0..4usize {
-            let small = 4 * quad % smalls + lane;
-            if small < of.small {
-                weights[weight_index(&of, small, large, 4 * quad / smalls / larges)] = total.extract(lane);
-            }
-        }
-    }
+/// How the weights' gradient is divided among cubes.
+struct Division {
+    groups: usize,
+    tiles: usize,
+    rows_a_warp: usize,
+    parts: usize,
 }
 
 /// Enough to fill any card. It is a constant so that rounding is the same on all of them.
@@ -102,117 +73,158 @@ fn warps() -> CubeDim {
     CubeDim::new_1d((WARPS * WARP) as u32)
 }
 
+impl Division {
+    fn new(window: Window, small: Layout, packed_len: usize, cubes: usize) -> Self {
+        // More sums than these don't fit a thread's registers.
+        let groups = groups_at_once(small, |groups| window.side * groups <= 12);
+        let tiles = packed_len / (GROUP * GROUP * groups * window.side);
+        let rows = small.batch * small.height;
+        let rows_a_warp = rows.div_ceil(WARPS * cubes.div_ceil(tiles));
+        Self { groups, tiles, rows_a_warp, parts: rows.div_ceil(WARPS * rows_a_warp) }
+    }
+}
+
 impl Filters {
-    /// `first` is the large map's first channel in the weights, which may cover a second map joined to it.
-    pub fn new(gpu: &Gpu, weights: &Buffer, window: Window, [small, large]: [Layout; 2], first: usize) -> Self {
-        let taps = window.side * window.side;
-        let len = taps * small.groups() * large.groups() * GROUP * GROUP;
-        let place = [first, weights.len() / (small.channels * taps)];
-        let (down, up) = (gpu.stored_values(len), gpu.stored_values(len));
-        let filters = Self { gpu: gpu.clone(), window, layouts: [small, large], place, down, up, cubes: CUBES };
-        let (down, up, of) = (filters.down.arg(), filters.up.arg(), filters.selection());
-        pack::launch(&gpu.client, gpu.cubes_for(len), cube(), weights.arg(), down, up, of, gpu.stored());
-        filters
+    pub fn new(bank: &FilterBank, layer: usize, window: Window, small: Layout, large: Vec<Layout>) -> Self {
+        Self::spread_over(CUBES, bank, layer, window, small, large)
     }
 
     /// For a card that so many cubes fill. With few, a small map gets the tiles and loops of a large one.
-    pub(crate) fn spread_over(self, cubes: usize) -> Self {
-        Self { cubes, ..self }
+    pub(crate) fn spread_over(
+        cubes: usize,
+        bank: &FilterBank,
+        layer: usize,
+        window: Window,
+        small: Layout,
+        large: Vec<Layout>,
+    ) -> Self {
+        let [down, up] = bank.take(layer, |len| Division::new(window, small, len, cubes).parts);
+        Self { bank: bank.clone(), layer, window, small, large, down, up, cubes }
     }
 
-    fn selection(&self) -> SelectionLaunch {
-        let ([small, large], [first, all_large]) = (self.layouts, self.place);
-        SelectionLaunch::new(small.channels, large.channels, first, all_large, self.window.side * self.window.side)
+    pub fn down(&self, large: &Features, bias: &Buffer) -> Map {
+        self.convolve(std::slice::from_ref(large), false, Epilogue::Bias(bias)).0.remove(0)
     }
 
-    fn grid(&self, count: usize) -> CubeCount {
-        calculate_cube_count_elemwise(&self.gpu.client, count * WARPS * WARP, warps())
+    /// With what batch norm needs of the result.
+    pub fn down_measured(&self, large: &[Features]) -> (Map, Moments) {
+        let (mut outputs, moments) = self.convolve(large, false, Epilogue::Moments);
+        (outputs.remove(0), moments.expect("they were asked for"))
     }
 
-    /// Adds the result to `onto`, if there is one.
-    pub fn down(&self, large: &Map, bias: Option<&Buffer>, onto: Option<Map>) -> Map {
-        self.conv_forward(large, bias, onto, false, false).0
+    pub fn up(&self, small: &Features, bias: &Buffer) -> Map {
+        self.convolve(std::slice::from_ref(small), true, Epilogue::Bias(bias)).0.remove(0)
     }
 
-    /// As [`Self::down`], with what batch norm needs of the result.
-    pub fn down_measured(&self, large: &Map, onto: Option<Map>) -> (Map, Moments) {
-        self.conv_forward(large, None, onto, false, true)
+    /// The gradient of each large map. Given a lone one as it was read, also the sums that its norm needs.
+    pub fn gradient_up(&self, of_small: &Map, large: Option<&Features>) -> (Vec<Map>, Option<Moments>) {
+        let epilogue = large.filter(|large| large.is_raw()).map_or(Epilogue::None, Epilogue::NormSums);
+        self.convolve(&[of_small.clone().into()], true, epilogue)
     }
 
-    pub fn up(&self, small: &Map, bias: Option<&Buffer>) -> Map {
-        self.conv_forward(small, bias, None, true, false).0
+    /// As [`Self::gradient_up`], for a transposed convolution.
+    pub fn gradient_down(&self, of_large: &Map, small: Option<&Features>) -> (Vec<Map>, Option<Moments>) {
+        let epilogue = small.filter(|small| small.is_raw()).map_or(Epilogue::None, Epilogue::NormSums);
+        self.convolve(&[of_large.clone().into()], false, epilogue)
     }
 
-    fn conv_forward(
-        &self,
-        source: &Map,
-        bias: Option<&Buffer>,
-        onto: Option<Map>,
-        upwards: bool,
-        measures: bool,
-    ) -> (Map, Moments) {
-        let (gpu, layout) = (&self.gpu, self.layouts[usize::from(upwards)]);
-        assert_eq!(source.layout, self.layouts[usize::from(!upwards)]);
-        let (adds, runs) = (onto.is_some(), layout.pixels().div_ceil(WARPS * WARP));
+    fn convolve(&self, sources: &[Features], upwards: bool, epilogue: Epilogue) -> (Vec<Map>, Option<Moments>) {
+        let gpu = &self.bank.gpu;
+        let small = &[self.small][..];
+        let (from, to) = if upwards { (small, &self.large[..]) } else { (&self.large[..], small) };
+        assert!(sources.iter().map(Features::layout).eq(from.iter().copied()));
+        // Where windows don't overlap, a pixel has one tap. So each tap is a 1×1 convolution over the small map's pixels.
+        let phased = upwards && self.window.side == 2 && self.window.stride == 2;
+        let window = if phased { Window { side: 1, stride: 1, padding: 0 } } else { self.window };
+        let walked = if phased { Layout { channels: to[0].channels, ..from[0] } } else { to[0] };
+        let phases = if phased { 4 } else { 1 };
+
+        let all_groups: usize = to.iter().map(|layout| layout.groups()).sum();
+        let runs = walked.pixels().div_ceil(WARPS * WARP);
         // A small map needs more cubes, with fewer channels each.
-        let groups = groups_at_once(layout, |groups| runs * layout.groups() / groups >= self.cubes / 4);
-        let (output, across) = (onto.unwrap_or_else(|| gpu.map(layout)), layout.groups() / groups);
+        let groups = groups_at_once(to[0], |groups| {
+            all_groups.is_multiple_of(groups) && phases * runs * all_groups / groups >= self.cubes / 4
+        });
+        let across = all_groups / groups;
         // The norm adds up a part from each cube, so it wants few.
-        let along = runs.min(if measures { self.cubes.div_ceil(across) } else { 32 * self.cubes });
-        let moments = gpu.pairs(layout, if measures { along } else { 1 });
+        let has_sums = matches!(epilogue, Epilogue::Moments | Epilogue::NormSums(_));
+        let along = runs.min(if has_sums { self.cubes.div_ceil(across) } else { 32 * self.cubes });
+        let sums = if has_sums { gpu.pairs(walked, along) } else { gpu.unused() };
+        let outputs = Vec::from_iter(to.iter().map(|&layout| gpu.map(layout)));
+
+        let last = &sources[sources.len() - 1];
+        let [source, source_norm] = sources[0].args();
+        let [other, other_norm] = if let Epilogue::NormSums(of) = epilogue { of.args() } else { last.args() };
+        let form = Form {
+            window,
+            upwards,
+            phased,
+            activates: sources[0].is_raw(),
+            joins: sources.len() > 1,
+            activates_joined: sources.len() > 1 && last.is_raw(),
+            splits: to.len() > 1,
+            biased: matches!(epilogue, Epilogue::Bias(_)),
+            measures: matches!(epilogue, Epilogue::Moments),
+            sums_for_norm: matches!(epilogue, Epilogue::NormSums(_)),
+            groups,
+            arithmetic: gpu.arithmetic,
+        };
         forward::conv_forward::launch(
             &gpu.client,
-            CubeCount::Static(along as u32, across as u32, 1),
+            CubeCount::Static(along as u32, across as u32, phases as u32),
             warps(),
-            source.values.arg(),
+            source,
+            source_norm,
+            other,
+            other_norm,
             if upwards { &self.up } else { &self.down }.arg(),
-            bias.map_or_else(|| gpu.floats(1).arg(), Buffer::arg),
-            output.values.arg(),
-            moments.arg(),
-            source.layout.arg(),
-            layout.arg(),
-            forward::Form {
-                window: self.window,
-                upwards,
-                biased: bias.is_some(),
-                adds,
-                measures,
-                groups,
-                arithmetic: gpu.arithmetic,
-            },
+            if let Epilogue::Bias(bias) = epilogue { bias.arg() } else { gpu.unused().arg() },
+            outputs[0].values.arg(),
+            outputs.get(1).map_or_else(|| gpu.unused().arg(), |second| second.values.arg()),
+            sums.arg(),
+            from[0].arg(),
+            walked.arg(),
+            self.large.get(1).map_or(0, |second| second.groups()),
+            form,
             gpu.stored(),
         );
-        (output, Moments(moments))
+        (outputs, has_sums.then_some(Moments(sums)))
     }
 
-    /// Writes these filters' share of the weights' gradient. One map holds values, and the other their gradient.
-    pub fn gradient(&self, small: &Map, large: &Map, grad_weight: &Buffer) {
-        assert_eq!([small.layout, large.layout], self.layouts);
-        let (gpu, side) = (&self.gpu, self.window.side);
-        // More sums than these don't fit a thread's registers.
-        let groups = groups_at_once(small.layout, |groups| side * groups <= 12);
-        let (tiles, rows) =
-            (self.down.len() / (GROUP * GROUP * groups * side), small.layout.batch * small.layout.height);
-        let rows_a_warp = rows.div_ceil(WARPS * self.cubes.div_ceil(tiles));
-        let cubes_a_tile = rows.div_ceil(WARPS * rows_a_warp);
-        let parts = gpu.floats(cubes_a_tile * self.down.len());
+    /// Gives the bank the weights' gradient. One side holds values, and the other their gradient.
+    pub fn gradient(&self, small: &Features, large: &[Features]) {
+        assert!(small.layout() == self.small && large.iter().map(Features::layout).eq(self.large.iter().copied()));
+        let gpu = &self.bank.gpu;
+        let Division { groups, tiles, rows_a_warp, parts } =
+            Division::new(self.window, self.small, self.down.len(), self.cubes);
+        let last = &large[large.len() - 1];
+        let [[a, b], [c, d], [e, f]] = [small, &large[0], last].map(Features::args);
+        let form = backward_weight::Form {
+            window: self.window,
+            activates_small: small.is_raw(),
+            activates_large: large[0].is_raw(),
+            joins: large.len() > 1,
+            activates_joined: large.len() > 1 && last.is_raw(),
+            groups,
+            arithmetic: gpu.arithmetic,
+        };
         backward_weight::conv_backward_weight::launch(
             &gpu.client,
-            self.grid(cubes_a_tile * tiles),
+            calculate_cube_count_elemwise(&gpu.client, parts * tiles * WARPS * WARP, warps()),
             warps(),
-            small.values.arg(),
-            large.values.arg(),
-            parts.arg(),
-            small.layout.arg(),
-            large.layout.arg(),
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            self.bank.parts_of(self.layer).arg(),
+            self.small.arg(),
+            self.large[0].arg(),
+            self.large.get(1).map_or(0, |second| second.groups()),
             rows_a_warp,
-            self.window,
-            groups,
-            gpu.arithmetic,
+            form,
             gpu.stored(),
         );
-        let quads = if cubes_a_tile > 8 { THREADS / 16 } else { THREADS };
-        let cubes = gpu.cubes_for(self.down.len() / 4 * (THREADS / quads));
-        unpack::launch(&gpu.client, cubes, cube(), parts.arg(), grad_weight.arg(), self.selection(), quads);
     }
 }

@@ -1,29 +1,44 @@
 //! Each window, in each way that a network uses it.
 
-use super::host::{HostMap, Link, links, whole_numbers};
+use super::host::{HostFeatures, HostMap, Link, links, whole_numbers};
 use super::{Result, Tester};
-use crate::buffers::{GROUP, Layout};
-use crate::conv::{Filters, Window};
+use crate::buffers::{Features, GROUP, Layout, Map};
+use crate::conv::{FilterBank, FilterShape, Filters, Window};
+use crate::norm::Moments;
 
-/// The weights also cover so many channels of a map that is joined in front.
-const JOINED: usize = 2;
+/// The weights of another layer, which stands before the tested one in its bank.
+const OTHER_LAYER: FilterShape = FilterShape { start: 0, small: 2, large: [3, 0], taps: 1 };
+const START: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 enum Use {
-    Forward,
     ForwardWithBias,
     ForwardWithMoments,
-    AddedForwardWithMoments,
-    Transposed,
+    InputGradient,
+    InputGradientWithSums,
     TransposedWithBias,
+    TransposedInputGradient,
+    TransposedInputGradientWithSums,
     WeightGradient,
+}
+
+/// Which of a layer's inputs are there, and which are raw.
+#[derive(Clone, Copy)]
+enum Inputs {
+    Plain,
+    Raw,
+    Joined {
+        is_raw: bool,
+    },
+    /// Of a transposed convolution.
+    RawSmall,
 }
 
 struct Case {
     window: Window,
-    small: HostMap,
-    large: HostMap,
-    /// `[small channels, joined and large channels, taps]`
+    small: HostFeatures,
+    large: Vec<HostFeatures>,
+    /// From `START` on, `[small channels, large channels, taps]`.
     weights: Vec<f32>,
     /// As [`Filters::spread_over`] takes it.
     cubes: usize,
@@ -31,7 +46,7 @@ struct Case {
 
 impl Case {
     /// The maps have several cubes' worth of pixels, odd sides, and channels that don't fill their last group.
-    fn new(side: usize, stride: usize, tile: usize) -> Self {
+    fn new(side: usize, stride: usize, tile: usize, inputs: Inputs) -> Self {
         let padding = if side == stride { 0 } else { side / 2 };
         // Three groups go one at a time.
         let channels = if tile == 1 { 3 } else { tile } * GROUP - 3;
@@ -39,58 +54,62 @@ impl Case {
         // A wide window reads only images.
         let channels = if side > 3 { 3 } else { tile * GROUP - 5 };
         let large = Layout { height: stride * small.height, width: stride * small.width, channels, ..small };
-        Self::of_maps(Window { side, stride, padding }, small, large, 2)
+        let features = |layout, seed, is_raw| HostFeatures { raw: HostMap::of_whole_numbers(layout, seed), is_raw };
+        let mut all = vec![features(large, 2, matches!(inputs, Inputs::Raw))];
+        if let Inputs::Joined { is_raw } = inputs {
+            all.push(features(Layout { channels: 2 * tile * GROUP - 2, ..large }, 5, is_raw));
+        }
+        let channels: usize = all.iter().map(|own| own.raw.layout.channels).sum();
+        Self {
+            window: Window { side, stride, padding },
+            weights: whole_numbers(START + small.channels * channels * side * side, 3),
+            small: features(small, 1, matches!(inputs, Inputs::RawSmall)),
+            large: all,
+            cubes: 2,
+        }
     }
 
-    fn of_maps(window: Window, small: Layout, large: Layout, cubes: usize) -> Self {
-        let weights = whole_numbers(small.channels * (JOINED + large.channels) * window.side * window.side, 3);
-        let small = HostMap::of_whole_numbers(small, 1);
-        Self { window, small, large: HostMap::of_whole_numbers(large, 2), weights, cubes }
+    fn shape(&self) -> FilterShape {
+        let large = [0, 1].map(|nth| self.large.get(nth).map_or(0, |own| own.raw.layout.channels));
+        FilterShape { start: START, small: self.small.raw.layout.channels, large, taps: self.window.side.pow(2) }
     }
 
-    fn links(&self) -> Vec<Link> {
-        links(self.window, self.small.layout, self.large.layout)
-    }
-
-    /// The weights that link one small channel to each large one, at a tap.
-    fn indices(&self, small_channel: usize, tap: usize) -> impl Iterator<Item = usize> + use<> {
-        let taps = self.window.side * self.window.side;
-        let first = small_channel * (JOINED + self.large.layout.channels) + JOINED;
-        (first * taps + tap..).step_by(taps)
-    }
-
-    fn forward(&self) -> HostMap {
-        let mut output = HostMap::zeros(self.small.layout);
-        for link in self.links() {
-            for (channel, sum) in output.at_mut(link.small).iter_mut().enumerate() {
-                let terms = self.large.at(link.large).iter().zip(self.indices(channel, link.tap));
-                *sum += terms.map(|(value, index)| value * self.weights[index]).sum::<f32>();
+    /// Gives `visit` each link of the `nth` large map, with a small channel, a large one, and their weight's place.
+    fn each_term(&self, nth: usize, mut visit: impl FnMut(&Link, usize, usize, usize)) {
+        let FilterShape { start, small, large, taps } = self.shape();
+        for link in links(self.window, self.small.raw.layout, self.large[nth].raw.layout) {
+            for of_small in 0..small {
+                let first = of_small * (large[0] + large[1]) + nth * large[0];
+                (0..large[nth]).for_each(|own| visit(&link, of_small, own, start + (first + own) * taps + link.tap));
             }
+        }
+    }
+
+    fn down(&self) -> HostMap {
+        let mut output = HostMap::zeros(self.small.raw.layout);
+        for (nth, input) in self.large.iter().map(HostFeatures::activated).enumerate() {
+            self.each_term(nth, |link, small, large, weight| {
+                output.at_mut(link.small)[small] += input.at(link.large)[large] * self.weights[weight];
+            });
         }
         output
     }
 
-    fn transposed(&self) -> HostMap {
-        let mut output = HostMap::zeros(self.large.layout);
-        for link in self.links() {
-            for (channel, value) in self.small.at(link.small).iter().enumerate() {
-                for (sum, index) in output.at_mut(link.large).iter_mut().zip(self.indices(channel, link.tap)) {
-                    *sum += value * self.weights[index];
-                }
-            }
-        }
+    fn up(&self, nth: usize, input: &HostMap) -> HostMap {
+        let mut output = HostMap::zeros(self.large[nth].raw.layout);
+        self.each_term(nth, |link, small, large, weight| {
+            output.at_mut(link.large)[large] += input.at(link.small)[small] * self.weights[weight];
+        });
         output
     }
 
-    /// Zero for the joined map's weights.
     fn weight_gradient(&self) -> Vec<f32> {
         let mut gradient = vec![0.0; self.weights.len()];
-        for link in self.links() {
-            for (channel, small) in self.small.at(link.small).iter().enumerate() {
-                for (large, index) in self.large.at(link.large).iter().zip(self.indices(channel, link.tap)) {
-                    gradient[index] += small * large;
-                }
-            }
+        let of_small = self.small.activated();
+        for (nth, of_large) in self.large.iter().map(HostFeatures::activated).enumerate() {
+            self.each_term(nth, |link, small, large, weight| {
+                gradient[weight] += of_small.at(link.small)[small] * of_large.at(link.large)[large];
+            });
         }
         gradient
     }
@@ -99,55 +118,87 @@ impl Case {
 impl Tester<'_> {
     pub(super) fn unet_convolutions(&mut self, tile: usize) -> Result {
         use Use::*;
-        let of_block = [Forward, ForwardWithMoments, AddedForwardWithMoments, Transposed, WeightGradient];
-        self.convolution(&Case::new(3, 1, tile), &of_block)?;
-        self.convolution(&Case::new(2, 2, tile), &[TransposedWithBias, Forward, WeightGradient])?;
-        self.convolution(&Case::new(1, 1, tile), &[ForwardWithBias, Transposed, WeightGradient])?;
-        // A gradient in many parts is added up by another kernel.
-        let tall = Layout { batch: 1, height: 41, width: 3, channels: 5 };
-        self.convolution(&Case::of_maps(Window { side: 1, stride: 1, padding: 0 }, tall, tall, 16), &[WeightGradient])
+        let case = |side, stride, inputs| Case::new(side, stride, tile, inputs);
+        self.convolution(&case(3, 1, Inputs::Plain), &[ForwardWithMoments, InputGradient, WeightGradient])?;
+        self.convolution(&case(3, 1, Inputs::Raw), &[ForwardWithMoments, InputGradientWithSums, WeightGradient])?;
+        let joined = Inputs::Joined { is_raw: true };
+        self.convolution(&case(3, 1, joined), &[ForwardWithMoments, InputGradient, WeightGradient])?;
+        let of_up = [TransposedWithBias, TransposedInputGradient, TransposedInputGradientWithSums, WeightGradient];
+        self.convolution(&case(2, 2, Inputs::RawSmall), &of_up)?;
+        // A gradient in several parts.
+        self.convolution(&Case { cubes: 64, ..case(1, 1, Inputs::Raw) }, &[WeightGradient])?;
+        self.convolution(
+            &case(1, 1, Inputs::Raw),
+            &[ForwardWithBias, InputGradient, InputGradientWithSums, WeightGradient],
+        )
     }
 
     pub(super) fn resnet_convolutions(&mut self, tile: usize) -> Result {
         use Use::*;
-        self.convolution(&Case::new(7, 2, tile), &[ForwardWithMoments, WeightGradient])?;
-        self.convolution(&Case::new(3, 2, tile), &[ForwardWithMoments, Transposed, WeightGradient])?;
-        self.convolution(&Case::new(1, 2, tile), &[ForwardWithMoments, Transposed, WeightGradient])?;
-        self.convolution(&Case::new(1, 1, tile), &[ForwardWithMoments])
+        let case = |side, stride| Case::new(side, stride, tile, Inputs::Plain);
+        self.convolution(&case(7, 2), &[ForwardWithMoments, WeightGradient])?;
+        self.convolution(&case(3, 2), &[ForwardWithMoments, InputGradient, WeightGradient])?;
+        self.convolution(&case(1, 2), &[ForwardWithMoments, InputGradient, WeightGradient])?;
+        self.convolution(&case(1, 1), &[ForwardWithMoments, WeightGradient])?;
+        self.convolution(&case(2, 2), &[TransposedWithBias, WeightGradient])?;
+        self.convolution(
+            &Case::new(3, 1, tile, Inputs::Joined { is_raw: false }),
+            &[ForwardWithMoments, WeightGradient],
+        )
     }
 
     fn convolution(&mut self, case: &Case, uses: &[Use]) -> Result {
-        let small = self.upload(&case.small);
-        let large = self.upload(&case.large);
-        let weights = self.upload_floats(&case.weights);
-        let layouts = [small.layout, large.layout];
-        let filters = Filters::new(self.gpu, &weights, case.window, layouts, JOINED).spread_over(case.cubes);
-        let forward = case.forward();
+        let small = self.upload_features(&case.small);
+        let large = Vec::from_iter(case.large.iter().map(|own| self.upload_features(own)));
+        let bank = FilterBank::pack(self.gpu, &self.upload_floats(&case.weights), vec![OTHER_LAYER, case.shape()]);
+        let filters = Filters::spread_over(
+            case.cubes,
+            &bank,
+            1,
+            case.window,
+            small.layout(),
+            large.iter().map(Features::layout).collect(),
+        );
         for &usage in uses {
             let Window { side, stride, .. } = case.window;
-            let channels = small.layout.channels;
+            let channels = small.layout().channels;
             let what = &format!("the {side}×{side} convolution of stride {stride} and {channels} channels ({usage:?})");
             match usage {
-                Use::Forward => self.expect_map(what, &filters.down(&large, None, None), &forward)?,
                 Use::ForwardWithBias => {
-                    let bias = whole_numbers(small.layout.channels, 4);
-                    let found = filters.down(&large, Some(&self.upload_floats(&bias)), None);
-                    self.expect_map(what, &found, &forward.map(|value, channel| value + bias[channel]))?;
+                    let bias = whole_numbers(channels, 4);
+                    let found = filters.down(&large[0], &self.upload_floats(&bias));
+                    self.expect_map(what, &found, &case.down().map(|value, channel| value + bias[channel]))?;
                 }
-                Use::ForwardWithMoments => self.measured(what, filters.down_measured(&large, None), &forward)?,
-                Use::AddedForwardWithMoments => {
-                    let found = filters.down_measured(&large, Some(self.upload(&case.small)));
-                    self.measured(what, found, &forward.zip(&case.small, |value, before| value + before))?;
+                Use::ForwardWithMoments => {
+                    let (found, moments) = filters.down_measured(&large);
+                    let expected = case.down();
+                    self.expect_map(what, &found, &expected)?;
+                    self.expect_sums(what, Some(moments), &expected.moments())?;
                 }
-                Use::Transposed => self.expect_map(what, &filters.up(&small, None), &case.transposed())?,
+                Use::InputGradient | Use::InputGradientWithSums => {
+                    let input = matches!(usage, Use::InputGradientWithSums).then_some(&large[0]);
+                    let expected = Vec::from_iter((0..large.len()).map(|nth| case.up(nth, &case.small.raw)));
+                    self.expect_gradients(what, filters.gradient_up(&small.raw, input), &expected, &case.large[0])?;
+                }
                 Use::TransposedWithBias => {
-                    let bias = whole_numbers(large.layout.channels, 4);
-                    let found = filters.up(&small, Some(&self.upload_floats(&bias)));
-                    self.expect_map(what, &found, &case.transposed().map(|value, channel| value + bias[channel]))?;
+                    let bias = whole_numbers(large[0].layout().channels, 4);
+                    let found = filters.up(&small, &self.upload_floats(&bias));
+                    let expected = case.up(0, &case.small.activated());
+                    self.expect_map(what, &found, &expected.map(|value, channel| value + bias[channel]))?;
+                }
+                Use::TransposedInputGradient | Use::TransposedInputGradientWithSums => {
+                    let input = matches!(usage, Use::TransposedInputGradientWithSums).then_some(&small);
+                    self.expect_gradients(
+                        what,
+                        filters.gradient_down(&large[0].raw, input),
+                        &[case.down()],
+                        &case.small,
+                    )?;
                 }
                 Use::WeightGradient => {
                     let found = self.upload_floats(&vec![0.0; case.weights.len()]);
-                    filters.gradient(&small, &large, &found);
+                    filters.gradient(&small, &large);
+                    bank.unpack(&found);
                     self.expect_floats(what, &found, &case.weight_gradient())?;
                 }
             }
@@ -155,17 +206,17 @@ impl Tester<'_> {
         Ok(())
     }
 
-    fn measured(&mut self, what: &str, (map, moments): (crate::Map, crate::Moments), expected: &HostMap) -> Result {
-        self.expect_map(what, &map, expected)?;
-        let expected = expected.moments();
-        let mut totals = vec![0.0; expected.len()];
-        for (index, part) in self.download(&moments.0, 4)?.into_iter().enumerate() {
-            totals[index % expected.len()] += part;
-        }
-        // Apart, because the sums of squares dwarf the sums.
-        for nth in 0..2 {
-            let half = |pairs: &[f32]| Vec::from_iter(pairs.chunks(4).skip(nth).step_by(2).flatten().copied());
-            self.compare(what, &half(&totals), &half(&expected), 0.0)?;
+    fn expect_gradients(
+        &mut self,
+        what: &str,
+        (found, sums): (Vec<Map>, Option<Moments>),
+        expected: &[HostMap],
+        input: &HostFeatures,
+    ) -> Result {
+        found.iter().zip(expected).try_for_each(|(found, expected)| self.expect_map(what, found, expected))?;
+        if sums.is_some() {
+            let stored = self.download_map(&found[0])?;
+            self.expect_sums(what, sums, &input.norm_sums(&stored))?;
         }
         Ok(())
     }

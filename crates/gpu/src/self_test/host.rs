@@ -63,14 +63,7 @@ impl HostMap {
 
     /// Each channel's sum and its sum of squares, as `[quads, 2, 4]`.
     pub fn moments(&self) -> Vec<f32> {
-        let mut moments = vec![0.0; 2 * self.layout.shape()[3]];
-        let squares = self.map(|value, _| value * value);
-        for (nth, sums) in [self.channel_sums(), squares.channel_sums()].into_iter().enumerate() {
-            for (channel, sum) in sums.into_iter().enumerate() {
-                moments[channel / 4 * 8 + 4 * nth + channel % 4] = sum;
-            }
-        }
-        moments
+        paired_sums([self, &self.map(|value, _| value * value)])
     }
 }
 
@@ -98,4 +91,49 @@ pub fn links(window: crate::Window, small: Layout, large: Layout) -> Vec<Link> {
         }
     }
     links
+}
+
+/// A map with a norm and ReLU still to be applied. The results are whole numbers too, and never 0 before the ReLU.
+pub struct HostFeatures {
+    pub raw: HostMap,
+    pub is_raw: bool,
+}
+
+impl HostFeatures {
+    /// A channel's scale, shift, mean and inverse deviation.
+    fn norm(channel: usize) -> [f32; 4] {
+        let scale = if channel % 5 == 3 { -2.0 } else { 2.0 };
+        [scale, (channel % 7) as f32 * 2.0 - 5.0, (channel % 3) as f32, 1.0 + (channel % 2) as f32]
+    }
+
+    pub fn table(&self) -> Vec<f32> {
+        let layout = Layout { batch: 1, height: 4, width: 1, ..self.raw.layout };
+        HostMap::from_fn(layout, |row, channel| Self::norm(channel)[row]).values
+    }
+
+    /// As readers see it.
+    pub fn activated(&self) -> HostMap {
+        self.raw.map(|value, channel| match Self::norm(channel) {
+            [scale, shift, ..] if self.is_raw => (scale * value + shift).max(0.0),
+            _ => value,
+        })
+    }
+
+    /// The gradients of gamma and beta, as `[quads, 2, 4]`.
+    pub fn norm_sums(&self, gradient: &HostMap) -> Vec<f32> {
+        let slope = gradient.zip(&self.activated(), |slope, value| if value > 0.0 { slope } else { 0.0 });
+        let standard = self.raw.map(|value, channel| (value - Self::norm(channel)[2]) * Self::norm(channel)[3]);
+        paired_sums([&slope.zip(&standard, |slope, value| slope * value), &slope])
+    }
+}
+
+/// Each one's sums over the pixels, as `[quads, 2, 4]`.
+fn paired_sums(maps: [&HostMap; 2]) -> Vec<f32> {
+    let mut pairs = vec![0.0; 2 * maps[0].layout.shape()[3]];
+    for (nth, map) in maps.into_iter().enumerate() {
+        for (channel, sum) in map.channel_sums().into_iter().enumerate() {
+            pairs[channel / 4 * 8 + 4 * nth + channel % 4] = sum;
+        }
+    }
+    pairs
 }

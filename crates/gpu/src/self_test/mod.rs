@@ -7,8 +7,9 @@ mod host;
 mod norm;
 mod pointwise;
 
-use crate::buffers::{Arithmetic, Buffer, Gpu, Map};
-use host::HostMap;
+use crate::buffers::{Arithmetic, Buffer, Features, Gpu, Map};
+use crate::norm::Moments;
+use host::{HostFeatures, HostMap};
 
 /// Of a value that is stored in bf16: one step of its 8 bits.
 const BF16_ROUNDING: f32 = 1.0 / 128.0;
@@ -72,6 +73,31 @@ impl Tester<'_> {
         let bytes = map.values.iter().flat_map(|value| value.to_le_bytes().into_iter().skip(4 - size));
         let words = self.gpu.upload(&Vec::from_iter(bytes));
         Map { values: Buffer::new(words.handle, map.values.len(), size), layout: map.layout }
+    }
+
+    fn upload_features(&self, features: &HostFeatures) -> Features {
+        Features {
+            raw: self.upload(&features.raw),
+            norm: features.is_raw.then(|| self.upload_floats(&features.table())),
+        }
+    }
+
+    /// With the rounding of the device's own values.
+    fn download_map(&self, map: &Map) -> Result<HostMap> {
+        Ok(HostMap { layout: map.layout, values: self.download(&map.values, self.stored_size())? })
+    }
+
+    fn expect_sums(&mut self, what: &str, found: Option<Moments>, expected: &[f32]) -> Result {
+        let mut totals = vec![0.0; expected.len()];
+        for (index, part) in self.download(&found.expect("they were asked for").0, 4)?.into_iter().enumerate() {
+            totals[index % expected.len()] += part;
+        }
+        // Apart, because the sums of squares dwarf the sums.
+        for nth in 0..2 {
+            let half = |pairs: &[f32]| Vec::from_iter(pairs.chunks(4).skip(nth).step_by(2).flatten().copied());
+            self.compare(what, &half(&totals), &half(expected), 0.0)?;
+        }
+        Ok(())
     }
 
     fn download(&self, buffer: &Buffer, size: usize) -> Result<Vec<f32>> {

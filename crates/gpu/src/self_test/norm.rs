@@ -36,7 +36,7 @@ impl Tester<'_> {
         let affine = [&gamma, &beta].map(|values| self.upload_floats(values));
         let given = [&mean, &variance].map(|values| self.upload_floats(values));
         let (found, _) = self.gpu.norm(self.upload(&raw), None, affine.clone(), &given, form);
-        self.expect_map(&format!("{what} of stored statistics"), &found, &output)?;
+        self.expect_map(&format!("{what} of stored statistics"), &self.gpu.activated(&found), &output)?;
 
         // In two parts, as two cubes of a convolution would give them.
         let parts = [0.25, 0.75].map(|share| Vec::from_iter(raw.moments().iter().map(|total| share * total)));
@@ -45,7 +45,7 @@ impl Tester<'_> {
         let (found, saved) = self.gpu.norm(self.upload(&raw), Some(moments), affine, &measured, form);
         let count = LAYOUT.pixels() as f32;
         let unbiased = Vec::from_iter(variance.iter().map(|variance| variance * count / (count - 1.0)));
-        self.expect_map(what, &found, &output)?;
+        self.expect_map(what, &self.gpu.activated(&found), &output)?;
         self.expect_floats(&format!("the mean of {what}"), &measured[0], &mean)?;
         self.expect_floats(&format!("the variance of {what}"), &measured[1], &unbiased)?;
 
@@ -61,7 +61,7 @@ impl Tester<'_> {
         let of_gamma = passed.zip(&standard, |slope, value| slope * value).channel_sums();
 
         let of_affine = [(); 2].map(|()| self.gpu.floats(LAYOUT.channels));
-        let found = self.gpu.norm_backward(&saved, &self.upload(&gradient), &of_affine);
+        let found = self.gpu.norm_backward(&saved, &self.upload(&gradient), None, &of_affine);
         let what = &format!("the gradient of {what}");
         self.expect_map(what, &found, &of_raw)?;
         self.expect_floats(what, &of_affine[0], &of_gamma)?;

@@ -1,6 +1,6 @@
 //! Transfers, sums and pooling.
 
-use super::host::{HostMap, Link, links, whole_numbers};
+use super::host::{HostFeatures, HostMap, Link, links, whole_numbers};
 use super::{Result, Tester};
 use crate::Window;
 use crate::buffers::Layout;
@@ -71,16 +71,19 @@ impl Tester<'_> {
     }
 
     pub(super) fn max_pool(&mut self) -> Result {
-        let [input, of_skip] = [1, 2].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
+        let [raw, of_skip] = [1, 2].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
+        let input = HostFeatures { raw, is_raw: true };
         let halved = Layout { height: LAYOUT.height / 2, width: LAYOUT.width / 2, ..LAYOUT };
         let gradient = HostMap::of_whole_numbers(halved, 3);
-        let [output, of_input] = pooled(&input, Window { side: 2, stride: 2, padding: 0 }, &gradient);
+        let [output, of_input] = pooled(&input.activated(), Window { side: 2, stride: 2, padding: 0 }, &gradient);
         let expected = of_input.zip(&of_skip, |a, b| a + b);
 
-        let [input, gradient, of_skip] = [&input, &gradient, &of_skip].map(|map| self.upload(map));
-        self.expect_map("max-pooling", &self.gpu.max_pool(&input), &output)?;
-        let found = self.gpu.max_pool_backward(&input, &self.upload(&output), &gradient, Some(&of_skip));
-        self.expect_map("the gradient of max-pooling", &found, &expected)
+        let features = self.upload_features(&input);
+        self.expect_map("max-pooling", &self.gpu.max_pool(&features), &output)?;
+        let [output, gradient, of_skip] = [&output, &gradient, &of_skip].map(|map| self.upload(map));
+        let (found, sums) = self.gpu.max_pool_backward(&features, &output, &gradient, Some(&of_skip));
+        self.expect_map("the gradient of max-pooling", &found, &expected)?;
+        self.expect_sums("the norm's sums in max-pooling", sums, &input.norm_sums(&expected))
     }
 
     pub(super) fn overlapping_pool(&mut self) -> Result {

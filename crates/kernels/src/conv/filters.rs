@@ -9,6 +9,8 @@ use crate::unit::Unit;
 use rayon::prelude::*;
 
 pub const TAPS: usize = 9;
+/// Even, since two rows can share their words.
+const ROWS_A_TASK: usize = 32;
 
 /// A packed `[rows, columns]` matrix for each of the 36 points.
 pub struct Filters {
@@ -41,10 +43,11 @@ impl Filters {
         let mut filters = Self::dirty::<S>(rows.len().div_ceil(S::PACKING), columns.len());
         let (layout, point_stride) = (filters.layout, filters.point_stride);
         let output = SharedOutput::new(&mut filters.values);
-        let panels: Vec<_> = pieces(columns.len(), panel_width::<S>()).collect();
-        panels.into_par_iter().for_each(|panel| {
+        let panels = pieces(columns.len(), panel_width::<S>());
+        let tasks = panels.flat_map(|panel| pieces(rows.len(), ROWS_A_TASK).map(move |own| (panel.clone(), own)));
+        Vec::from_iter(tasks).into_par_iter().for_each(|(panel, own_rows)| {
             vectorized!(simd, {
-                for (r, row) in rows.iter().enumerate() {
+                for (r, row) in own_rows.clone().zip(&rows[own_rows]) {
                     for first in panel.clone().step_by(S::LANES) {
                         let mut taps = [[0.0; MOST_LANES]; TAPS];
                         for (lane, column) in columns[first..][..S::LANES].iter().enumerate() {
@@ -67,7 +70,7 @@ impl Filters {
                         for i in 0..PATCH {
                             let line = winograd::filter([halfway[0][i], halfway[1][i], halfway[2][i]]);
                             for j in 0..PATCH {
-                                // SAFETY: the row and column are in the matrix, and each task has its own panel.
+                                // SAFETY: the row and column are in the matrix, and each task has its own rows of a panel.
                                 unsafe { line[j].pack(output.words(), (i * PATCH + j) * point_stride + at, r) };
                             }
                         }

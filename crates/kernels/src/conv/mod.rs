@@ -181,7 +181,7 @@ fn convolve<S: Unit>(
 }
 
 /// The gradient of the taps, as `[input columns, 9, output columns]`.
-fn correlate<S: Unit>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Vec<f32> {
+fn correlate<S: Unit>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Buffer {
     let layout = gradient.layout();
     let (tiles, width) = (tiles::count(layout), layout.stride());
     // The tiles are the inner dimension here, and a short one leaves the product bound by its stores.
@@ -218,5 +218,5 @@ fn correlate<S: Unit>(simd: S, sources: &[Features], inputs: &Joined, gradient: 
         let taps = unsafe { shared[tiles.start / part].slice(rows.start * row_len..rows.end * row_len) };
         sums.store_gradients(simd, taps);
     });
-    sum_parts(&parts)
+    sum_parts(parts)
 }

@@ -10,7 +10,7 @@ use crate::data::discover::{self, Found};
 use crate::data::labels::{self, Census, IGNORE, LabelMap};
 use crate::data::read::Decoder;
 use crate::data::read::pair::Split;
-use crate::data::read::survey::{self, Sample};
+use crate::data::read::survey::{self, OnDecoded, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::{count, list, percent};
 use std::path::{Path, PathBuf};
@@ -53,24 +53,28 @@ pub struct CheckedDataset {
 
 /// Looks at every file of every split. `cache` is a folder for what needn't be done twice.
 pub fn inspect(plan: Plan, cache: &Path, progress: &dyn Progress) -> Inspection {
+    inspect_with(plan, cache, progress, &|_, _, _| ())
+}
+
+pub(crate) fn inspect_with(plan: Plan, cache: &Path, progress: &dyn Progress, on_decoded: OnDecoded) -> Inspection {
     let (samples, faulty, diagnostics) = Default::default();
     let mut inspection =
         Inspection { plan, diagnostics, samples, faulty, reading: None, root: PathBuf::new(), cache: cache.into() };
-    if let Err(stop) = inspection.run(progress) {
+    if let Err(stop) = inspection.run(progress, on_decoded) {
         inspection.diagnostics.extend(stop.0);
     }
     inspection
 }
 
 impl Inspection {
-    fn run(&mut self, progress: &dyn Progress) -> Result<()> {
+    fn run(&mut self, progress: &dyn Progress, on_decoded: OnDecoded) -> Result<()> {
         self.root = match &self.plan.data.root {
             Root::Folder(folder) => folder.clone(),
             Root::Synthetic(pairs) => synthetic::generate(*pairs, &self.cache)?,
         };
         let Found { pairs, convention, mut faults, diagnostics, .. } =
             discover::discover(&self.root, &self.plan, self.decoder())?;
-        let (samples, undecodable) = survey::survey(pairs, &self.root, self.decoder(), progress);
+        let (samples, undecodable) = survey::survey(pairs, &self.root, self.decoder(), progress, on_decoded);
         faults.extend(undecodable);
         (self.samples, self.diagnostics) = (samples, diagnostics);
 

@@ -5,6 +5,7 @@ mod pack;
 pub mod prediction;
 pub mod preprocess;
 pub mod sample_cache;
+pub mod staging;
 
 mod augment;
 mod crop;

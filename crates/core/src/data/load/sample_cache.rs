@@ -2,6 +2,7 @@
 
 use super::pack::{Key, Pack, PackWriter, Slot};
 use super::preprocess::{Normalisation, Preprocess, sums};
+use super::staging::Staging;
 use crate::cache::{self, Group, Kind};
 use crate::config::Size;
 use crate::data::audit::check::CheckedDataset;
@@ -285,7 +286,8 @@ fn sound_packs(group: &Group, missing: &mut HashSet<Key>) -> Vec<Pack> {
 }
 
 fn encode(data: &CheckedDataset, sample: &Sample, record: Record) -> Result<Vec<u8>> {
-    let image = data.plan.image_options().adjust(data.load_image(sample)?);
+    let staged = Staging::new(&data.plan, data.cache()).and_then(|staging| staging.take(&sample.facts.image));
+    let image = data.plan.image_options().adjust(staged.map_or_else(|| data.load_image(sample), Ok)?);
     let Image { size, values, channels, .. } =
         record.framing.compactly(image).ok_or_else(|| changed(&sample.pair.image))?;
     let values = if record.floats { Values::F32(values.into_floats()) } else { values };

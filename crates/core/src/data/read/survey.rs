@@ -158,7 +158,10 @@ impl MaskFacts {
     }
 }
 
-fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool) -> Result<Arc<Facts>, Vec<FileFault>> {
+/// Sees each image that had to be decoded.
+pub type OnDecoded<'a> = &'a (dyn Fn(&Pair, &Image, &ImageFacts) + Sync);
+
+fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool, on_decoded: OnDecoded) -> Result<Arc<Facts>, Vec<FileFault>> {
     let image = decoder.image_and_dropped(pair);
     let size = image.as_ref().map_or(Size { height: 1, width: 1 }, |(image, _)| image.size);
     let ((image, dropped), mask) = match (image, decoder.mask(&pair.mask, size)) {
@@ -168,8 +171,10 @@ fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool) -> Result<Arc<Facts>, 
         (image, mask) => return Err(image.err().into_iter().chain(mask.err()).collect()),
     };
     let edges = Edges::new(&image, &mask);
+    let facts = ImageFacts::new(&image, dropped);
+    on_decoded(pair, &image, &facts);
     Ok(Arc::new(Facts {
-        image: ImageFacts::new(&image, dropped),
+        image: facts,
         mask: MaskFacts::new(&mask),
         fit: edges.as_ref().map(Edges::fit_by_pose),
         edges: edges.filter(|_| keeps_edges),
@@ -191,6 +196,7 @@ pub fn survey(
     root: &Path,
     decoder: Decoder,
     progress: &dyn Progress,
+    on_decoded: OnDecoded,
 ) -> (Vec<Sample>, Vec<FileFault>) {
     let entry = Group::new(decoder.scratch, Kind::Facts, stamp::digest(root.canonicalize().ok())).path(0);
     let remembered = recall(&entry).unwrap_or_default();
@@ -206,7 +212,7 @@ pub fn survey(
             // So that what is found never depends on what was cached.
             let is_complete = |facts: &&Arc<Facts>| facts.fit.is_none() || facts.edges.is_some() == keeps_edges;
             let known = key.and_then(|key| remembered.get(&key)).filter(is_complete);
-            let facts = known.cloned().map_or_else(|| read(&pair, decoder, keeps_edges), Ok);
+            let facts = known.cloned().map_or_else(|| read(&pair, decoder, keeps_edges, on_decoded), Ok);
             progress.advance();
             (key, facts.map(|facts| Sample { pair, facts }))
         })

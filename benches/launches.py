@@ -1,6 +1,6 @@
-"""Counts what a training step asks of the CUDA driver, beside stock Burn, and simulates a 24 GiB card's memory.
+"""Counts what a training step asks of the CUDA driver and of the host, and simulates a 24 GiB card's memory.
 
-It needs no GPU: the driver is the stand-in of tests/stand-ins, which runs nothing, so there are no times.
+It needs no GPU: the driver is the stand-in of tests/stand-ins, which runs nothing, so the only times are the host's.
 """
 
 import argparse
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from measure import ROOT, build, run
 
-COUNTS = ["launches", "waits", "uploaded", "allocations", "modules"]
+COUNTS = ["launches", "kernels", "waits", "uploaded", "allocations", "modules"]
+WORKLOAD = ["--config=demo", "--device=cuda", "--set=data.size=256", "--set=model.widths=[16,32,64,128,256]"]
 Reads = list[dict[str, int]]
 
 
@@ -35,40 +36,74 @@ def reads_of(command: list[str], environment: dict[str, str], log: Path) -> Read
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
+def per_step(reads: Reads, step_read: int, count: str) -> float:
+    """Over five steps past the warm-up. A step ends in a read of `step_read` bytes."""
+    ends = [read for read in reads if read["read"] == step_read]
+    return (ends[-4][count] - ends[-9][count]) / 5
+
+
 def row(name: str, reads: Reads, step_read: int) -> str:
-    """Over the last five steps. A step ends in a read of `step_read` bytes."""
-    ends = [nth for nth, read in enumerate(reads) if read["read"] == step_read]
-    first, last = reads[ends[-7]], reads[ends[-2]]
-    counts = " | ".join(f"{(last[count] - first[count]) / 5:,.0f}" for count in COUNTS)
-    return f"| {name} | {counts} | {last['modules']} | {last['peak'] / 2**20:,.0f} |"
+    counts = " | ".join(f"{per_step(reads, step_read, count):,.0f}" for count in COUNTS)
+    return f"| {name} | {counts} | {reads[-1]['peak'] / 2**20:,.0f} |"
+
+
+def trust(surefoot: list[str], environment: dict[str, str]) -> None:
+    """A driver that computes nothing can't pass the self-test, so this writes the record of a pass."""
+    doctor = [*surefoot, "doctor", "--device", "cuda", "--json"]
+    report = json.loads(subprocess.run(doctor, env=os.environ | environment, capture_output=True).stdout)
+    Path(report["self_test"]["record"]).write_text('{"kernels": "bf16", "error": 0}')
+
+
+def training(surefoot: list[str], precision: str, folder: Path) -> list[str]:
+    settings = [f"--set=train.precision={precision}", "--set=train.max_steps=14"]
+    return [*surefoot, "train", *WORKLOAD, *settings, "--out", str(folder / "run"), "--overwrite"]
+
+
+def host_milliseconds(surefoot: str, environment: dict[str, str], folder: Path) -> float:
+    """CPU time a step, over all threads. A short run is taken from a long one, which leaves out the start."""
+    bench = [surefoot, "bench", *WORKLOAD, "--precisions=bf16", "--batch-sizes=8", "--json", "--out", str(folder)]
+    _, short, long = (run([*bench, f"--seconds={seconds}"], environment) for seconds in (0, 1, 6))
+    steps = 5000 / float(json.loads(long.stdout)["rows"][0]["step_ms"])
+    return 1000 * (long.cpu_seconds - short.cpu_seconds) / steps
+
+
+def bytes_touched(surefoot: str, nvrtc: str, folder: Path) -> float:
+    """The lengths of all buffers that a step's kernels are given. The simulated card knows them."""
+    simulated = [str(ROOT / "tests/simulator/run"), nvrtc, str(folder / "simulator"), surefoot]
+    idle = {"SIMULATOR_IDLE": "1"}
+    trust(simulated, idle)
+    return per_step(reads_of(training(simulated, "bf16", folder), idle, folder / "touched"), 12, "touched")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stock", help="stock-burn, if it is built already: that builds Burn again, with fusion")
+    parser.add_argument("--peer", help="another build of surefoot, to count and time in the same run")
+    parser.add_argument("--stock", action="store_true", help="count stock Burn too: that builds Burn again, with fusion")
+    parser.add_argument("--nvrtc", help="a Python environment with NVRTC's wheel, to count the bytes touched")
     args = parser.parse_args()
     surefoot = build("bin", "surefoot")
-    stock = args.stock or build("bin", "stock-burn", "--workspace", "--features", "stock-burn/fusion")
+    builds = {"Surefoot": surefoot} | ({"Peer": args.peer} if args.peer else {})
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         environment = stand_ins(folder)
-        doctor = [surefoot, "doctor", "--device", "cuda", "--json"]
-        report = json.loads(subprocess.run(doctor, env=os.environ | environment, capture_output=True).stdout)
-        # The stand-in computes nothing, and so can't pass the self-test itself.
-        Path(report["self_test"]["record"]).write_text('{"kernels": "bf16", "error": 0}')
-
-        print(
-            "| Trainer | Launches | Blocking reads | Bytes uploaded | Allocations | Compilations | Kernels | Peak MiB |"
-        )
+        print("| Trainer | Launches | Kernels | Waits | Bytes uploaded | Allocations | Compilations | Peak MiB |")
         print("|---" * 8 + "|")
-        print(row("Stock Burn, f32", reads_of([stock], environment, folder / "stock"), 4))
-        workload = ["--config=demo", "--device=cuda", "--set=data.size=256", "--set=model.widths=[16,32,64,128,256]"]
-        for precision in ("f32", "bf16"):
-            settings = [f"--set=train.precision={precision}", "--set=train.max_steps=12"]
-            train = [surefoot, "train", *workload, *settings, "--out", str(folder / "run"), "--overwrite"]
-            print(row(f"Surefoot, {precision}", reads_of(train, environment, folder / precision), 12))
+        if args.stock:
+            stock = build("bin", "stock-burn", "--workspace", "--features", "stock-burn/fusion")
+            print(row("Stock Burn, f32", reads_of([stock], environment, folder / "stock"), 4))
+        times = {}
+        for label, binary in builds.items():
+            trust([binary], environment)
+            for precision in ("f32", "bf16"):
+                reads = reads_of(training([binary], precision, folder), environment, folder / f"{label}-{precision}")
+                print(row(f"{label}, {precision}", reads, 12))
+            times[label] = host_milliseconds(binary, environment, folder)
+        print("\nHost CPU time a step:", ", ".join(f"{label} {time:.2f} ms" for label, time in times.items()))
+        if args.nvrtc:
+            print(f"Bytes touched a step: {bytes_touched(surefoot, args.nvrtc, folder) / 1e9:.2f} GB")
 
-        sweep = [surefoot, "bench", *workload, "--precisions=f32,bf16", "--seconds=0", "--json", "--out", name]
+        trust([surefoot], environment)
+        sweep = [surefoot, "bench", *WORKLOAD, "--precisions=f32,bf16", "--seconds=0", "--json", "--out", name]
         print("\n| Precision | Batch | Simulated peak MiB |\n|---|---|---|")
         for found in json.loads(run(sweep, environment).stdout)["rows"]:
             peak = f"{found['peak_bytes'] / 2**20:,.0f}" if found["status"] == "ok" else "out of memory"

@@ -196,7 +196,8 @@ fn replayed_steps_equal_plain_ones_across_a_nan_a_short_batch_and_a_resume() {
         let batch_bytes = (2 * 16 * 16 * 3 * size_of::<f32>()).to_string();
         finish(command.env("STAND_IN_BATCH_BYTES", batch_bytes).envs(variables.iter().copied())).exits(0, &[])
     };
-    let nan = ("STAND_IN_NAN_BATCH", "6");
+    // The rehearsal's batch is the first.
+    let nan = ("STAND_IN_NAN_BATCH", "7");
     train("--out plain", &[nan, ("STAND_IN_NO_GRAPHS", "1"), ("STAND_IN_LOG", "plain.log")])
         .exits(0, &["step 6 was not finite"]);
     train("--out replayed --set train.max_steps=31", &[nan, ("STAND_IN_LOG", "replayed.log")])

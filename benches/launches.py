@@ -44,7 +44,8 @@ def per_step(reads: Reads, step_read: int, count: str) -> float:
 
 def row(name: str, reads: Reads, step_read: int) -> str:
     counts = " | ".join(f"{per_step(reads, step_read, count):,.0f}" for count in COUNTS)
-    return f"| {name} | {counts} | {reads[-1]['peak'] / 2**20:,.0f} |"
+    peak = max(read["peak"] for read in reads if read["read"] == step_read)
+    return f"| {name} | {counts} | {peak / 2**20:,.0f} |"
 
 
 def trust(surefoot: list[str], environment: dict[str, str]) -> None:
@@ -59,11 +60,16 @@ def training(surefoot: list[str], precision: str, folder: Path) -> list[str]:
     return [*surefoot, "train", *WORKLOAD, *settings, "--out", str(folder / "run"), "--overwrite"]
 
 
+def timing(surefoot: list[str], seconds: int, folder: Path) -> list[str]:
+    options = ["--precisions=bf16", "--batch-sizes=8", f"--seconds={seconds}", "--json"]
+    return [*surefoot, "bench", *WORKLOAD, *options, "--out", str(folder)]
+
+
 def host_milliseconds(surefoot: str, environment: dict[str, str], folder: Path) -> float:
     """CPU time a step, over all threads. A short run is taken from a long one, which leaves out the start."""
     bench = [surefoot, "bench", *WORKLOAD, "--precisions=bf16", "--batch-sizes=8", "--json", "--out", str(folder)]
     _, short, long = (run([*bench, f"--seconds={seconds}"], environment) for seconds in (0, 1, 6))
-    steps = 5000 / float(json.loads(long.stdout)["rows"][0]["step_ms"])
+    steps = 5 / float(json.loads(long.stdout)["rows"][0]["step_seconds"])
     return 1000 * (long.cpu_seconds - short.cpu_seconds) / steps
 
 

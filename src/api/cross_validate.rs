@@ -76,6 +76,7 @@ impl FoldSet {
         let is_worked_out = |key: &str| match key {
             "loss.class_weights" => data.plan.loss.weights_are_auto,
             "train.batch_size" => data.plan.train.batch_size_is_auto,
+            "train.steps" | "train.epochs" => data.plan.recipe().minutes.is_some(),
             _ => OF_ONE_FOLD.contains(&key),
         };
         let mut found = Diagnostics::default();

@@ -1,10 +1,10 @@
 use super::models::ensemble;
 use super::{ConfigSource, Event, Session};
-use crate::config::Draft;
+use crate::config::{Draft, HeadKind, setting};
 use crate::data::{CheckedDataset, Predictions, Sample, Split, inspect};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{Options, TOLERANCE, measure_predictions};
-use crate::metrics::{Difference, Evaluation, Measured, Metric, compare};
+use crate::metrics::{Difference, Evaluation, Findings, Measured, Metric, compare};
 use crate::preflight::Coverage;
 use crate::report::scores;
 use crate::run::{Model, ModelCard, RunFolder, StoredModel};
@@ -55,6 +55,7 @@ impl EvaluateRequest {
 #[non_exhaustive]
 pub struct Evaluated {
     pub evaluation: Evaluation,
+    pub findings: Findings,
     pub images: Vec<Measured>,
     /// `None` for all the data.
     pub split: Option<Split>,
@@ -131,7 +132,14 @@ impl Session {
             scores::write_csv(&images, &names, path)?;
         }
         let evaluation = Evaluation::new(&images, &names).expect("something was scored");
-        Ok(Evaluated { evaluation, images, split: scorer.split, differences, warnings: scorer.warnings })
+        Ok(Evaluated {
+            evaluation,
+            findings: Findings::new(&images, &names),
+            images,
+            split: scorer.split,
+            differences,
+            warnings: scorer.warnings,
+        })
     }
 
     fn truth_for_model(&self, request: &EvaluateRequest, run: &Path, card: &ModelCard) -> Result<Truth> {
@@ -156,7 +164,9 @@ impl Session {
         let decoding = card.intake.settings().filter(|(key, _)| plan.origin(key).is_none()).map(|(_, line)| line);
         let decoding = decoding.chain(StoredModel::read(&Model::file(run))?.spec.image_options().settings());
         let labels = card.labels.settings().into_iter().chain(label_settings(source));
-        let plan = plan.with(decoding.chain(labels).chain(plan.head_lines(card.architecture.head)))?;
+        let head = card.architecture.head;
+        let task = setting("model.task", head.task().name());
+        let plan = plan.with(decoding.chain(labels).chain(plan.head_lines(head)).chain([task]))?;
         Ok(Truth { data: self.inspect(plan).into_scorable()?, of_run: None })
     }
 }
@@ -249,6 +259,10 @@ impl<'a> Scorer<'a> {
     }
 
     fn measure_masks(&mut self, folder: &Path, samples: &[&Sample]) -> Result<Vec<Measured>> {
+        if self.truth.data.plan.is_multilabel() {
+            let error = Diagnostic::error(Code::Usage, "a folder of masks can't hold overlapping labels");
+            return Err(error.help("score the model with `--run`, or one label's masks at a time").into());
+        }
         let predictions = Predictions::find(folder, &self.truth.data, samples)?;
         let found = HashSet::<_>::from_iter(predictions.samples.iter().map(|sample| &sample.pair.name));
         self.session.emit(Event::Predictions { folder: folder.into(), found: found.len(), wanted: samples.len() });

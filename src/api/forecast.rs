@@ -1,5 +1,6 @@
 //! How long a run will take, from its first steps.
 
+use super::budget::SCORING_SHARE;
 use crate::config::PRESETS;
 use crate::data::{CheckedDataset, Split};
 use crate::device::Target;
@@ -8,8 +9,6 @@ use std::time::{Duration, Instant};
 
 /// How long steps are watched.
 const WATCHED: Duration = Duration::from_secs(2);
-/// Scoring an image takes about this share of the time that training on it does.
-const SCORING_SHARE: f64 = 1.0 / 3.0;
 
 pub struct Forecast {
     last_step: usize,

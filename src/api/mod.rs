@@ -2,6 +2,7 @@
 //! works, and returns owned results.
 
 mod bench;
+mod budget;
 mod check;
 mod config_source;
 mod cross_validate;
@@ -9,6 +10,7 @@ mod doctor;
 mod evaluate;
 mod event;
 mod forecast;
+mod init;
 mod models;
 mod report;
 mod train;

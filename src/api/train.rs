@@ -14,6 +14,7 @@ use crate::run::{RunFolder, RunLock, Start};
 use crate::train::trial::Workload;
 use crate::train::{self, Summary};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct TrainRequest {
@@ -87,6 +88,7 @@ impl Session {
         request: &TrainRequest,
         folds: Option<&FoldSet>,
     ) -> Result<Trained> {
+        let started = Instant::now();
         RunLock::check_free(out, request.start)?;
         let mut data = self.inspect_by(inspect_for_training, plan).into_checked()?;
         self.tell(&data.diagnostics);
@@ -110,6 +112,9 @@ impl Session {
         check_disk(&data, out)?;
         if begun.is_none() {
             fetch::encoder(&data, self)?;
+        }
+        if let Some(lines) = self.schedule(&data, &device, begun.as_ref(), started)? {
+            data = inspect(data.plan.with(lines)?, &self.cache, &()).into_checked()?;
         }
 
         let changes = match begun.filter(RunFolder::has_checkpoint) {

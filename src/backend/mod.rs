@@ -215,6 +215,8 @@ pub(crate) struct Objective<'a> {
     pub tversky_beta: f32,
     /// A pixel's cross-entropy is multiplied by (1 − its class's probability) to this power.
     pub focal: f32,
-    /// The sums of the batch's other parts, as one more image. `counts` then has a row for that too.
+    /// A lone output has a Dice for each mask, unless the masks take turns in so many groups, with one for each group.
+    pub dice_groups: Option<usize>,
+    /// The sums of the batch's other parts, as one more image. `counts` then has rows for that too.
     pub other_sums: Option<&'a [f32]>,
 }

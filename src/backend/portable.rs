@@ -117,7 +117,10 @@ pub fn sums_of_logarithms(
 /// From [`loss_sums`].
 pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objective) -> Tensor<1> {
     let sums = match objective.other_sums {
-        Some(others) => Tensor::cat(vec![sums, engine.upload(others.to_vec(), [1, others.len()])], 0),
+        Some(others) => {
+            let width = sums.dims()[1];
+            Tensor::cat(vec![sums, engine.upload(others.to_vec(), [others.len() / width, width])], 0)
+        }
         None => sums,
     };
     let (batch, classes) = (sums.dims()[0], objective.class_weights.len());
@@ -127,8 +130,11 @@ pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objecti
     let truth = engine.upload(objective.counts.to_vec(), [batch, classes]);
     let sizes = sums.narrow(1, 1 + classes, classes) * (2.0 - 2.0 * objective.tversky_beta)
         + truth * (2.0 * objective.tversky_beta);
-    let [overlap, sizes] =
-        [overlap, sizes].map(|sums| if outputs == 1 { sums.narrow(1, 1, 1) } else { sums.sum_dim(0) });
+    let [overlap, sizes] = [overlap, sizes].map(|sums| match (outputs, objective.dice_groups) {
+        (1, None) => sums.narrow(1, 1, 1),
+        (1, Some(groups)) => sums.narrow(1, 1, 1).reshape([batch / groups, groups]).sum_dim(0),
+        _ => sums.sum_dim(0),
+    });
     entropy + 1.0 - ((overlap * 2.0 + smoothing) / (sizes + smoothing)).mean()
 }
 

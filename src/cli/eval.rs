@@ -48,13 +48,18 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         tolerance: args.tolerance,
         options: args.masks.options(),
     };
-    let Evaluated { evaluation, split, differences, warnings, .. } = args.device.apply(session).evaluate(request)?;
+    let Evaluated { evaluation, findings, split, differences, warnings, .. } =
+        args.device.apply(session).evaluate(request)?;
 
     let place = split.map_or("all the data", Split::name);
     let mut lines =
         vec![format!("Scores on {place}: {}, at the masks' stored size", count(evaluation.images, "image"))];
+    lines.extend(findings.lines().into_iter().chain([String::new()]));
     lines.extend(scores::table(&evaluation, args.tolerance));
     let mut document = evaluation.json();
+    for (name, value) in findings.json() {
+        document[name] = value;
+    }
     if let Some((other, differences)) = args.against.zip(differences) {
         lines.extend([String::new(), format!("These minus those of {}, image by image", other.display())]);
         lines.extend(scores::differences(&differences));

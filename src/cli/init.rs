@@ -1,6 +1,7 @@
+use super::options::DeviceOptions;
 use super::terminal::Terminal;
-use crate::data::default_cache;
-use crate::data::tools::init::{Proposal, propose};
+use crate::api::Session;
+use crate::data::tools::init::Proposal;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
@@ -13,9 +14,17 @@ pub struct Args {
     /// The config to write; it must not exist
     #[arg(long, value_name = "FILE", default_value = "surefoot.toml")]
     out: PathBuf,
+    /// How long training may take; the size and the model are chosen to fit
+    #[arg(long, value_name = "N")]
+    minutes: Option<f64>,
+    /// Give one setting yourself, as in data.ignore=255; can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    #[command(flatten)]
+    device: DeviceOptions,
 }
 
-pub fn run(Args { folder, out }: Args, terminal: &Terminal) -> Result<()> {
+pub fn run(Args { folder, out, minutes, mut set, device }: Args, session: Session, terminal: &Terminal) -> Result<()> {
     if out.exists() {
         let error = Diagnostic::error(Code::OutputExists, "the config already exists").file(out.display());
         return Err(error.help("name another with `--out FILE`").into());
@@ -24,7 +33,8 @@ pub fn run(Args { folder, out }: Args, terminal: &Terminal) -> Result<()> {
     let is_beside = out.parent().is_none_or(|parent| parent == Path::new(""));
     let written =
         if is_beside { folder.clone() } else { std::path::absolute(&folder).unwrap_or_else(|_| folder.clone()) };
-    let Proposal { config, guesses, inspection } = propose(&folder, &written, &default_cache(), terminal)?;
+    set.extend(minutes.map(|minutes| format!("train.minutes = {minutes}")));
+    let Proposal { config, guesses, inspection } = device.apply(session).init(&folder, &written, &set)?;
     if inspection.samples.is_empty() {
         return Err(inspection.diagnostics);
     }

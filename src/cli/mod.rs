@@ -100,7 +100,7 @@ pub fn main_with(registry: Registry) -> ExitCode {
         match command {
             Command::Train(args) => train::run(args, session, &terminal),
             Command::Check(args) => check::run(args, session, &terminal),
-            Command::Init(args) => init::run(args, &terminal),
+            Command::Init(args) => init::run(args, session, &terminal),
             Command::Eval(args) => eval::run(args, session, &terminal),
             Command::Predict(args) => predict::run(args, session, &terminal),
             Command::Export(args) => export::run(args, session, &terminal),

@@ -41,6 +41,7 @@ impl Engine {
             smoothing,
             tversky_beta: misses,
             focal,
+            dice_groups: None,
             other_sums: None,
         };
         self.fused_loss(logits, masks, objective)

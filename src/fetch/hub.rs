@@ -57,15 +57,17 @@ fn fetch(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
     client.download(&hub.address(), &hub.file, Kind::SAFETENSORS, progress)
 }
 
+/// Gets them, unless the cache has them sound.
+pub(crate) fn weights(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
+    set_aside_if_changed(&hub.file);
+    let with_help = |failure: Diagnostics| Diagnostics(failure.0.into_iter().map(|error| hub.by_hand(error)).collect());
+    if hub.file.exists() { Ok(()) } else { fetch(hub, progress).map_err(with_help) }
+}
+
 /// Gets the encoder's weights, if a new run on `data` needs them and the cache doesn't have them sound.
 pub fn encoder(data: &CheckedDataset, progress: &dyn Progress) -> Result<()> {
     let Some(hub) = HubWeights::needed_for(data) else { return Ok(()) };
-    set_aside_if_changed(&hub.file);
-    if !hub.file.exists() {
-        let with_help =
-            |failure: Diagnostics| Diagnostics(failure.0.into_iter().map(|error| hub.by_hand(error)).collect());
-        fetch(&hub, progress).map_err(with_help)?;
-    }
+    weights(&hub, progress)?;
     // Only weights that can be used are vouched for. A cache that can't be written to goes without.
     if !checksum_file(&hub.file).exists() && crate::run::first_arrays(data).is_ok() {
         let _ = checksum(&hub.file).map(|checksum| files::write(&checksum_file(&hub.file), checksum));

@@ -8,3 +8,4 @@ mod proxy;
 
 pub use dataset::{Archive, Dataset, Fetch, ISIC_2017, ISIC_2017_ADDRESSES, Source};
 pub use hub::encoder;
+pub(crate) use hub::weights;

@@ -120,7 +120,9 @@ impl<'a> Network<'a> {
         let mut results = Vec::new();
         for samples in samples.chunks(if self.card.framing.tiled { 1 } else { self.batch_size }) {
             let rows = self.rows(samples.iter().map(|&sample| store.image(sample)).collect())?;
-            let finish = |(rows, &sample)| finish(sample, Prediction::plain(rows, store.size(sample), self.outputs()));
+            let finish = |(rows, &sample)| {
+                finish(sample, Prediction::plain(rows, store.size(sample), self.card.architecture.head))
+            };
             // A lone image stays on this thread, as tiles on a GPU must.
             results.extend(rows.into_par_iter().zip(samples).map(finish).collect::<Result<Vec<_>>>()?);
             alive();
@@ -132,7 +134,13 @@ impl<'a> Network<'a> {
     pub fn validate(&'a self, store: &SampleCache, samples: usize, alive: &mut dyn FnMut()) -> Result<Scores> {
         let samples = Vec::from_iter(0..samples.min(store.names().len()));
         let counts = self.each_stored(store, &samples, alive, |sample, prediction| {
-            Ok(metrics::count(&prediction.labels()?, store.labels(sample), self.card.labels.classes.len()))
+            let pixels = prediction.size.pixels();
+            Ok(metrics::count_planes(
+                &prediction.labels()?,
+                &store.truth(sample),
+                pixels,
+                self.card.labels.classes.len(),
+            ))
         })?;
         Ok(Scores::new(&counts, self.card.labels.classes.iter().map(|class| class.name.as_str())))
     }

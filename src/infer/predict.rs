@@ -2,10 +2,11 @@
 
 use super::outputs::{MaskNote, Names};
 use super::{Outputs, Predicted, Prediction, Predictor};
-use crate::config::{HeadKind, ImageOptions, Size};
+use crate::config::{HeadKind, ImageOptions, Size, Task};
 use crate::data::picture::Picture;
-use crate::data::{Image, Input, Inputs, IntensityRange, MaskStyle, Progress};
+use crate::data::{Image, Input, Inputs, IntensityRange, MaskStyle, Progress, flattened};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::metrics::{Counts, count_planes};
 use crate::model::activate;
 use crate::run::ModelCard;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,9 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use surefoot_core::output::SharedFolder;
 use surefoot_core::words::{cell, count};
+
+/// It has a folder of masks for each label that may overlap.
+const CLASSES: &str = "classes";
 
 /// What came of some inputs.
 #[derive(Default, Serialize, Deserialize)]
@@ -129,11 +133,16 @@ impl Writer<'_> {
     fn write(&self, input: &Input, prediction: Prediction) -> Result<usize> {
         let names = Names::of(&input.name);
         let size = prediction.size;
-        let labels = if self.outputs.probabilities {
+        let planes = if self.outputs.probabilities {
             self.write_probabilities(&names.probabilities, prediction)?
         } else {
             prediction.labels()?
         };
+        if self.card.architecture.head.task() == Task::Multilabel {
+            self.write_planes(&input.name, &planes, size)?;
+        }
+        let row = self.row(input, &names.mask, &planes, size);
+        let labels = if planes.len() == size.pixels() { planes } else { flattened(&planes, size.pixels()) };
         if self.outputs.overlays {
             // Decoded again, so that a batch of photographs needn't be held.
             self.write_overlay(
@@ -143,7 +152,7 @@ impl Writer<'_> {
             )?;
         }
         let earlier = self.folder.written(&names.mask);
-        let note = MaskNote { model: self.model, row: self.row(input, &names.mask, &labels, size) };
+        let note = MaskNote { model: self.model, row };
         let checksum = self.folder.write_with(&names.mask, json!(note), |file| {
             file.write_all(&self.style.encode(&labels, size).map_err(io::Error::other)?)
         })?;
@@ -162,9 +171,19 @@ impl Writer<'_> {
         Ok(removed)
     }
 
-    fn row(&self, input: &Input, mask: &str, labels: &[u8], size: Size) -> Vec<String> {
-        let mut areas = vec![0; self.card.labels.classes.len()];
-        labels.chunk_by(|a, b| a == b).for_each(|run| areas[usize::from(run[0])] += run.len());
+    fn write_planes(&self, stem: &str, planes: &[u8], size: Size) -> Result<()> {
+        for (folder, plane) in self.card.labels.folders().iter().zip(planes.chunks(size.pixels())) {
+            let write = |file: &mut std::fs::File| {
+                file.write_all(&MaskStyle::black_and_white().encode(plane, size).map_err(io::Error::other)?)
+            };
+            self.folder.write_with(&format!("{CLASSES}/{folder}/{stem}.png"), Value::Null, write)?;
+        }
+        Ok(())
+    }
+
+    fn row(&self, input: &Input, mask: &str, planes: &[u8], size: Size) -> Vec<String> {
+        let areas = count_planes(planes, planes, size.pixels(), self.card.labels.classes.len());
+        let areas = areas.into_iter().map(Counts::predicted);
         let numbers = [size.width, size.height].into_iter().chain(areas).map(|count| count.to_string());
         [cell(&input.file().to_string()), cell(mask)].into_iter().chain(numbers).collect()
     }
@@ -191,7 +210,7 @@ impl Writer<'_> {
                 &[b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()].concat(),
             )?;
             let each_row = |row: &mut [f32]| {
-                row.chunks_exact_mut(outputs).for_each(activate);
+                activate(self.card.architecture.head, row);
                 file.write_all(bytemuck::cast_slice(row)).map_err(cannot_write)
             };
             labels = prediction.labels_with(each_row).map_err(io::Error::other)?;

@@ -2,7 +2,7 @@
 
 use super::network::{Network, Rows};
 use super::{ensemble_checksum, tidy, weights_checksum};
-use crate::config::{HeadKind, ImageOptions, Size};
+use crate::config::{Head, HeadKind, ImageOptions, Size, Task};
 use crate::data::{Image, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::{Model, ModelCard, Postprocess};
@@ -53,7 +53,7 @@ impl Options {
                 "these models differ in their classes, their heads or how they read files",
                 "an ensemble needs runs with the same `data.labels` and `model.num_classes`",
             ),
-            [first, ..] if self.threshold.is_some() && first.labels.classes.len() > 2 => {
+            [first, ..] if self.threshold.is_some() && first.architecture.head.classes_a_plane() > 2 => {
                 usage("a threshold needs two classes: of more, the likeliest wins", "leave out `--threshold`")
             }
             _ if self.threshold.is_some_and(|threshold| !(threshold > 0.0 && threshold < 1.0)) => {
@@ -67,42 +67,44 @@ impl Options {
 /// One image's logits, not yet all computed.
 pub struct Prediction<'a> {
     pub size: Size,
-    outputs: usize,
+    head: Head,
     /// Of each model.
     rows: Vec<Rows<'a>>,
     finish: Postprocess,
 }
 
 impl<'a> Prediction<'a> {
-    pub(super) fn plain(rows: Rows<'a>, size: Size, outputs: usize) -> Self {
-        Self { size, outputs, rows: vec![rows], finish: Postprocess::default() }
+    pub(super) fn plain(rows: Rows<'a>, size: Size, head: Head) -> Self {
+        Self { size, head, rows: vec![rows], finish: Postprocess::default() }
     }
 
+    /// As the head's planes.
     pub fn labels(self) -> Result<Vec<u8>> {
         self.labels_with(|_| Ok(()))
     }
 
     /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
     pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
-        let Self { size, outputs, finish, .. } = self;
-        let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * outputs]);
+        let Self { size, head, finish, .. } = self;
+        let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * head.outputs()]);
         for _ in 0..size.height {
             row.fill(0.0);
             self.rows.iter_mut().try_for_each(|rows| rows.add_next(&mut row, size))?;
             let share = (self.rows.len() as f32).recip();
             row.iter_mut().for_each(|logit| *logit *= share);
-            label(&row, outputs, finish.threshold, &mut labels);
+            label(&row, head, finish.threshold, &mut labels);
             each_row(&mut row)?;
         }
         Ok(finished(labels, size, finish))
     }
 }
 
-/// Adds each pixel's class to `labels`.
-pub(super) fn label(logits: &[f32], outputs: usize, threshold: Option<f64>, labels: &mut Vec<u8>) {
+/// Adds each pixel's class to `labels`, or a 0 or 1 for each label that may overlap.
+pub(super) fn label(logits: &[f32], head: Head, threshold: Option<f64>, labels: &mut Vec<u8>) {
     let bar = threshold.map_or(0.0, |threshold| (threshold / (1.0 - threshold)).ln() as f32);
+    let outputs = head.outputs();
     match outputs {
-        1 => labels.extend(logits.iter().map(|&logit| u8::from(logit > bar))),
+        _ if head.task() != Task::Multiclass => labels.extend(logits.iter().map(|&logit| u8::from(logit > bar))),
         2 => labels.extend(logits.as_chunks().0.iter().map(|[background, object]| u8::from(object - background > bar))),
         _ => labels.extend(logits.chunks_exact(outputs).map(|logits| {
             (0..outputs).fold(0, |best, next| if logits[next] > logits[best] { next } else { best }) as u8
@@ -110,13 +112,13 @@ pub(super) fn label(logits: &[f32], outputs: usize, threshold: Option<f64>, labe
     }
 }
 
+/// From what [`label`] gave to the head's planes.
 pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Postprocess) -> Vec<u8> {
-    if finish.largest {
-        tidy::keep_largest(&mut labels, size);
+    let planes = labels.len() / size.pixels();
+    if planes > 1 {
+        labels = (0..planes).flat_map(|plane| labels[plane..].iter().step_by(planes)).copied().collect();
     }
-    if finish.fill_holes {
-        tidy::fill_holes(&mut labels, size);
-    }
+    tidy::apply(&mut labels, size, finish);
     labels
 }
 
@@ -198,7 +200,7 @@ impl<'a> Predictor<'a> {
     ) -> Result<Vec<Result<T>>> {
         // Tiles make their own batches, and on this thread, where a lone item stays.
         let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled);
-        let (outputs, mut results) = (self.card().architecture.head.outputs(), Vec::with_capacity(items.len()));
+        let (head, mut results) = (self.card().architecture.head, Vec::with_capacity(items.len()));
         for items in items.chunks(if is_tiled { 1 } else { self.networks[0].batch_size }) {
             let framed = items.par_iter().map(|item| load(item).and_then(|(image, file)| self.frame(image, file)));
             let mut framed: Vec<_> = framed.collect();
@@ -211,7 +213,7 @@ impl<'a> Predictor<'a> {
                 let size = framed?.0;
                 Ok(Prediction {
                     size,
-                    outputs,
+                    head,
                     rows: rows.iter_mut().filter_map(Iterator::next).collect(),
                     finish: self.finish,
                 })

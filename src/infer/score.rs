@@ -33,8 +33,8 @@ impl<'a> Predictor<'a> {
 
     pub fn score(&'a self, data: &CheckedDataset, samples: &[&Sample], progress: &dyn Progress) -> Result<Scores> {
         let classes = &self.card().labels.classes;
-        let counts = self.against_truth(data, samples, progress, |_, predicted, truth| {
-            Ok(metrics::count(&predicted, truth, classes.len()))
+        let counts = self.against_truth(data, samples, progress, |sample, predicted, truth| {
+            Ok(metrics::count_planes(&predicted, truth, sample.facts.image.size.pixels(), classes.len()))
         })?;
         Ok(Scores::new(&counts, classes.iter().map(|class| class.name.as_str())))
     }

@@ -1,6 +1,7 @@
 //! Cleaning up a mask: only each class's largest component, and no holes. Class 0 is the background.
 
 use crate::config::Size;
+use crate::run::Postprocess;
 
 /// Calls `visit` with each region of one label that `wanted` accepts: its pixels, and the labels around it. `None` among
 /// those is the image's edge.
@@ -72,6 +73,18 @@ pub fn fill_holes(labels: &mut [u8], size: Size) {
             }
         },
     );
+}
+
+/// To each of a head's planes.
+pub fn apply(planes: &mut [u8], size: Size, finish: Postprocess) {
+    for plane in planes.chunks_exact_mut(size.pixels()) {
+        if finish.largest {
+            keep_largest(plane, size);
+        }
+        if finish.fill_holes {
+            fill_holes(plane, size);
+        }
+    }
 }
 
 #[cfg(test)]

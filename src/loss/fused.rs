@@ -3,7 +3,7 @@
 
 use super::Criterion;
 use crate::backend::{Engine, Objective, portable};
-use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass};
+use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, Multilabel, Task};
 use crate::model::{Labels, Logits, Probabilities};
 use burn::tensor::Tensor;
 
@@ -15,6 +15,7 @@ const SMOOTHING: f32 = 1.0;
 pub struct Loss<H> {
     head: H,
     dice: bool,
+    pools_dice: bool,
     class_weights: Vec<f32>,
     focal: f32,
     tversky_beta: f32,
@@ -28,6 +29,13 @@ impl Loss<Binary> {
 
 impl Loss<Multiclass> {
     pub fn cross_entropy(head: Multiclass) -> Self {
+        Self::plain(head)
+    }
+}
+
+impl Loss<Multilabel> {
+    /// The mean over the labels. Each has a Dice term of its own, over the batch.
+    pub fn bce_by_label(head: Multilabel) -> Self {
         Self::plain(head)
     }
 }
@@ -46,7 +54,14 @@ impl Loss<Head> {
 
 impl<H: HeadKind> Loss<H> {
     fn plain(head: H) -> Self {
-        Self { head, dice: false, class_weights: vec![1.0; head.classes()], focal: 0.0, tversky_beta: 0.5 }
+        Self {
+            head,
+            dice: false,
+            pools_dice: false,
+            class_weights: vec![1.0; head.classes_a_plane()],
+            focal: 0.0,
+            tversky_beta: 0.5,
+        }
     }
 
     /// Adds 1 − Dice: of the foreground, image by image, for a binary head; else of every class, over the batch. With
@@ -55,9 +70,15 @@ impl<H: HeadKind> Loss<H> {
         Self { dice: true, ..self }
     }
 
+    /// Any Dice term of a binary head becomes one fraction for the whole batch, so that empty images don't reward finding
+    /// nothing.
+    pub fn pooled(self) -> Self {
+        Self { pools_dice: true, ..self }
+    }
+
     /// Makes the cross-entropy a weighted mean. `None` unless each class, the background too, has a weight of 0 or more.
     pub fn with_class_weights(self, class_weights: Vec<f32>) -> Option<Self> {
-        let is_valid = class_weights.len() == self.head.classes()
+        let is_valid = class_weights.len() == self.head.classes_a_plane()
             && class_weights.iter().all(|weight| (0.0..f32::INFINITY).contains(weight));
         is_valid.then_some(Self { class_weights, ..self })
     }
@@ -65,8 +86,8 @@ impl<H: HeadKind> Loss<H> {
     /// # Panics
     /// If the logits and the labels differ in size or in their number of classes.
     pub fn of(&self, engine: &Engine, logits: Logits<H>, labels: &Labels<H>) -> Tensor<1> {
-        let logits = logits.into_tensor();
-        assert_eq!(logits.dims()[3], self.head.outputs());
+        assert_eq!(logits.head().outputs(), self.head.outputs());
+        let logits = logits.into_planes();
         self.assert_fits(logits.dims(), labels);
         engine.fused_loss(logits, labels.values(), self.objective(labels.counts()))
     }
@@ -82,17 +103,17 @@ impl<H: HeadKind> Loss<H> {
         let logarithms = logarithms.permute([0, 3, 1, 2]).reshape([batch, classes, height * width]);
         let objective = self.objective(labels.counts());
         let sums = portable::sums_of_logarithms(engine, logarithms, labels.values(), objective);
-        portable::loss(engine, sums, self.head.outputs(), objective)
+        portable::loss(engine, sums, self.head.outputs() / self.head.planes(), objective)
     }
 
     fn assert_fits(&self, [batch, height, width, _]: [usize; 4], labels: &Labels<H>) {
         assert_eq!(labels.values().len(), batch * height * width);
-        assert_eq!(labels.counts().len(), batch * self.head.classes());
+        assert_eq!(labels.counts().len(), batch * self.head.classes_a_plane());
     }
 
     /// Whether the Dice term is one fraction for the whole batch, and not a mean over its images.
     pub(super) fn pools_images(&self) -> bool {
-        self.dice && self.head.outputs() > 1
+        self.dice && (self.pools_dice || self.head.task() != Task::Binary)
     }
 
     /// `counts` is `[batch, classes]`.
@@ -107,6 +128,7 @@ impl<H: HeadKind> Loss<H> {
             smoothing: self.dice.then_some(SMOOTHING),
             tversky_beta: self.tversky_beta,
             focal: self.focal,
+            dice_groups: self.pools_images().then(|| self.head.planes()),
             other_sums: None,
         }
     }

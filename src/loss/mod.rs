@@ -41,9 +41,11 @@ pub(crate) fn planned(data: &CheckedDataset) -> Result<Arc<dyn Criterion>> {
     let spec = data.reading();
     match data.plan.loss_name() {
         Some(name) => Registry::loss(name, spec.head),
-        None => Ok(Arc::new(
-            Loss::planned(spec.head, &spec.loss).expect("the data check compared the class weights with the head"),
-        )),
+        None => {
+            let loss =
+                Loss::planned(spec.head, &spec.loss).expect("the data check compared the class weights with the head");
+            Ok(Arc::new(if data.plan.recipe().pools_dice { loss.pooled() } else { loss }))
+        }
     }
 }
 

@@ -51,8 +51,8 @@ impl<'a, H: HeadKind> SplitBatch<'a, H> {
         for Level { step, logits } in levels {
             let labels = self.labels[part].coarser(self.size, step);
             let objective = self.loss.objective(labels.counts());
-            let sums = engine.loss_sums(logits.into_tensor().without_autodiff(), labels.values(), objective);
-            let width = sums.dims()[1];
+            let sums = engine.loss_sums(logits.into_planes().without_autodiff(), labels.values(), objective);
+            let width = sums.dims()[1] * labels.head().planes();
             self.sums.entry(step).or_default().push(sum_of_rows(download(sums)?.chunks(width), width));
         }
         Ok(())
@@ -71,13 +71,13 @@ impl<'a, H: HeadKind> SplitBatch<'a, H> {
                 Some(other_sums) => Objective { other_sums: Some(other_sums), ..whole },
                 None => Objective { counts: labels.counts(), entropy_share: whole.entropy_share / share, ..whole },
             };
-            engine.fused_loss(logits.into_tensor(), labels.values(), objective)
+            engine.fused_loss(logits.into_planes(), labels.values(), objective)
         })
     }
 
     fn counts_at(&mut self, step: usize) -> &[Vec<f32>] {
         let of_part = |labels: &Labels<H>| {
-            let classes = labels.head().classes();
+            let classes = labels.head().planes() * labels.head().classes_a_plane();
             sum_of_rows(labels.coarser(self.size, step).counts().chunks(classes), classes)
         };
         self.counts.entry(step).or_insert_with(|| self.labels.iter().map(of_part).collect())

@@ -109,7 +109,9 @@ impl Evaluation {
         if self.classes.len() == 2 {
             self.overall.mean[Metric::Dice as usize]
         } else {
-            self.overall.pooled[Metric::Iou as usize]
+            let known = Vec::from_iter(self.classes[1..].iter().filter_map(|class| class.mean[Metric::Dice as usize]));
+            let value = known.iter().map(|own| own.value).sum::<f64>() / known.len() as f64;
+            (!known.is_empty()).then_some(Estimate { value, interval: None })
         }
     }
 

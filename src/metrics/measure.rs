@@ -1,7 +1,8 @@
 //! Every score of one image.
 
+use super::objects::Matches;
 use super::surface::{Surface, outlines};
-use super::{Counts, count, first_scored};
+use super::{Counts, count_planes, first_scored};
 use crate::config::Size;
 use crate::data::IGNORE;
 use serde::{Deserialize, Serialize};
@@ -66,14 +67,17 @@ pub(super) fn from_sums([overlap, predicted, truth, pixels, near, outline]: Sums
     ]
 }
 
-/// The mean over the scored classes; but accuracy is the share of pixels that have the right class.
+/// The mean over the scored classes; but unless classes overlap, accuracy is the share of pixels that have the right class.
 pub(super) fn overall(values: &[Values], sums: &[Sums]) -> Values {
     let mut all: Values = std::array::from_fn(|metric| {
         let known = Vec::from_iter(values[first_scored(values.len())..].iter().filter_map(|class| class[metric]));
         (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
     });
-    all[Metric::Accuracy as usize] =
-        (sums[0][3] > 0.0).then(|| sums.iter().map(|class| class[0]).sum::<f64>() / sums[0][3]);
+    let [overlap, predicted, truth] = [0, 1, 2].map(|nth| sums.iter().map(|class| class[nth]).sum::<f64>());
+    let pixels = sums[0][3];
+    if predicted.max(truth) <= pixels {
+        all[Metric::Accuracy as usize] = (pixels > 0.0).then(|| overlap / pixels);
+    }
     all
 }
 
@@ -83,22 +87,37 @@ pub struct Measured {
     pub name: String,
     pub counts: Vec<Counts>,
     surfaces: Vec<Option<Surface>>,
+    pub(super) objects: Matches,
+    /// That aren't ignored.
+    pixels: u64,
 }
 
 impl Measured {
-    /// An outline's pixel is near the other outline if it is within `tolerance` pixels of it.
+    /// The labels are a head's planes. An outline's pixel is near the other outline if it is within `tolerance` pixels of it.
     pub fn new(name: String, mut predicted: Vec<u8>, truth: &[u8], size: Size, classes: usize, tolerance: f64) -> Self {
         predicted.iter_mut().zip(truth).filter(|(_, truth)| **truth == IGNORE).for_each(|(label, _)| *label = IGNORE);
-        let [of_predicted, of_truth] = [&predicted, truth].map(|labels| outlines(labels, size, classes));
-        let surfaces = of_predicted
-            .iter()
-            .zip(&of_truth)
-            .map(|(predicted, truth)| Surface::new(predicted, truth, size, tolerance));
-        Self { name, counts: count(&predicted, truth, classes), surfaces: surfaces.collect() }
+        let pixels = size.pixels();
+        let planes = || predicted.chunks(pixels).zip(truth.chunks(pixels));
+        let of_plane = |(predicted, truth): (&[u8], &[u8]), classes| {
+            let [of_predicted, of_truth] = [predicted, truth].map(|labels| outlines(labels, size, classes));
+            let pairs = of_predicted.iter().zip(&of_truth);
+            Vec::from_iter(pairs.map(|(predicted, truth)| Surface::new(predicted, truth, size, tolerance)))
+        };
+        let surfaces = match truth.len() / pixels {
+            1 => of_plane((&predicted, truth), classes),
+            _ => [None].into_iter().chain(planes().map(|pair| of_plane(pair, 2)[1])).collect(),
+        };
+        Self {
+            name,
+            counts: count_planes(&predicted, truth, pixels, classes),
+            surfaces,
+            objects: Matches::sum(planes().map(|(predicted, truth)| Matches::new(predicted, truth, size))),
+            pixels: truth[..pixels].iter().filter(|&&label| usize::from(label) < classes).count() as u64,
+        }
     }
 
     pub(super) fn sums(&self) -> Vec<Sums> {
-        let pixels = self.counts.iter().map(|class| class.truth).sum();
+        let pixels = self.pixels;
         let of_class = |(counts, surface): (&Counts, &Option<Surface>)| {
             let (near, outline) = surface.map_or((0, 0), |surface| (surface.near, surface.outline));
             [counts.overlap, counts.predicted, counts.truth, pixels, near, outline].map(|count| count as f64)

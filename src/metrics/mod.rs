@@ -5,12 +5,17 @@
 //! of means; a false finding on an empty mask scores 0. Of two classes only the foreground is scored; of more, all are.
 
 mod evaluation;
+mod findings;
 mod measure;
+pub(crate) mod objects;
 mod surface;
 
 pub use evaluation::{Difference, Estimate, Evaluation, Line, RESAMPLES, compare};
+pub use findings::{Detection, Findings};
 pub use measure::{Measured, Metric};
+pub use objects::Matches;
 
+use crate::data::flattened;
 use serde::{Deserialize, Serialize};
 
 /// One class's pixels.
@@ -22,6 +27,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub(crate) fn predicted(self) -> usize {
+        self.predicted as usize
+    }
+
     fn overlap(self) -> Option<Overlap> {
         let (overlap, both) = (self.overlap as f64, (self.predicted + self.truth) as f64);
         (both > 0.0).then(|| Overlap { dice: Some(2.0 * overlap / both), iou: Some(overlap / (both - overlap)) })
@@ -37,6 +46,17 @@ pub fn count(predicted: &[u8], truth: &[u8], classes: usize) -> Vec<Counts> {
         counts[usize::from(truth)].overlap += u64::from(predicted == truth);
     }
     counts
+}
+
+/// As [`count`], for planes of so many pixels. With several, the background is where no label is.
+pub(crate) fn count_planes(predicted: &[u8], truth: &[u8], pixels: usize, classes: usize) -> Vec<Counts> {
+    if truth.len() == pixels {
+        return count(predicted, truth, classes);
+    }
+    let background = count(&flattened(predicted, pixels), &flattened(truth, pixels), classes)[0];
+    let labels =
+        predicted.chunks(pixels).zip(truth.chunks(pixels)).map(|(predicted, truth)| count(predicted, truth, 2)[1]);
+    [background].into_iter().chain(labels).collect()
 }
 
 pub fn first_scored(classes: usize) -> usize {
@@ -67,7 +87,9 @@ pub struct ClassScores {
     pub pooled: Overlap,
 }
 
+/// As JSON it also has [`Self::foreground`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Scores {
     pub images: usize,
     /// Images with nothing to find and nothing found, which the means leave out.
@@ -80,6 +102,20 @@ pub struct Scores {
     pub classes: Vec<ClassScores>,
     /// Set if every pixel was given this one class, although the truth has others.
     pub only_prediction: Option<usize>,
+}
+
+impl Serialize for Scores {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = Self::serialize(self, serde_json::value::Serializer).map_err(serde::ser::Error::custom)?;
+        fields["foreground"] = serde_json::json!(self.foreground());
+        fields.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Scores {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(deserializer)
+    }
 }
 
 impl Scores {
@@ -118,9 +154,14 @@ impl Scores {
         }
     }
 
+    /// The mean over the classes but the background, of each one's mean over images.
+    pub fn foreground(&self) -> Overlap {
+        mean(self.classes.iter().skip(1).map(|class| class.mean)).unwrap_or_default()
+    }
+
     /// The score that picks the best model, with its name.
     pub fn headline(&self) -> (&'static str, Option<f64>) {
-        if self.classes.len() == 2 { ("mean Dice", self.mean.dice) } else { ("mIoU", self.pooled.iou) }
+        (if self.classes.len() == 2 { "mean Dice" } else { "foreground Dice" }, self.foreground().dice)
     }
 }
 

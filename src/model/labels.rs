@@ -6,18 +6,20 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::nn::{Masks, download};
 use burn::tensor::Tensor;
 
-/// `[batch, height, width]`, each one of the head's classes or [`IGNORE`].
+/// `[batch, the head's planes, height, width]`, each one of a plane's classes or [`IGNORE`].
 #[derive(Clone)]
 pub struct Labels<H> {
     head: H,
     values: Masks,
-    /// `[batch, classes]`
+    /// `[batch, planes, classes]`
     counts: Vec<f32>,
 }
 
 impl<H: HeadKind> Labels<H> {
     pub fn new(head: H, values: Vec<u8>, batch: usize) -> Result<Self> {
-        let pixels = values.len().checked_div(batch).filter(|&pixels| pixels > 0 && pixels * batch == values.len());
+        let planes = batch * head.planes();
+        let classes = head.classes_a_plane();
+        let pixels = values.len().checked_div(planes).filter(|&pixels| pixels > 0 && pixels * planes == values.len());
         let pixels = pixels.ok_or_else(|| {
             Diagnostic::error(Code::ArrayShape, format!("{} labels are not {batch} masks", values.len()))
         })?;
@@ -27,18 +29,18 @@ impl<H: HeadKind> Labels<H> {
             let mut tables = [[0_u32; 256]; 4];
             mask.iter().enumerate().for_each(|(pixel, &label)| tables[pixel % 4][usize::from(label)] += 1);
             let histogram: [u32; 256] = std::array::from_fn(|label| tables.iter().map(|table| table[label]).sum());
-            if let Some(label) = (head.classes()..IGNORE.into()).find(|&label| histogram[label] > 0) {
+            if let Some(label) = (classes..IGNORE.into()).find(|&label| histogram[label] > 0) {
                 return Err(Diagnostic::error(Code::UnknownLabel, format!("label {label} has no class")).into());
             }
-            counts.extend(histogram[..head.classes()].iter().map(|&count| count as f32));
+            counts.extend(histogram[..classes].iter().map(|&count| count as f32));
         }
         Ok(Self { head, values: values.into(), counts })
     }
 
-    /// From `[batch, height, width]`. Fails, giving the value and its place, unless each is a class's number or `ignore`.
+    /// From `[batch × planes, height, width]`. Fails, giving the value and its place, unless each is a class's number or `ignore`.
     pub fn from_tensor(head: H, targets: Tensor<3>, ignore: Option<f32>) -> Result<Self> {
         let [batch, height, width] = targets.dims();
-        let last = head.classes() - 1;
+        let last = head.classes_a_plane() - 1;
         let label = |(index, value): (usize, f32)| {
             if Some(value) == ignore {
                 return Ok(IGNORE);
@@ -59,7 +61,7 @@ impl<H: HeadKind> Labels<H> {
             Err(Diagnostic::error(Code::UnknownLabel, message).file(place).help(cause).into())
         };
         let values = download(targets.without_autodiff())?.into_iter().enumerate().map(label).collect::<Result<_>>()?;
-        Self::new(head, values, batch)
+        Self::new(head, values, batch / head.planes())
     }
 
     pub fn head(&self) -> H {
@@ -70,14 +72,14 @@ impl<H: HeadKind> Labels<H> {
         &self.values
     }
 
-    /// Each class's pixels in each mask: `[batch, classes]`.
+    /// Each class's pixels in each plane: `[batch, planes, classes]`.
     pub fn counts(&self) -> &[f32] {
         &self.counts
     }
 
     /// Each mask as a batch of its own.
     pub fn each(&self) -> impl Iterator<Item = Self> {
-        let counts = self.counts.chunks_exact(self.head.classes());
+        let counts = self.counts.chunks_exact(self.head.planes() * self.head.classes_a_plane());
         let masks = self.values.chunks_exact(self.values.len() / counts.len());
         masks.zip(counts).map(|(mask, counts)| Self {
             head: self.head,
@@ -93,7 +95,7 @@ impl<H: HeadKind> Labels<H> {
         }
         let middles = |len: usize| (0..len).step_by(step).map(move |start| (start + step / 2).min(len - 1));
         let masks = self.values.chunks_exact(size.pixels());
-        let batch = masks.len();
+        let batch = masks.len() / self.head.planes();
         let mut values = Vec::new();
         for row in masks.flat_map(|mask| middles(size.height).map(move |y| &mask[y * size.width..])) {
             values.extend(middles(size.width).map(|x| row[x]));

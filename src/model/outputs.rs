@@ -1,6 +1,6 @@
 //! Logits and probabilities are different types, so an activation can't be applied twice or left out.
 
-use crate::config::{Head, HeadKind};
+use crate::config::{Head, HeadKind, Task};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::nn::download;
 use burn::tensor::Tensor;
@@ -44,6 +44,11 @@ impl<H: HeadKind> Logits<H> {
         self.tensor
     }
 
+    /// `[batch × planes, height, width, outputs of a plane]`
+    pub(crate) fn into_planes(self) -> Tensor<4> {
+        as_planes(self.head, self.tensor)
+    }
+
     /// Fails if any is NaN or infinite.
     pub fn download(self) -> Result<Vec<f32>> {
         let values = download(self.tensor)?;
@@ -57,15 +62,24 @@ impl<H: HeadKind> Logits<H> {
     /// For users of the library; prediction streams rows instead. Checked first and clamped second, so that the clamp can't hide a NaN.
     pub fn probabilities(self) -> Result<Probabilities<H>> {
         let head = self.head;
-        let tensor = if head.outputs() == 1 { sigmoid(self.tensor()) } else { softmax(self.tensor(), 3) };
+        let tensor = if head.task() == Task::Multiclass { softmax(self.tensor(), 3) } else { sigmoid(self.tensor()) };
         let mut values = self.download()?;
-        values.chunks_exact_mut(head.outputs()).for_each(activate);
+        activate(head, &mut values);
         Ok(Probabilities { head, tensor, values })
     }
 }
 
-/// Turns one pixel's finite logits into probabilities strictly between 0 and 1.
-pub fn activate(pixel: &mut [f32]) {
+fn as_planes(head: impl HeadKind, tensor: Tensor<4>) -> Tensor<4> {
+    let [batch, height, width, outputs] = tensor.dims();
+    if head.planes() == 1 { tensor } else { tensor.permute([0, 3, 1, 2]).reshape([batch * outputs, height, width, 1]) }
+}
+
+/// Turns pixels' finite logits into probabilities strictly between 0 and 1.
+pub fn activate(head: impl HeadKind, logits: &mut [f32]) {
+    logits.chunks_exact_mut(head.outputs() / head.planes()).for_each(activate_pixel);
+}
+
+fn activate_pixel(pixel: &mut [f32]) {
     // A lone output competes with a logit of 0.
     let rival = if pixel.len() == 1 { 0.0 } else { f32::NEG_INFINITY };
     let top = pixel.iter().copied().fold(rival, f32::max);
@@ -94,7 +108,7 @@ impl<H: HeadKind> Probabilities<H> {
         }
         let mut values = download(tensor.clone().without_autodiff())?;
         for (pixel, own) in values.chunks_exact(outputs).enumerate() {
-            if let Some(error) = fault_of(own) {
+            if let Some(error) = fault_of(own, head.task() == Task::Multiclass) {
                 let place = format!(
                     "image {}, row {}, column {}",
                     pixel / width / height,
@@ -119,11 +133,12 @@ impl<H: HeadKind> Probabilities<H> {
         &self.values
     }
 
-    /// `[batch, height, width, classes]`, so a lone output comes after the background's. The clamp passes the gradient
+    /// `[batch × planes, height, width, classes]`, so a lone output comes after the background's. The clamp passes the gradient
     /// on, so that a pixel which is sure and wrong still learns.
     pub(crate) fn logarithms(&self) -> Tensor<4> {
-        let own = self.tensor.clone();
-        let all = if self.head.outputs() == 1 { Tensor::cat(vec![-own.clone() + 1.0, own], 3) } else { own };
+        let own = as_planes(self.head, self.tensor.clone());
+        let all =
+            if self.head.task() != Task::Multiclass { Tensor::cat(vec![-own.clone() + 1.0, own], 3) } else { own };
         let constant = all.clone().detach();
         (constant.clone().clamp(FLOOR, 1.0) + (all - constant)).log()
     }
@@ -131,16 +146,20 @@ impl<H: HeadKind> Probabilities<H> {
     /// Logits that give these probabilities.
     pub fn logits(&self) -> Logits<H> {
         let logarithms = self.logarithms();
-        let tensor = match self.head.outputs() {
-            1 => logarithms.clone().narrow(3, 1, 1) - logarithms.narrow(3, 0, 1),
-            _ => logarithms,
+        let [batch, height, width, outputs] = self.tensor.dims();
+        let tensor = match self.head.task() {
+            Task::Multiclass => logarithms,
+            _ => {
+                let planes = logarithms.clone().narrow(3, 1, 1) - logarithms.narrow(3, 0, 1);
+                planes.reshape([batch, outputs, height, width]).permute([0, 2, 3, 1])
+            }
         };
         Logits { head: self.head, tensor }
     }
 }
 
 /// Why one pixel's values aren't probabilities.
-fn fault_of(pixel: &[f32]) -> Option<Diagnostic> {
+fn fault_of(pixel: &[f32], add_up: bool) -> Option<Diagnostic> {
     let sum: f32 = pixel.iter().sum();
     if let Some(output) = pixel.iter().position(|value| value.is_nan()) {
         let error = Diagnostic::error(Code::Diverged, format!("the probability of output {output} is NaN"));
@@ -154,7 +173,7 @@ fn fault_of(pixel: &[f32]) -> Option<Diagnostic> {
             Diagnostic::error(Code::Model, message)
                 .help("these are likely logits: pass them as `Logits`, or add the activation"),
         )
-    } else if pixel.len() > 1 && (sum - 1.0).abs() > ROUNDING_OF_SUM {
+    } else if add_up && (sum - 1.0).abs() > ROUNDING_OF_SUM {
         let error = Diagnostic::error(Code::Model, format!("a pixel's probabilities add up to {sum}, not 1"));
         Some(error.help("the softmax is likely over another axis than the classes', or it is a sigmoid"))
     } else {

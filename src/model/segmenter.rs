@@ -25,6 +25,7 @@ pub struct ForwardPass {
     pub(crate) size: Size,
     padded_size: Size,
     batch: usize,
+    head: Head,
     is_training: bool,
     /// Those of the UNet's layers, by name.
     pub(crate) batch_statistics: Vec<(String, Statistics)>,
@@ -48,7 +49,7 @@ fn step_between(large: Size, small: Size) -> Option<usize> {
 }
 
 impl ForwardPass {
-    pub(crate) fn new(engine: &Engine, images: &Images, is_training: bool) -> Self {
+    pub(crate) fn new(engine: &Engine, images: &Images, head: Head, is_training: bool) -> Self {
         let size = images.size();
         let batch = images.batch();
         Self {
@@ -56,6 +57,7 @@ impl ForwardPass {
             size,
             padded_size: size,
             batch,
+            head,
             is_training,
             batch_statistics: vec![],
             fault: None,
@@ -81,7 +83,8 @@ impl ForwardPass {
     /// [`Probabilities::from_tensor`] checks them, but a NaN is left for the training loop to recover from.
     pub fn logits_of_probabilities(&mut self, probabilities: Tensor<4>) -> Logits {
         let unchecked = Logits::of_any_head(self.cropped(probabilities));
-        match Probabilities::from_tensor(unchecked.head(), unchecked.tensor()) {
+        let head = if unchecked.head().outputs() == self.head.outputs() { self.head } else { unchecked.head() };
+        match Probabilities::from_tensor(head, unchecked.tensor()) {
             Ok(probabilities) => return probabilities.logits(),
             Err(fault) if fault.with_code(Code::Diverged).is_some() => {}
             Err(fault) => self.fault = Some(fault),

@@ -59,7 +59,7 @@ impl<H: HeadKind> ModelSpec<H> {
         static SEEDED: Mutex<()> = Mutex::new(());
         let (_, build) = self.registered.as_ref()?;
         let Architecture { channels, widths, head, .. } = &self.architecture;
-        let head = Head::try_from(head.outputs()).expect("every head has 1 to 255 outputs");
+        let head = head.erased();
         let device = Device::flex().autodiff();
         let _alone = SEEDED.lock().unwrap_or_else(PoisonError::into_inner);
         device.seed(seed);

@@ -140,7 +140,7 @@ impl<H: HeadKind> ParamStore<H> {
             let all = Tensor::cat(each.collect::<Result<_>>()?, 0);
             return Ok(Logits::new(head, all).expect("each image's logits were checked"));
         }
-        let mut pass = ForwardPass::new(&self.engine, &images, false);
+        let mut pass = ForwardPass::new(&self.engine, &images, self.architecture().head.erased(), false);
         let logits = match &self.module {
             Some(module) => {
                 let features = pass.padded(images, module.size_multiple());
@@ -157,7 +157,7 @@ impl<H: HeadKind> ParamStore<H> {
     /// With batch statistics, and with dropout drawn from `seed`. If it `needs_gradient`, Burn keeps the graph, with all
     /// its maps, until the backward pass.
     pub(crate) fn forward_training(&self, images: Images, seed: u64, needs_gradient: bool) -> Result<TrainingPass<H>> {
-        let mut pass = ForwardPass::new(&self.engine, &images, true);
+        let mut pass = ForwardPass::new(&self.engine, &images, self.architecture().head.erased(), true);
         let [trained_len, statistics_len] = [&self.layout.trained, &self.layout.statistics].map(|flat| flat.length());
         let (logits, statistics, buffer, leaves, filters);
         if let Some(module) = &self.module {

@@ -29,7 +29,8 @@ pub fn check_model(plan: &Plan, Workload { architecture, size, .. }: Workload) -
     let step = || {
         let values = (0..BATCH * size.pixels() * channels).map(|index| (index as f32).sin()).collect();
         let images = Images::new(values, size, channels).expect("whole images");
-        let labels = (0..BATCH * size.pixels()).map(|pixel| (pixel % head.classes()) as u8).collect();
+        let labels =
+            (0..BATCH * head.planes() * size.pixels()).map(|pixel| (pixel % head.classes_a_plane()) as u8).collect();
         let trainer =
             Trainer::new(ParamStore::initial(spec.clone(), plan.seed, ReadyDevice::cpu().engine()), criterion);
         trainer.forward_backward(vec![(images, Labels::new(head, labels, BATCH)?)]).map(drop)

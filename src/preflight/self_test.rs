@@ -1,7 +1,7 @@
 //! What a device must compute rightly before its first use: each of its kernels alone, then small whole steps, which show
 //! that they are put together rightly.
 
-use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, NormKind, Size};
+use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, Multilabel, NormKind, Size};
 use crate::data::{IGNORE, Normalisation, Values};
 use crate::device::{Kernels, ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -165,16 +165,19 @@ fn scattered(len: usize, size: f32) -> Vec<f32> {
     (0..len).map(|index| size * ((index + len) as f64).powi(2).sin() as f32).collect()
 }
 
-/// Both heads, with ignored pixels, plain and with every option.
+/// Each head, with ignored pixels, plain and with every option.
 fn of_losses(engine: &Engine) -> Result<Numbers> {
     // More pixels than one cube sums.
     let [batch, height, width] = [2, 67, 63];
     let multiclass = Head::Multiclass(Multiclass::new(3).expect("three classes are enough"));
+    let multilabel = Multilabel::sigmoid::<3>().erased();
     let mut numbers = Numbers::new();
-    for (head, name) in [(Head::Binary, "binary"), (multiclass, "multiclass")] {
-        let label = |pixel: usize| if pixel.is_multiple_of(7) { IGNORE } else { (pixel / 5 % head.classes()) as u8 };
-        let labels = Labels::new(head, (0..batch * height * width).map(label).collect(), batch)?;
-        let class_weights = Some((1..=head.classes()).map(|weight| weight as f64).collect());
+    for head in [Head::Binary, multiclass, multilabel] {
+        let name = head.task().name();
+        let label =
+            |pixel: usize| if pixel.is_multiple_of(7) { IGNORE } else { (pixel / 5 % head.classes_a_plane()) as u8 };
+        let labels = Labels::new(head, (0..batch * head.planes() * height * width).map(label).collect(), batch)?;
+        let class_weights = Some((1..=head.classes_a_plane()).map(|weight| weight as f64).collect());
         let elaborate = LossPlan { dice: true, focal: 2.0, tversky: 0.7, class_weights, ..LossPlan::default() };
         for plan in [LossPlan { dice: false, ..LossPlan::default() }, elaborate] {
             let shape = [batch, height, width, head.outputs()];

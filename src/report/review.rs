@@ -1,8 +1,8 @@
 //! review.json: what a run's model does on its data, kept so that a report needs neither the data nor a device.
 
-use crate::config::Size;
+use crate::config::{Head, HeadKind, Size};
 use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
-use crate::data::{CheckedDataset, Epoch, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split};
+use crate::data::{CheckedDataset, Epoch, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split, flattened};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::{Network, Prediction, Predictor, TOLERANCE};
 use crate::metrics::{Measured, Metric, Scores};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::sync::{Mutex, PoisonError};
 
 /// A review of another version is made again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Of a picture. Even noise then keeps a report under 5 MB.
 const SIDE: usize = 240;
 const EACH_RANK: usize = 3;
@@ -56,8 +56,10 @@ fn encoded(picture: Picture) -> Result<String> {
 
 fn pictures(image: &Image, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>> {
     let size = fitted(image.size, SIDE);
-    let (picture, [truth, predicted]) =
-        (Picture::new(image, size), [truth, predicted].map(|labels| resize_labels(labels, image.size, size)));
+    let (picture, [truth, predicted]) = (
+        Picture::new(image, size),
+        [truth, predicted].map(|labels| resize_labels(&flattened(labels, image.size.pixels()), image.size, size)),
+    );
     let errors = picture.clone().marked(|pixel| match (truth[pixel], predicted[pixel]) {
         (truth, predicted) if truth == predicted || truth == IGNORE => None,
         (_, 0) => Some(ERRORS[0].1),
@@ -78,7 +80,7 @@ impl Review {
         run.check_same_data(data)?;
         let (samples, predictor) = (Vec::from_iter(data.split(Split::Val)), Predictor::plain(model, batch_size));
         let classes = model.card.labels.classes.len();
-        let shown = if classes <= MOST_CONFUSED { classes } else { 0 };
+        let shown = if classes <= MOST_CONFUSED && model.card.architecture.head.planes() == 1 { classes } else { 0 };
         let confusion = Mutex::new(vec![vec![0; shown]; shown]);
         let measured =
             predictor.against_truth(data, &samples, progress, |Sample { pair, facts }, predicted, truth| {
@@ -146,25 +148,25 @@ fn ranked<'a>(
 }
 
 /// The mean over the pixels that have a class.
-fn cross_entropy(prediction: Prediction, truth: &[u8]) -> Result<f64> {
-    let (width, mut sum, mut pixels) = (prediction.size.width, 0.0, 0_usize);
-    let mut rows = truth.chunks_exact(width);
+fn cross_entropy(head: Head, prediction: Prediction, truth: &[u8]) -> Result<f64> {
+    let pixels = prediction.size.pixels();
+    let (mut sum, mut counted, mut nth) = (0.0, 0_usize, 0);
     prediction.labels_with(|row| {
-        let outputs = row.len() / width;
-        for (logits, &label) in
-            row.chunks_exact_mut(outputs).zip(rows.next().unwrap_or(&[])).filter(|(_, label)| **label != IGNORE)
-        {
-            activate(logits);
-            let own = if let [foreground] = *logits {
-                [1.0 - foreground, foreground][usize::from(label)]
-            } else {
-                logits[usize::from(label)]
+        activate(head, row);
+        for probabilities in row.chunks_exact(head.outputs() / head.planes()) {
+            let label = truth[nth % head.planes() * pixels + nth / head.planes()];
+            nth += 1;
+            let own = match *probabilities {
+                _ if label == IGNORE => continue,
+                [foreground] => [1.0 - foreground, foreground][usize::from(label)],
+                _ => probabilities[usize::from(label)],
             };
-            (sum, pixels) = (sum - f64::from(own.ln()), pixels + 1);
+            sum -= f64::from(own.ln());
+            counted += 1;
         }
         Ok(())
     })?;
-    Ok(sum / pixels.max(1) as f64)
+    Ok(sum / counted.max(1) as f64)
 }
 
 /// The training images on which the model most disagrees with what it was taught.
@@ -178,13 +180,13 @@ fn suspects<'a>(
     progress.start("looking for label mistakes", order.len());
     let losses = network.each_stored(store, &order, &mut || (), |sample, prediction| {
         progress.advance();
-        cross_entropy(prediction, store.labels(sample))
+        cross_entropy(data.reading().head, prediction, &store.truth(sample))
     })?;
     progress.finish();
     order.sort_by(|&a, &b| losses[b].total_cmp(&losses[a]));
     order.truncate(SUSPECTS);
     network.each_stored(store, &order, &mut || (), |sample, prediction| {
-        let pictures = pictures(&store.image(sample), store.labels(sample), &prediction.labels()?)?;
+        let pictures = pictures(&store.image(sample), &store.truth(sample), &prediction.labels()?)?;
         Ok(Example {
             name: samples[sample].pair.name.clone(),
             caption: format!("cross-entropy {:.3}", losses[sample]),
@@ -200,7 +202,11 @@ fn augmented(data: &CheckedDataset, store: &SampleCache) -> Result<Vec<String>> 
         let draw = |sample: crate::data::Batch| {
             let image =
                 Image { size, channels: framing.channels, values: sample.images, had_alpha: false, orientation: 1 };
-            encoded(Picture::new(&image, shown).painted(&resize_labels(&sample.labels, size, shown)))
+            encoded(Picture::new(&image, shown).painted(&resize_labels(
+                &flattened(&sample.labels, size.pixels()),
+                size,
+                shown,
+            )))
         };
         batches.flat_map(|batch| batch.split(1)).take(AUGMENTED).map(draw).collect()
     })

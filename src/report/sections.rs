@@ -6,7 +6,7 @@ use super::review::{ERRORS, Example};
 use crate::data::picture::class_colour;
 use crate::diagnostic::Diagnostics;
 use crate::infer::TOLERANCE;
-use crate::metrics::{Estimate, Metric};
+use crate::metrics::{Estimate, Findings, Metric};
 use crate::run::EpochRecord;
 use indicatif::HumanDuration;
 use maud::{Markup, html};
@@ -49,7 +49,7 @@ pub(super) fn outcome(story: &RunData) -> Markup {
                     (Some(all), Some([low, high])) => p {
                         "95% interval " (Metric::Dice.show(low)) " to " (Metric::Dice.show(high)) ", on " (count(all.images, "image")) " at the masks' stored size."
                     },
-                    (Some(_), None) => p { "On one image." },
+                    (Some(all), None) => p { "On " (count(all.images, "image")) " at the masks' stored size." },
                     (None, _) => p { "At the training size. Intervals and pictures come when training ends, or from " code { "surefoot report" } "." },
                 }
             } @else {
@@ -112,6 +112,7 @@ pub(super) fn scores(story: &RunData) -> Markup {
     let overall = &evaluation.overall;
     html! {
         h2 { "Validation scores" }
+        p { (Findings::new(&review.measured, &story.classes).lines().join(" ")) }
         div.scroll { table {
             tr { th {} th { "mean over images" } th { "pooled over pixels" } }
             @for metric in Metric::ALL {

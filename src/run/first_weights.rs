@@ -1,7 +1,7 @@
 //! What training starts from: the seed's weights, a pretrained encoder's, or an earlier model's.
 
 use super::{Model, StoredModel};
-use crate::config::{Encoder, Pretrained, setting};
+use crate::config::{Encoder, HeadKind, Pretrained, Task, setting};
 use crate::data::CheckedDataset;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Array, Arrays, ModelSpec, resnet};
@@ -24,7 +24,11 @@ impl HubWeights {
     pub fn needed_for(data: &CheckedDataset) -> Option<Self> {
         let encoder =
             data.plan.encoder.filter(|_| data.plan.pretrained == Pretrained::Hub && data.plan.init.is_none())?;
-        Some(Self { encoder, file: data.cache().join(format!("encoders/{}.a1_in1k.safetensors", encoder.name())) })
+        Some(Self::in_cache(encoder, data.cache()))
+    }
+
+    pub(crate) fn in_cache(encoder: Encoder, cache: &Path) -> Self {
+        Self { encoder, file: cache.join(format!("encoders/{}.a1_in1k.safetensors", encoder.name())) }
     }
 
     pub fn address(&self) -> String {
@@ -52,6 +56,9 @@ impl HubWeights {
 pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
     let plan = &data.plan;
     let mut arrays = ModelSpec::of(data)?.initial(plan.seed);
+    if plan.recipe().starts_at_prior {
+        start_at_prior(data, &mut arrays);
+    }
     if let Some(init) = &plan.init {
         take_from_model(&Model::file(init), data, &mut arrays)?;
     } else if let Some(hub) = HubWeights::needed_for(data) {
@@ -65,6 +72,19 @@ pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
         })?;
     }
     Ok(arrays)
+}
+
+/// So that the first steps aren't spent on learning that most pixels are background.
+fn start_at_prior(data: &CheckedDataset, arrays: &mut Arrays) {
+    const LEAST_SHARE: f64 = 1e-3;
+    let shares = data.class_shares().into_iter().map(|share| share.clamp(LEAST_SHARE, 1.0 - LEAST_SHARE));
+    let logits: Vec<f32> = match data.reading().head.task() {
+        Task::Multiclass => shares.map(|share| share.ln() as f32).collect(),
+        _ => shares.skip(1).map(|share| (share / (1.0 - share)).ln() as f32).collect(),
+    };
+    let biases =
+        arrays.iter_mut().filter(|(name, own)| name.ends_with("head.bias") && own.values.len() == logits.len());
+    biases.for_each(|(_, bias)| bias.values.clone_from(&logits));
 }
 
 /// The layers at either end keep the seed's weights if the channels or the number of outputs differ.

@@ -1,7 +1,7 @@
 //! model.safetensors: the weights, with everything needed to use them as they were trained.
 
 use super::tensor_file::Format;
-use crate::config::{Flip, Head, HeadKind, ImageOptions};
+use crate::config::{Flip, Head, HeadKind, ImageOptions, Task};
 use crate::data::{DecodeOptions, IntensityRange, LabelMap, Normalisation, Preprocess};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Architecture, ModelSpec};
@@ -111,7 +111,8 @@ impl ModelCard {
         let name = weights.spec().name();
         let arrays = ModelSpec::new(self.architecture.clone(), name)?.layout().select(weights.download()?);
         let images = weights.spec().image_options().clone();
-        let format = if name.is_some() || !images.is_default() { FORMAT } else { UNET_FORMAT };
+        let is_multilabel = self.architecture.head.task() == Task::Multilabel;
+        let format = if name.is_some() || !images.is_default() || is_multilabel { FORMAT } else { UNET_FORMAT };
         format.encode(&Description { card: self.clone(), selection, model: name.map(Into::into), images }, &arrays)
     }
 

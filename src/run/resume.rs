@@ -7,7 +7,9 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use surefoot_core::words::count;
 
 /// The settings that a run may change when it goes on.
-const MAY_CHANGE: [&str; 7] = [
+const MAY_CHANGE: [&str; 9] = [
+    "train.minutes",
+    "train.steps",
     "data.root",
     "train.tune_masks",
     "train.early_stop",
@@ -85,8 +87,9 @@ impl RunFolder {
                 format!("the schedule is stretched from {had} epochs to {has}, so the learning rate rises again");
             said.push(Diagnostic::remark(Code::CannotResume, message));
         }
-        let matters =
-            |key: &str| ["train.tune_masks", "train.early_stop", "train.max_steps", "train.precision"].contains(&key);
+        let matters = |key: &str| {
+            ["train.tune_masks", "train.steps", "train.early_stop", "train.max_steps", "train.precision"].contains(&key)
+        };
         let others = Vec::from_iter(before.differences(&now).filter(|(key, _)| matters(key)));
         if !others.is_empty() {
             let message = format!("the run goes on with {} changed", count(others.len(), "setting"));

@@ -16,7 +16,7 @@ use crate::run::{Checkpoint, ModelCard, Postprocess, State, first_arrays};
 use std::time::Instant;
 
 /// For the norm statistics of averaged weights.
-const BATCH_NORM_BATCHES: usize = 16;
+pub(crate) const BATCH_NORM_BATCHES: usize = 16;
 
 pub struct TrainContext<'a> {
     pub data: &'a CheckedDataset,
@@ -26,6 +26,8 @@ pub struct TrainContext<'a> {
     pub train: SampleCache,
     pub val: Option<SampleCache>,
     pub steps_an_epoch: usize,
+    /// Of the schedule, which `train.max_steps` may end early.
+    pub steps: usize,
     pub last_step: usize,
     pub micro_batch: usize,
 }
@@ -52,9 +54,21 @@ impl<'a> TrainContext<'a> {
             finish: Postprocess::default(),
         };
         let steps_an_epoch = Epoch::training(&train, plan, 1).steps();
-        let last_step = (plan.train.epochs * steps_an_epoch).min(plan.train.max_steps.unwrap_or(usize::MAX));
+        let steps = plan.recipe().steps.unwrap_or(plan.train.epochs * steps_an_epoch);
+        let last_step = steps.min(plan.train.max_steps.unwrap_or(usize::MAX));
         let micro_batch = options.micro_batch.unwrap_or(plan.train.batch_size).max(1);
-        Ok(Self { data, device, spec: ModelSpec::of(data)?, card, train, val, steps_an_epoch, last_step, micro_batch })
+        Ok(Self {
+            data,
+            device,
+            spec: ModelSpec::of(data)?,
+            card,
+            train,
+            val,
+            steps_an_epoch,
+            steps,
+            last_step,
+            micro_batch,
+        })
     }
 
     /// From a checkpoint, or from the seed.
@@ -107,7 +121,7 @@ impl<'a> TrainContext<'a> {
     pub fn settings(&self, step: usize, rollbacks: u32) -> StepSettings {
         let train = &self.data.plan.train;
         StepSettings {
-            rate: Schedule::new(train, self.steps_an_epoch, rollbacks).at(step),
+            rate: Schedule::new(train, self.steps, rollbacks).at(step),
             weight_decay: train.weight_decay,
             clip_norm: train.clip_norm,
         }

@@ -15,6 +15,7 @@ mod watch;
 
 #[doc(hidden)]
 pub use crate::compat::train::*;
+pub(crate) use context::BATCH_NORM_BATCHES;
 pub use optimizer::StepSettings;
 pub(crate) use schedule::peak as peak_rate;
 pub use trainer::{Outcome, Parts, StepGradients, Trainer};
@@ -99,6 +100,8 @@ struct Training<'a> {
     state: State,
     last_saved: Instant,
     has_warned: bool,
+    /// What picks the best model.
+    score: fn(&Scores) -> Option<f64>,
     /// Until a recording has failed.
     #[cfg(feature = "gpu")]
     records: bool,
@@ -146,6 +149,7 @@ pub(crate) fn train_and_score(
     let mut training = Training {
         #[cfg(feature = "gpu")]
         records: trainer.is_recordable() && context.micro_batch >= data.plan.train.batch_size,
+        score: selection_score(run, &state),
         context: &context,
         run,
         stop: &options.stop,
@@ -170,6 +174,18 @@ pub(crate) fn train_and_score(
     training.summary(scores, progress)
 }
 
+/// A run that 0.1 began goes on choosing among several classes by their mIoU.
+fn selection_score(run: &RunFolder, state: &State) -> fn(&Scores) -> Option<f64> {
+    let kept = Selection::of(&run.model_path()).and_then(|kept| kept.score);
+    let was_kept_by_miou =
+        |scores: &Scores| scores.classes.len() > 2 && scores.pooled.iou == kept && scores.headline().1 != kept;
+    if state.history.iter().filter_map(|record| record.val.as_ref()).any(was_kept_by_miou) {
+        |scores| scores.pooled.iou
+    } else {
+        |scores| scores.headline().1
+    }
+}
+
 impl Training<'_> {
     /// Whether steps were taken since the last record, as when `train.max_steps` is lowered to where a run stopped.
     fn is_unscored(&self) -> bool {
@@ -182,7 +198,7 @@ impl Training<'_> {
         let mut since = 0;
         for record in &self.state.history {
             let Some(scores) = &record.val else { continue };
-            let score = Some(scores.headline().1);
+            let score = Some((self.score)(scores));
             if record.best && score > highest {
                 (highest, since) = (score, 0);
             } else if record.step.is_multiple_of(self.context.steps_an_epoch) {
@@ -195,7 +211,7 @@ impl Training<'_> {
     fn replace_lost_model(&mut self) -> Result<()> {
         let path = self.run.model_path();
         let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
-        let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(|scores| scores.headline().1);
+        let score = last.val.as_ref().filter(|_| last.step == self.state.step).and_then(self.score);
         let weights = self.context.model(&self.trainer, self.state.step, &mut || ())?;
         self.run.save_model(&self.context.card, &weights, Selection { epoch: last.epoch, score })?;
         let message =
@@ -210,10 +226,7 @@ impl Training<'_> {
         (self.emit)(Event::Scoring);
         let model = context.model(&self.trainer, step, &mut || (self.emit)(Event::Alive))?;
         let val = context.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?;
-        let selection = Selection {
-            epoch: context.epoch_after(step - 1),
-            score: val.as_ref().and_then(|scores| scores.headline().1),
-        };
+        let selection = Selection { epoch: context.epoch_after(step - 1), score: val.as_ref().and_then(self.score) };
         let so_far = &self.state.so_far;
         let mut record = EpochRecord {
             epoch: selection.epoch,
@@ -243,8 +256,9 @@ impl Training<'_> {
         self.save(is_healthy)?;
         self.run.write_metrics(&self.state.history)?;
         (self.emit)(Event::Epoch(record.into()));
-        if let Some(concern) =
-            watch::concern(&self.state, &context.data.plan).filter(|_| !self.has_warned && step < context.last_step)
+        if let Some(concern) = watch::concern(&self.state, &context.data.plan)
+            .or_else(|| watch::early_concern(&self.state, context))
+            .filter(|_| !self.has_warned && step < context.last_step)
         {
             self.has_warned = true;
             (self.emit)(Event::Notice(concern.into()));
@@ -311,8 +325,10 @@ impl Training<'_> {
         let mut model = Model::load(&self.run.model_path(), &device.engine().exact())?;
         let network = Network::new(&model.card, &model.weights, *micro_batch);
         let val = self.context.val.as_ref().filter(|_| data.plan.train.tune_masks);
-        let finish =
-            val.map(|val| network.tune(val, &mut || (self.emit)(Event::Alive))).transpose()?.unwrap_or_default();
+        let finish = val
+            .map(|val| network.tune_beside(val, &[&self.context.train], &mut || (self.emit)(Event::Alive)))
+            .transpose()?
+            .unwrap_or_default();
         if std::mem::replace(&mut model.card.finish, finish) != finish {
             self.run.save_model(&model.card, &model.weights, model.selection)?;
         }

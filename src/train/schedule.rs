@@ -18,8 +18,7 @@ pub fn peak(plan: &TrainPlan, rollbacks: u32) -> f64 {
 }
 
 impl Schedule {
-    pub fn new(plan: &TrainPlan, steps_an_epoch: usize, rollbacks: u32) -> Self {
-        let steps = plan.epochs * steps_an_epoch;
+    pub fn new(plan: &TrainPlan, steps: usize, rollbacks: u32) -> Self {
         Self { peak: peak(plan, rollbacks), warmup: (plan.warmup * steps as f64) as usize, steps }
     }
 

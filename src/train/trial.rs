@@ -36,7 +36,7 @@ impl Workload {
     /// Without data: RGB and, where the plan is silent, 256×256 pixels and two classes.
     pub fn assumed(plan: &Plan) -> Self {
         let classes = plan.head.classes().or(plan.data.names.as_ref().map(Vec::len)).unwrap_or(2);
-        let head = plan.head.for_classes(classes).unwrap_or(Head::Binary);
+        let head = plan.head_for(classes).unwrap_or(Head::Binary);
         let size = plan.data.patch.or(plan.data.size).unwrap_or(Size { height: 256, width: 256 });
         Self { architecture: Architecture::planned(plan, 3, head), size, dice: plan.loss.dice }
     }
@@ -80,12 +80,13 @@ pub(crate) fn time_model(
     let mut trainer = Trainer::new(ParamStore::initial(ModelSpec::new(architecture, name)?, 0, engine), loss);
     let mut pixels = vec![0; size.pixels() * channels];
     random::stream(0, "trial", [0, 0]).fill_bytes(&mut pixels);
-    let labels =
-        Vec::from_iter(pixels.iter().step_by(channels).map(|&value| (usize::from(value) * head.classes() / 256) as u8));
+    let labels = Vec::from_iter(
+        pixels.iter().step_by(channels).map(|&value| (usize::from(value) * head.classes_a_plane() / 256) as u8),
+    );
     let normalisation = Normalisation { mean: vec![127.5; channels], deviation: vec![74.0; channels] };
     let batch = || -> Result<_> {
         let images = Images::stored(Values::U8(pixels.repeat(batch_size)), size, &normalisation).expect("whole images");
-        Ok(vec![(images, Labels::new(head, labels.repeat(batch_size), batch_size)?)])
+        Ok(vec![(images, Labels::new(head, labels.repeat(batch_size * head.planes()), batch_size)?)])
     };
 
     // A step ends when its guard is read, so on a GPU too these are the times between finished steps.

@@ -1,5 +1,6 @@
 //! Noticing a run that is finite, but learns nothing.
 
+use super::context::TrainContext;
 use crate::config::{Plan, setting};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::run::{EpochRecord, State};
@@ -34,12 +35,33 @@ pub fn concern(state: &State, plan: &Plan) -> Option<Diagnostic> {
         _ if rate >= 1.0 && best < 0.5 => "no epoch has reached a useful score".into(),
         _ => return None,
     };
-    let warning = Diagnostic::warning(Code::NotLearning, message);
+    Some(with_likely_cause(Diagnostic::warning(Code::NotLearning, message), state, plan))
+}
+
+/// At the last validation within the first fifth of the run, if that finds one class everywhere.
+pub fn early_concern(state: &State, context: &TrainContext) -> Option<Diagnostic> {
+    let class = state.history.last()?.val.as_ref()?.only_prediction?;
+    let is_due = 5 * (state.step + context.steps_an_epoch) > context.last_step && state.step >= FIRST_STEPS / 3;
+    let what = if class == 0 { "nothing".into() } else { format!("class {class} everywhere") };
+    let message =
+        format!("after {} of {} steps, the model predicts {what} on validation", state.step, context.last_step);
+    is_due.then(|| with_likely_cause(Diagnostic::warning(Code::NotLearning, message), state, &context.data.plan))
+}
+
+fn with_likely_cause(warning: Diagnostic, state: &State, plan: &Plan) -> Diagnostic {
+    let rate = super::schedule::peak(&plan.train, state.rollbacks);
+    let scores = state.history.last().and_then(|record| record.val.as_ref());
+    let finds_nothing = scores.is_some_and(|scores| scores.only_prediction == Some(0));
+    let for_rare_objects =
+        [setting("loss.pool_dice", true), setting("data.oversample", 0.5), setting("model.start_at_prior", true)];
     let usual_rate = [setting("train.learning_rate", 1e-3)];
-    Some(match rate {
+    match rate {
         0.02.. => warning.fix(format!("a learning rate of {rate} is very likely too high; set"), usual_rate),
         ..2e-5 => warning.fix(format!("a learning rate of {rate} is very likely too low; set"), usual_rate),
         _ if !plan.loss.dice => warning.help("rare classes drown in a plain cross-entropy: use \"bce_dice\" or \"ce_dice\" as `loss.kind`, or `loss.class_weights`"),
+        _ if finds_nothing && !plan.recipe().pools_dice => warning
+            .note("if objects are rare, a Dice term for each image pays the model for finding nothing")
+            .fix("stop, and train anew with", for_rare_objects),
         _ => warning.help("the masks may not belong to their images: look at `surefoot check --sheet sheet.png`; if they do, train for longer"),
-    })
+    }
 }

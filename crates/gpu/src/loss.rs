@@ -29,6 +29,8 @@ pub struct Overlap {
     pub smoothing: f32,
     /// The weight of a false negative, against 1 minus this for a false positive.
     pub tversky_beta: f32,
+    /// A lone output has a fraction for each mask, unless the masks take turns in so many groups.
+    pub groups: Option<usize>,
 }
 
 /// 1 − the probability, kept from 0, where the focal factor's slope can be infinite.
@@ -112,7 +114,7 @@ fn finish(parts: &[Quad<f32>], sums: &mut [f32], of: Counts, count: usize) {
     }
 }
 
-/// One cube makes the loss, and its slope along each sum. A lone output has a Dice for each image, and more for each class.
+/// One cube makes the loss, and its slope along each sum. A lone output has a Dice for each group of masks, and more for each class.
 #[cube(launch)]
 fn combine(
     sums: &[f32],
@@ -123,6 +125,7 @@ fn combine(
     dice_weight: f32,
     smoothing: f32,
     tversky_beta: f32,
+    groups: usize,
 ) {
     let stride = 1 + 2 * of.classes;
     let batch = sums.len() / stride;
@@ -137,21 +140,21 @@ fn combine(
             slopes[image * stride + 1 + of.classes] = 0.0f32;
         }
     }
-    let ratios = select(lone, batch, of.classes);
+    let ratios = select(lone, groups, of.classes);
     let share = dice_weight / ratios as f32;
     for ratio in range_stepped(UNIT_POS as usize, ratios, THREADS) {
         let class = select(lone, 1usize, ratio);
         let first = select(lone, ratio, 0usize);
-        let end = select(lone, ratio + 1, batch);
+        let step = select(lone, groups, 1usize);
         let mut above = smoothing;
         let mut below = smoothing;
-        for image in first..end {
+        for image in range_stepped(first, batch, step) {
             above += 2.0f32 * sums[image * stride + 1 + class];
             below += 2.0f32 * (1.0f32 - tversky_beta) * sums[image * stride + 1 + of.classes + class];
             below += 2.0f32 * tversky_beta * counts[image * of.classes + class];
         }
         own += share * (1.0f32 - above / below);
-        for image in first..end {
+        for image in range_stepped(first, batch, step) {
             slopes[image * stride + 1 + class] = -2.0f32 * share / below;
             slopes[image * stride + 1 + of.classes + class] =
                 2.0f32 * (1.0f32 - tversky_beta) * share * above / below / below;
@@ -239,7 +242,7 @@ impl Scored {
     }
 
     /// `[batch, 1 + 2 × classes]`: the weighted cross-entropy; then each class's probability summed over its own pixels;
-    /// then summed over all pixels that count. Any `others` become one more row.
+    /// then summed over all pixels that count. Any `others` become more rows.
     pub fn sums(&self, others: Option<&[f32]>) -> Buffer {
         let (gpu, [batch, pixels, _], classes) = (&self.gpu, self.shape, self.class_weights.len());
         let count = pixels.div_ceil(16 * THREADS).min(16);
@@ -271,8 +274,10 @@ impl Scored {
         let ([a, b, c, d], one) =
             ([sums, counts, &results[0], &results[1]].map(Buffer::arg), CubeCount::Static(1, 1, 1));
         let weight = f32::from(overlap.is_some());
-        let Overlap { smoothing, tversky_beta } = overlap.unwrap_or(Overlap { smoothing: 1.0, tversky_beta: 0.5 });
-        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), weight, smoothing, tversky_beta);
+        let Overlap { smoothing, tversky_beta, groups } =
+            overlap.unwrap_or(Overlap { smoothing: 1.0, tversky_beta: 0.5, groups: None });
+        let groups = groups.unwrap_or(sums.len() / (1 + 2 * self.class_weights.len()));
+        combine::launch(&gpu.client, one, cube(), a, b, c, d, self.counts(), weight, smoothing, tversky_beta, groups);
         results
     }
 

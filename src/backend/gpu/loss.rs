@@ -49,7 +49,11 @@ impl FusedGpu {
         let (card, shape) = (self.clone(), logits.dims());
         let scored = self.scored(&logits, masks, objective);
         let counts = masks.counts.0.get().cloned().unwrap_or_else(|| self.gpu.upload(&counts(objective)));
-        let overlap = objective.smoothing.map(|smoothing| Overlap { smoothing, tversky_beta: objective.tversky_beta });
+        let overlap = objective.smoothing.map(|smoothing| Overlap {
+            smoothing,
+            tversky_beta: objective.tversky_beta,
+            groups: objective.dice_groups,
+        });
         let [loss, slopes] = scored.loss(&scored.sums(objective.other_sums), &counts, overlap);
         node([Parent::new(&logits)], self.floats(&loss, [1]), move |gradient: Values, _| {
             [Some(card.floats(&scored.backward(&slopes, &gradient.buffer()), shape))]

@@ -36,7 +36,13 @@ pub fn describe(run: &RunDescription, terminal: &Terminal) {
         terminal.fact("", format!("this recipe is meant for a GPU; for a CPU there is `--config {preset}`"));
     }
     if done >= steps {
-        let key = if train.max_steps == Some(*steps) { "train.max_steps" } else { "train.epochs" };
+        let key = if train.max_steps == Some(*steps) {
+            "train.max_steps"
+        } else if plan.recipe().steps.is_some() {
+            "train.steps"
+        } else {
+            "train.epochs"
+        };
         terminal.fact("resume", format!("the run is finished; a higher `{key}` makes it longer"));
     } else if *done > 0 {
         terminal.fact("resume", format!("from step {done}"));
@@ -102,7 +108,7 @@ pub fn epoch_line(record: &EpochRecord, epochs: usize) -> String {
 }
 
 fn table(scores: &Scores) -> Vec<String> {
-    let width = scores.classes.iter().map(|class| class.name.chars().count().min(40)).max().unwrap_or(0).max(7);
+    let width = scores.classes.iter().map(|class| class.name.chars().count().min(40)).max().unwrap_or(0).max(10);
     let row = |name: &str, cells: [String; 4]| {
         format!("{name:<width$}  {:>9}  {:>9}  {:>11}  {:>10}", cells[0], cells[1], cells[2], cells[3])
     };
@@ -111,6 +117,10 @@ fn table(scores: &Scores) -> Vec<String> {
         row("", ["mean Dice", "mean IoU", "pooled Dice", "pooled IoU"].map(Into::into)),
     ];
     let is_binary = scores.classes.len() == 2;
+    if !is_binary {
+        let foreground = scores.foreground();
+        lines.push(row("foreground", [score(foreground.dice), score(foreground.iou), String::new(), String::new()]));
+    }
     let classes =
         scores.classes.iter().skip(is_binary.into()).map(|class| (class.name.as_str(), class.mean, class.pooled));
     let rows = classes.chain((!is_binary).then_some(("overall", scores.mean, scores.pooled)));

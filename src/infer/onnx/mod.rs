@@ -2,7 +2,7 @@
 
 mod proto;
 
-use crate::config::{Head, HeadKind};
+use crate::config::{HeadKind, Task};
 use crate::config::{ImageOptions, NoData};
 use crate::data::MaskStyle;
 use crate::device::ReadyDevice;
@@ -233,9 +233,9 @@ fn graph(Model { card, weights, .. }: &Model) -> Graph {
     if !framing.tiled {
         logits = logits.resized(&image.size(), false);
     }
-    match architecture.head {
-        Head::Binary => logits.then("Sigmoid", &[], vec![]),
-        Head::Multiclass(_) => logits.then("Softmax", &[], vec![Attribute::int("axis", 1)]),
+    match architecture.head.task() {
+        Task::Multiclass => logits.then("Softmax", &[], vec![Attribute::int("axis", 1)]),
+        _ => logits.then("Sigmoid", &[], vec![]),
     };
     let mut graph = graph.into_inner();
     graph.node.last_mut().into_iter().for_each(|last| last.output = vec![OUTPUT.into()]);

@@ -140,6 +140,9 @@ impl Draft {
             ("data.size", "data.patch"),
             ("data.size", "data.patches"),
             ("data.size", "data.foreground"),
+            ("train.epochs", "train.minutes"),
+            ("train.epochs", "train.steps"),
+            ("train.minutes", "train.steps"),
         ];
         rivals.iter().filter(|(own, _)| *own == key).for_each(|(_, rival)| _ = self.entries.remove(rival));
         self.entries.insert(key, entry);

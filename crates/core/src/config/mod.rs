@@ -12,7 +12,7 @@ mod selector;
 pub mod typed;
 
 pub use draft::{Draft, setting};
-pub use head::{Binary, Head, HeadChoice, HeadKind, Multiclass};
+pub use head::{Binary, Head, HeadChoice, HeadKind, Multiclass, Multilabel, Task};
 pub use keys::KEYS;
 pub use plan::*;
 pub use presets::PRESETS;

@@ -1,6 +1,7 @@
 //! What a mask can hold, and how a config names it.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 /// A number in a mask, in thousandths, so that soft edges can be counted and compared exactly.
@@ -34,6 +35,9 @@ impl Level {
     }
 }
 
+/// Between the names of overlapping categories.
+const JOINT: &str = "\u{1f}";
+
 /// What a pixel of a mask holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum MaskValue {
@@ -51,6 +55,26 @@ impl MaskValue {
 
     pub fn colour(rgb @ [red, green, blue]: [u8; 3]) -> Self {
         if red == green && green == blue { Self::whole(red.into()) } else { Self::Colour(rgb) }
+    }
+
+    /// What a pixel holds if all of these categories claim it.
+    pub(crate) fn joined(values: &[Self]) -> Self {
+        match values {
+            [] => Self::whole(0),
+            [one] => one.clone(),
+            _ => {
+                let names = BTreeSet::from_iter(values.iter().map(Self::to_string));
+                Self::Name(Vec::from_iter(names).join(JOINT).into())
+            }
+        }
+    }
+
+    /// The reverse of [`Self::joined`].
+    pub(crate) fn parts(&self) -> Vec<Self> {
+        match self {
+            Self::Name(names) => names.split(JOINT).map(|name| Self::Name(name.into())).collect(),
+            _ => vec![self.clone()],
+        }
     }
 
     pub fn number(&self) -> Option<f64> {

@@ -3,8 +3,8 @@
 //! Each field is the key of that name in docs/config.md, and `None` leaves it to its default. Values are checked as a
 //! file's are, when the config is loaded. Later releases add fields, so end each struct in `..Default::default()`.
 
-use super::{Binary, Draft, Encoder, Flip, Head, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
-use super::{MaskFiles, NoData, Polygons};
+use super::{Binary, Draft, Encoder, Flip, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
+use super::{MaskFiles, Multilabel, NoData, Polygons};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -47,10 +47,12 @@ pub struct Data {
     pub patch: Option<[usize; 2]>,
     pub patches: Option<usize>,
     pub foreground: Option<f64>,
+    pub oversample: Option<f64>,
     pub labels: Option<Labels>,
     pub names: Option<Vec<String>>,
     pub ignore: Option<Vec<Stored>>,
     pub unlisted: Option<Unlisted>,
+    pub precedence: Option<Vec<String>>,
     pub palette: Option<Palette>,
     pub orientation: Option<Orientation>,
     pub pages: Option<Pages>,
@@ -148,6 +150,7 @@ pub struct Model {
     pub pretrained: Option<Pretrained>,
     pub norm: Option<NormKind>,
     pub deep_supervision: Option<bool>,
+    pub start_at_prior: Option<bool>,
     pub init: Option<PathBuf>,
 }
 
@@ -161,6 +164,8 @@ pub enum Pretrained {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Train {
     pub epochs: Option<usize>,
+    pub minutes: Option<f64>,
+    pub steps: Option<usize>,
     pub max_steps: Option<usize>,
     pub batch_size: Option<OrAuto<usize>>,
     pub learning_rate: Option<f64>,
@@ -193,6 +198,7 @@ pub struct Loss<H> {
     class_weights: Option<OrAuto<Vec<f64>>>,
     focal: Option<f64>,
     tversky: Option<f64>,
+    pool_dice: Option<bool>,
 }
 
 impl Loss<Binary> {
@@ -207,9 +213,15 @@ impl Loss<Multiclass> {
     }
 }
 
+impl Loss<Multilabel> {
+    pub fn bce_by_label(head: Multilabel) -> Self {
+        Self::plain(head)
+    }
+}
+
 impl<H: HeadKind> Loss<H> {
     fn plain(head: H) -> Self {
-        Self { head, dice: false, name: None, class_weights: None, focal: None, tversky: None }
+        Self { head, dice: false, name: None, class_weights: None, focal: None, tversky: None, pool_dice: None }
     }
 
     /// One that the program has registered.
@@ -219,6 +231,10 @@ impl<H: HeadKind> Loss<H> {
 
     pub fn with_dice(self) -> Self {
         Self { dice: true, ..self }
+    }
+
+    pub fn with_pooled_dice(self) -> Self {
+        Self { pool_dice: Some(true), ..self.with_dice() }
     }
 
     /// Dice, in which a false negative weighs `beta`, and a false positive 1 minus that.
@@ -251,8 +267,9 @@ impl<H: HeadKind> Config<H> {
         let mut tables = toml::Table::try_from(self).map_err(unwritable)?;
         tables.insert("loss".into(), toml::Value::try_from(&self.loss).map_err(unwritable)?);
 
-        let head = Head::try_from(self.loss.head.outputs()).expect("every head has 1 to 255 outputs");
+        let head = self.loss.head.erased();
         let mut lines = Vec::from(super::plan::head_lines(head, self.loss.dice));
+        lines.push(setting("model.task", head.task().name()));
         for (name, value) in tables {
             match value {
                 toml::Value::Table(table) => {

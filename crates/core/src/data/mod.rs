@@ -12,7 +12,7 @@ mod write;
 pub use crate::cache::default_cache;
 pub use audit::check::{CheckedDataset, DatasetSpec, Inspection, inspect};
 pub use discover::predicted::{AREAS, OVERLAYS, PROBABILITIES, areas_rows};
-pub use labels::{Class, IGNORE, LabelMap, MaskStyle};
+pub use labels::{Class, IGNORE, LabelMap, MaskStyle, flattened};
 pub use load::batches::{Batch, Epoch};
 pub use load::prediction::{DecodeOptions, Input, Inputs, Predictions};
 pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};

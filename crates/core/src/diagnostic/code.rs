@@ -76,6 +76,7 @@ codes! {
     ConflictingMasks = "D043",
     SplitsDiffer = "D044",
     Shapes = "D045",
+    Sides = "D046",
     NoDevice = "S001",
     DeviceFault = "S002",
     CannotWrite = "S003",

@@ -221,6 +221,8 @@ impl DataPlan {
                 .mark(origin("data.test_fraction"), format!("with {} for validation", self.val_fraction));
             reader.problems.push(error.help("keep the two fractions below 1 together"));
         }
+        let may_share =
+            reader.draft.entries.get("model.task").is_some_and(|task| task.value.as_str() == Some("multilabel"));
         let Some(StatedLabels::Map(classes)) = &self.labels else { return };
         let mut listed: Vec<(&MaskValue, usize)> = (classes.iter().chain(&self.ignore).enumerate())
             .flat_map(|(class, selectors)| selectors.iter().map(move |selector| (selector, class)))
@@ -229,12 +231,19 @@ impl DataPlan {
             )
             .collect();
         listed.sort();
-        if let Some([(value, _), (_, second)]) = listed.array_windows().find(|[a, b]| a.0 == b.0 && a.1 != b.1) {
+        let are_regions = |first: usize, second: usize| may_share && first > 0 && second < classes.len();
+        let is_conflict = |[a, b]: &&[(&MaskValue, usize); 2]| a.0 == b.0 && a.1 != b.1 && !are_regions(a.1, b.1);
+        if let Some([(value, first), (_, second)]) = listed.array_windows().find(is_conflict) {
             let error = Diagnostic::error(Code::Conflict, format!("the value {value} has two meanings"));
             let error =
                 error.mark(origin("data.labels"), if *second == classes.len() { "a class" } else { "in two classes" });
             let error = error.mark(origin("data.ignore").filter(|_| *second == classes.len()), "and ignored");
-            reader.problems.push(error.help("list each value once"));
+            let mut error = error.help("list each value once");
+            if *first > 0 && *second < classes.len() {
+                error = error
+                    .fix("or, if the classes are regions that overlap, set", [setting("model.task", "multilabel")]);
+            }
+            reader.problems.push(error);
         }
     }
 

@@ -6,6 +6,7 @@ mod head;
 mod loss;
 mod model;
 mod reading;
+mod recipe;
 mod registered;
 
 pub use augment::{Augment, Flip};
@@ -14,10 +15,11 @@ pub(super) use head::lines as head_lines;
 pub use loss::LossPlan;
 pub use model::{Encoder, NormKind, Pretrained, reduction};
 pub use reading::{ImageOptions, MaskFiles, MaskOptions, NoData, Polygons};
+pub use recipe::{Overlaps, Recipe};
 pub(super) use registered::Registered;
 
 use super::read::{self, Reader};
-use super::{Draft, HeadChoice, VERSION, setting};
+use super::{Draft, HeadChoice, Task, VERSION, setting};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result};
 
 use std::ops::Bound::{Excluded, Unbounded};
@@ -30,6 +32,7 @@ pub struct Plan {
     registered: Registered,
     images: ImageOptions,
     masks: MaskOptions,
+    recipe: Recipe,
     draft: Draft,
 }
 
@@ -93,10 +96,10 @@ pub enum Precision {
 }
 
 impl Settings {
-    pub(super) fn read(reader: &mut Reader) -> Self {
+    fn read(reader: &mut Reader, task: Option<Task>) -> Self {
         let newest = format!("{VERSION}, the newest format that this release reads");
         reader.get("version", &newest, |value| value.as_integer().filter(|version| (1..=VERSION).contains(version)));
-        let (head, dice) = head::read(reader);
+        let (head, dice) = head::read(reader, task);
         Self {
             seed: reader
                 .get("seed", "a whole number, 0 or more", |seed| seed.as_integer()?.try_into().ok())
@@ -132,11 +135,13 @@ impl Plan {
     }
 
     pub(super) fn read(reader: &mut Reader) -> Self {
-        let settings = Settings::read(reader);
+        let task = head::read_task(reader);
+        let settings = Settings::read(reader, task);
         Self {
             registered: Registered::read(reader, &settings),
             images: ImageOptions::read(reader),
             masks: MaskOptions::read(reader),
+            recipe: Recipe::read(reader, task),
             settings,
             draft: reader.draft.clone(),
         }
@@ -148,6 +153,14 @@ impl Plan {
 
     pub fn mask_options(&self) -> MaskOptions {
         self.masks
+    }
+
+    pub fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    pub fn is_multilabel(&self) -> bool {
+        self.recipe.overlaps == Overlaps::Kept
     }
 
     /// This plan with some `key = value` lines applied.
@@ -196,6 +209,7 @@ impl Plan {
             });
         lines
             .into_iter()
+            .chain(self.recipe.budget_settings())
             .chain(augment.defaults())
             .chain(files)
             .chain(data.fold.map(|_| format!("data.folds = {}", data.folds)))
@@ -258,7 +272,7 @@ impl Plan {
             let error = error.mark(self.origin("data.names"), format!("{named} names"));
             return Some(error.help("give one name for each entry of `data.labels`, the background included"));
         }
-        self.head.for_classes(classes).is_none().then(|| {
+        self.head_for(classes).is_none().then(|| {
             let key = if listed.is_some() { "data.labels" } else { "data.names" };
             self.mark_head(error.mark(self.origin(key), format!("{classes} classes, the background included")))
                 .fix(format!("for {classes} classes, set"), self.head_settings(classes))

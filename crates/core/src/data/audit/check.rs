@@ -1,13 +1,13 @@
 //! The data check: the only way to a [`CheckedDataset`].
 
 use super::classes::Classes;
-use super::{fit, images, leaks, masks, pairs, scales};
+use super::{fit, images, leaks, masks, pairs, scales, sides};
 use super::{split, twins};
 use crate::config::{Draft, Head, LossPlan, NormKind, Plan, Root, Size, setting};
 use crate::data::Progress;
 use crate::data::discover::synthetic;
 use crate::data::discover::{self, Found};
-use crate::data::labels::{self, Census, IGNORE, LabelMap};
+use crate::data::labels::{self, Census, IGNORE, LabelMap, LabelSets};
 use crate::data::read::Decoder;
 use crate::data::read::pair::Split;
 use crate::data::read::survey::{self, OnDecoded, Sample};
@@ -119,7 +119,11 @@ impl Inspection {
             diagnostics,
         );
         let Some((labels, head)) = labels::decide(plan, &convention, &census, diagnostics) else { return Ok(()) };
-        let classes = Classes::new(&census, &labels);
+        let classes = Classes::new(&census, &labels, plan.is_multilabel());
+        if plan.is_multilabel() {
+            LabelSets::new(samples, &labels)?;
+        }
+        diagnostics.extend(sides::check(samples, &labels, plan));
         if diagnostics.with_code(Code::NoForeground).is_none() {
             classes.check(plan, size, diagnostics);
         }
@@ -173,6 +177,14 @@ impl CheckedDataset {
         &self.reading
     }
 
+    /// Each class's share of the training split's pixels.
+    pub fn class_shares(&self) -> Vec<f64> {
+        let pixels = Classes::new(&Census::new(&self.samples), &self.reading.labels, self.plan.is_multilabel())
+            .training_pixels();
+        let all: usize = self.split(Split::Train).map(|sample| sample.facts.mask.size.pixels()).sum();
+        pixels.into_iter().map(|own| own as f64 / all.max(1) as f64).collect()
+    }
+
     /// Each sample's split and name, with a digest of its pixels and labels.
     pub fn fingerprint(&self) -> impl Iterator<Item = (Split, &str, u64)> {
         self.samples.iter().filter_map(|sample| Some((sample.pair.split?, &*sample.pair.name, sample.digest())))
@@ -188,6 +200,13 @@ impl CheckedDataset {
             .chain([self.reading.size.setting(self.plan.data.size_key())])
             .for_each(|line| draft.set(&line));
         draft
+    }
+}
+
+impl DatasetSpec {
+    /// Whether its mask holds any class but the background.
+    pub(crate) fn has_object(&self, sample: &Sample) -> bool {
+        sample.facts.mask.tallies.iter().any(|tally| self.labels.label(&tally.value).is_some_and(|label| label != 0 && label != IGNORE))
     }
 }
 
@@ -275,7 +294,7 @@ fn describe(census: &Census, map: &LabelMap, pixels: &[u64], layout: &str) -> Di
         format!("{id} is {}, {} of the pixels", class.name, percent(**pixels, census.pixels))
     });
     let ignored: Vec<_> = census.values.keys().filter(|value| map.label(value) == Some(IGNORE)).collect();
-    let share = percent(census.pixels - pixels.iter().sum::<u64>(), census.pixels);
+    let share = percent(ignored.iter().map(|value| census.values[**value].extent.pixels).sum(), census.pixels);
     let ignored = (!ignored.is_empty()).then(|| format!("ignored: {}, {share} of the pixels", list(ignored)));
     lines.chain(ignored).fold(Diagnostic::remark(Code::Labels, message), Diagnostic::note)
 }

@@ -21,13 +21,18 @@ pub struct Classes<'a> {
 }
 
 impl<'a> Classes<'a> {
-    pub fn new(census: &Census<'a>, map: &'a LabelMap) -> Self {
-        let labels: HashMap<_, _> =
-            census.values.keys().map(|&value| (value, map.label(value).unwrap_or(IGNORE))).collect();
+    pub fn new(census: &Census<'a>, map: &'a LabelMap, may_overlap: bool) -> Self {
+        let labels_of = |value| match map.classes_of(value).filter(|all| may_overlap && !all.is_empty()) {
+            Some(all) => Vec::from_iter(all),
+            None => vec![map.label(value).unwrap_or(IGNORE)],
+        };
+        let labels: HashMap<_, _> = census.values.keys().map(|&value| (value, labels_of(value))).collect();
         let (mut pixels, mut merged) = (vec![0; map.classes.len()], false);
         let classes_of = |sample: &'a Sample| {
             let mut classes = BTreeMap::<_, Extent>::new();
-            for (label, extent) in sample.facts.mask.tallies.iter().map(|tally| (labels[&tally.value], tally.extent)) {
+            let tallies = sample.facts.mask.tallies.iter();
+            for (&label, extent) in tallies.flat_map(|tally| labels[&tally.value].iter().map(|own| (own, tally.extent)))
+            {
                 if label != IGNORE {
                     merged |= classes.contains_key(&label);
                     *classes.entry(label).or_default() += extent;
@@ -45,7 +50,7 @@ impl<'a> Classes<'a> {
             [
                 self.untrained(),
                 self.blended(),
-                self.per_file(),
+                self.per_file().filter(|_| !plan.is_multilabel()),
                 self.inverted(plan),
                 plan.data.patch.is_none().then(|| self.thin(size)).flatten(),
                 self.imbalance(plan),
@@ -193,13 +198,17 @@ impl<'a> Classes<'a> {
         self.labels().skip(1).filter_map(median).min_by(f64::total_cmp)
     }
 
+    /// Each class's pixels in the training split.
+    pub fn training_pixels(&self) -> Vec<u64> {
+        let in_training = |label| self.holders(label).filter(|(sample, _)| sample.pair.split == Some(Split::Train));
+        self.labels().map(|label| in_training(label).map(|(_, extent)| extent.pixels).sum()).collect()
+    }
+
     /// The root of how much rarer each class is in training than the commonest. The full ratio makes a model paint rare
     /// classes far too widely.
     pub fn balancing_weights(&self) -> Vec<f64> {
         const HEAVIEST: f64 = 10.0;
-        let in_training = |label| self.holders(label).filter(|(sample, _)| sample.pair.split == Some(Split::Train));
-        let pixels =
-            Vec::from_iter(self.labels().map(|label| in_training(label).map(|(_, extent)| extent.pixels).sum::<u64>()));
+        let pixels = self.training_pixels();
         let most = pixels.iter().copied().max().unwrap_or(0);
         let weight = |own: u64| if own == 0 { 1.0 } else { (most as f64 / own as f64).sqrt().min(HEAVIEST) };
         pixels.into_iter().map(|own| (100.0 * weight(own)).round() / 100.0).collect()
@@ -249,7 +258,7 @@ impl<'a> Classes<'a> {
                 .note("a model that finds nothing already has a low loss, and often stays there")
                 .fix(
                     "add a Dice term",
-                    plan.head.for_classes(self.pixels.len()).map(|head| setting("loss.kind", head.loss_kind(true))),
+                    plan.head_for(self.pixels.len()).map(|head| setting("loss.kind", head.loss_kind(true))),
                 )
         })
     }

@@ -2,10 +2,11 @@
 
 use super::offer_to_exclude;
 use super::twins::Twins;
-use crate::config::{MaskValue, Plan, Selector, selectors_to_toml, setting};
+use crate::config::{MaskValue, Overlaps, Plan, Selector, selectors_to_toml, setting};
 use crate::data::discover::roles;
 use crate::data::labels::Census;
 use crate::data::read::mask::Encoding;
+use crate::data::read::mask::canvas::IGNORE_NAME;
 use crate::data::read::pair::MaskSource;
 use crate::data::read::survey::{MaskFacts, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
@@ -17,7 +18,7 @@ pub fn check(census: &Census, twins: &[Twins], has_class_list: bool, plan: &Plan
     let samples = census.samples;
     let found = [
         outside(samples, plan),
-        contested(census),
+        contested(census, plan),
         conflicting(samples, twins, plan),
         stretched(census),
         empty(samples, plan),
@@ -51,21 +52,35 @@ fn outside(samples: &[Sample], plan: &Plan) -> Option<Diagnostic> {
         .then(|| offer_to_exclude(warning, "correct them; or, to leave these images out, set", holders, plan))
 }
 
-fn contested(census: &Census) -> Option<Diagnostic> {
+fn contested(census: &Census, plan: &Plan) -> Option<Diagnostic> {
     let holders = census.samples.iter().filter(|sample| sample.facts.mask.doubts.contested > 0);
     let pixels: u64 = holders.clone().map(|sample| sample.facts.mask.doubts.contested).sum();
     let foreground = census.pixels - census.values.get(&MaskValue::whole(0)).map_or(0, |total| total.extent.pixels);
-    let severity = if 20 * pixels > foreground { Severity::Warning } else { Severity::Note };
-    (pixels > 0).then(|| {
-        Diagnostic::new(
-            severity,
-            Code::Shapes,
-            format!("the classes' masks overlap in {} of the foreground", percent(pixels, foreground)),
-        )
-        .files(holders.map(|sample| &sample.pair.mask))
-        .note("a pixel has one class, so there the smaller mask wins")
-        .help("that suits one class inside another; if they are two observers' masks, choose one with `data.masks`")
-    })
+    let message = format!("the classes overlap in {} of the foreground", percent(pixels, foreground));
+    let files = holders.clone().map(|sample| &sample.pair.mask);
+    // Channels have no order of their own.
+    let is_stack = matches!(holders.clone().next()?.facts.mask.encoding, Encoding::OneHot(_));
+    let mut by_size = Vec::from_iter(
+        census.values.iter().filter(|(value, _)| matches!(value, MaskValue::Name(name) if &**name != IGNORE_NAME)),
+    );
+    by_size.sort_by_key(|(_, total)| total.extent.pixels);
+    let names = Vec::from_iter(by_size.iter().map(|(value, _)| value.to_string()));
+    let severity = match &plan.recipe().overlaps {
+        Overlaps::Kept => return Some(Diagnostic::remark(Code::Shapes, message).note("each keeps those pixels")),
+        Overlaps::Precedence(listed) if listed.iter().any(|name| names.contains(name)) => {
+            return Some(Diagnostic::remark(Code::Shapes, message).note("`data.precedence` decides there"));
+        }
+        _ if is_stack => Severity::Error,
+        _ if 20 * pixels > foreground => Severity::Warning,
+        _ => Severity::Note,
+    };
+    let on_top = if is_stack { "" } else { ", so there the smaller or the later shape wins" };
+    let said = Diagnostic::new(severity, Code::Shapes, message)
+        .files(files)
+        .note(format!("a pixel has one class{on_top}"))
+        .fix("to let it have several, set", [setting("model.task", "multilabel")])
+        .fix("or list the classes, from the one that wins", [setting("data.precedence", names)]);
+    Some(said)
 }
 
 /// The share of a mask's foreground that another mask of its size can't have with the same value.
@@ -187,7 +202,7 @@ fn one_class_spelt_apart(census: &Census, has_class_list: bool) -> Option<Diagno
         let base = unnumbered.filter(|base| !has_class_list && !["class", "channel"].contains(base)).unwrap_or(&plain);
         classes.entry(base.to_owned()).or_default().push(Selector::One((*value).clone()));
     }
-    classes.remove("__ignore__");
+    classes.remove(IGNORE_NAME);
     let spellings = classes.values().find(|spellings| spellings.len() > 1)?;
     let message = format!(
         "{} look like one class, spelt in several ways",

@@ -9,6 +9,7 @@ mod masks;
 mod neighbours;
 pub mod pairs;
 mod scales;
+mod sides;
 mod split;
 mod twins;
 

@@ -2,6 +2,7 @@
 
 use crate::config::{MaskValue, Selector};
 use crate::data::read::annotations::is_background;
+pub use crate::data::read::mask::canvas::IGNORE_NAME;
 use crate::limits;
 
 /// Each class's name and stored value.
@@ -17,9 +18,6 @@ pub struct Convention {
     pub candidates: Vec<ClassList>,
     pub ignore: Vec<Selector>,
 }
-
-/// LabelMe's name for what is left out of the loss.
-pub const IGNORE_NAME: &str = "__ignore__";
 
 pub fn numbered<S: Into<String>>(names: impl IntoIterator<Item = S>) -> ClassList {
     let plain = |name: String| if is_background(&name) { "background".into() } else { name };

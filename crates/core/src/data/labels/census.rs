@@ -33,7 +33,7 @@ impl<'a> Census<'a> {
             total.extent += *extent;
             total.solid |= extent.is_solid();
         }
-        Self { samples, pixels: values.values().map(|total| total.extent.pixels).sum(), values }
+        Self { samples, pixels: samples.iter().map(|sample| sample.facts.mask.size.pixels() as u64).sum(), values }
     }
 
     pub fn masks(&self) -> impl Iterator<Item = &'a MaskFacts> + Clone + use<'a> {

@@ -40,7 +40,7 @@ impl LabelMap {
         self.classes.iter().map(|class| class.name.clone()).collect()
     }
 
-    fn selectors(&self) -> impl Iterator<Item = (u8, &Selector)> {
+    pub(super) fn selectors(&self) -> impl Iterator<Item = (u8, &Selector)> {
         self.classes
             .iter()
             .zip(0..IGNORE)

@@ -5,10 +5,12 @@ pub mod colours;
 mod census;
 mod map;
 mod questions;
+mod sets;
 mod style;
 
 pub use census::Census;
 pub use map::{Class, IGNORE, LabelMap};
+pub use sets::{LabelSets, flattened};
 pub use style::MaskStyle;
 
 use crate::config::{Head, Level, MaskValue, Plan, Selector, StatedLabels};
@@ -114,7 +116,7 @@ impl Reader<'_> {
             unlisted: self.plan.data.unlisted,
         };
         let classes = map.classes.len();
-        let head = self.plan.head.for_classes(classes).filter(|_| self.wanted().is_none_or(|wanted| wanted == classes));
+        let head = self.plan.head_for(classes).filter(|_| self.wanted().is_none_or(|wanted| wanted == classes));
         let head = head.ok_or_else(|| self.wrong_class_count(&map))?;
         match (self.verify(&map), &self.plan.data.labels) {
             // Such data can't be trained on, but it can be scored.
@@ -173,7 +175,9 @@ impl Reader<'_> {
             .filter_map(|mask| if let Encoding::OneHot(channels) = mask.encoding { Some(channels) } else { None });
         if let Some(channels) = channels.max() {
             let mut classes = Vec::from_iter((0..channels).map(|channel| Selector::One(Encoding::channel(channel))));
-            if !kept.iter().all(|value| matches!(value, MaskValue::Name(_))) {
+            if self.plan.is_multilabel() {
+                return Ok(unnamed([Selector::whole(0)].into_iter().chain(classes)));
+            } else if !kept.iter().all(|value| matches!(value, MaskValue::Name(_))) {
                 return Err(self.ask_about_unset_pixels(classes));
             }
             // Some sets have the background last.

@@ -53,6 +53,10 @@ impl MaskStyle {
         Self { values, colour, depth }
     }
 
+    pub fn black_and_white() -> Self {
+        Self { values: [0, 255].map(MaskValue::whole).into(), colour: ColorType::Grayscale, depth: BitDepth::Eight }
+    }
+
     pub fn describe(&self) -> &'static str {
         match (self.colour, self.depth) {
             (ColorType::Rgb, _) => "colours",

@@ -12,7 +12,7 @@ use std::sync::mpsc;
 pub struct Batch {
     /// `[batch, height, width, channels]`, not yet normalised.
     pub images: Values,
-    /// `[batch, height, width]`
+    /// `[batch, the head's planes, height, width]`
     pub labels: Vec<u8>,
     /// Positions in the [`SampleCache`].
     pub samples: Vec<usize>,
@@ -34,6 +34,16 @@ impl Batch {
     }
 }
 
+/// How often an epoch shows each image that has an object, so that those are about `share` of it.
+fn repeats(store: &SampleCache, share: f64) -> usize {
+    /// More would only be learnt by heart.
+    const MOST: usize = 16;
+    let all = store.names().len();
+    let with_object = (0..all).filter(|&sample| store.has_object(sample)).count();
+    let wanted = share / (1.0 - share) * (all - with_object) as f64;
+    ((wanted / with_object.max(1) as f64).round() as usize).clamp(1, MOST)
+}
+
 /// The batches of one pass over a split.
 pub struct Epoch<'a> {
     store: &'a SampleCache,
@@ -49,9 +59,11 @@ impl<'a> Epoch<'a> {
     /// A function of the seed and `epoch` alone.
     pub fn training(store: &'a SampleCache, plan: &Plan, epoch: usize) -> Self {
         let size = store.framing().size;
+        let repeats = plan.recipe().oversample.map_or(1, |share| repeats(store, share));
         let of_sample = |sample: usize| {
             let mut random = random::stream(plan.seed, "pose", [epoch as u64, sample as u64]);
-            let count = plan.data.views_of(store.size(sample), size);
+            let count =
+                plan.data.views_of(store.size(sample), size) * if store.has_object(sample) { repeats } else { 1 };
             (0..count).map(move |_| Crop::random(store, plan, sample, &mut random))
         };
         let mut views: Vec<_> = (0..store.names().len()).flat_map(of_sample).collect();
@@ -122,10 +134,8 @@ impl<'a> Epoch<'a> {
     }
 
     fn show(&self, view: &Crop) -> (Values, Vec<u8>) {
-        view.show(
-            self.store,
-            &self.augment,
-            &mut random::stream(self.seed, "augment", [self.number as u64, view.place as u64]),
-        )
+        let mut random = random::stream(self.seed, "augment", [self.number as u64, view.place as u64]);
+        let (values, labels) = view.show(self.store, &self.augment, &mut random);
+        (values, self.store.planes(labels.into()).into_owned())
     }
 }

@@ -4,9 +4,9 @@ use super::pack::{Key, Pack, PackWriter, Slot};
 use super::preprocess::{Normalisation, Preprocess, sums};
 use super::staging::Staging;
 use crate::cache::{self, Group, Kind};
-use crate::config::Size;
+use crate::config::{MaskValue, Size};
 use crate::data::audit::check::CheckedDataset;
-use crate::data::labels::{IGNORE, LabelMap};
+use crate::data::labels::{IGNORE, LabelMap, LabelSets};
 use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::image::Image;
 use crate::data::read::pair::Split;
@@ -16,6 +16,7 @@ use crate::data::{Progress, stamp};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::files;
 use rayon::prelude::*;
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::time::SystemTime;
@@ -33,6 +34,9 @@ pub struct SampleCache {
     record: Record,
     names: Vec<String>,
     sizes: Vec<Size>,
+    has_object: Vec<bool>,
+    /// Set if labels may overlap.
+    sets: Option<LabelSets>,
 }
 
 /// Each channel's count, sum and sum of squares; foreground locations if the model takes patches; the image; its labels.
@@ -84,13 +88,21 @@ impl CheckedDataset {
         image.filter(|image| image.digest() == sample.facts.image.digest).ok_or_else(|| changed(&sample.pair.image))
     }
 
-    /// Decodes a sample's mask. It must be the one that was checked.
+    /// Decodes a sample's mask, as the head's planes. It must be the one that was checked.
     pub fn load_labels(&self, sample: &Sample, map: &LabelMap, size: Size) -> Result<Vec<u8>> {
+        if !self.plan.is_multilabel() {
+            return self.load_mask(sample, size, |value| map.label(value));
+        }
+        let sets = LabelSets::new(std::slice::from_ref(sample), map)?;
+        Ok(sets.planes(&self.load_mask(sample, size, |value| sets.byte(map, value))?))
+    }
+
+    fn load_mask(&self, sample: &Sample, size: Size, byte: impl Fn(&MaskValue) -> Option<u8>) -> Result<Vec<u8>> {
         let mask = unless_machine(self.decoder().mask(&sample.pair.mask, sample.facts.image.size))?;
-        let labels = mask.filter(|mask| mask.digest() == sample.facts.mask.digest).and_then(|mask| {
-            Some(mask.to_labels(size, &mask.values.iter().map(|value| map.label(value)).collect::<Option<Vec<_>>>()?))
-        });
-        labels.ok_or_else(|| changed(&sample.pair.mask))
+        let mask = mask.filter(|mask| mask.digest() == sample.facts.mask.digest);
+        let bytes = mask
+            .and_then(|mask| Some(mask.to_labels(size, &mask.values.iter().map(byte).collect::<Option<Vec<_>>>()?)));
+        bytes.ok_or_else(|| changed(&sample.pair.mask))
     }
 }
 
@@ -104,7 +116,9 @@ impl SampleCache {
             || options.changes_values()
             || samples.iter().any(|sample| sample.facts.image.depth != Depth::Eight);
         let record = Record { framing, floats };
-        let purpose = stamp::digest((data.root.canonicalize().ok(), record, options, data.reading().labels.settings()));
+        let map = &data.reading().labels;
+        let sets = data.plan.is_multilabel().then(|| LabelSets::new(&data.samples, map)).transpose()?;
+        let purpose = stamp::digest((data.root.canonicalize().ok(), record, options, map.settings(), &sets));
         let group = Group::new(data.cache(), Kind::Samples, purpose);
 
         let open = || {
@@ -114,7 +128,7 @@ impl SampleCache {
             let new = Vec::from_iter(samples.iter().copied().filter(|sample| missing.remove(&key(sample))));
             if !new.is_empty() {
                 progress.start(&format!("resizing {split}"), new.len());
-                let built = build(&group, data, &new, record, progress);
+                let built = build(&group, data, &new, record, sets.as_ref(), progress);
                 progress.finish();
                 packs.push(built?);
             }
@@ -136,6 +150,8 @@ impl SampleCache {
             record,
             sizes: samples.iter().map(|sample| framing.size_for(sample.facts.image.size)).collect(),
             names: samples.iter().map(|sample| sample.pair.image.to_string()).collect(),
+            has_object: samples.iter().map(|sample| data.reading().has_object(sample)).collect(),
+            sets,
         })
     }
 
@@ -202,6 +218,21 @@ impl SampleCache {
         self.part(sample, 2)
     }
 
+    pub(crate) fn has_object(&self, sample: usize) -> bool {
+        self.has_object[sample]
+    }
+
+    /// One image's bytes as the head's planes.
+    pub(crate) fn planes<'a>(&self, bytes: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
+        self.sets.as_ref().map(|sets| sets.planes(&bytes)).map_or(bytes, Cow::Owned)
+    }
+
+    /// As the head's planes.
+    pub fn truth(&self, sample: usize) -> Cow<'_, [u8]> {
+        self.planes(self.labels(sample).into())
+    }
+
+    /// A byte for each pixel. Unless labels overlap, that is its class.
     pub fn labels(&self, sample: usize) -> &[u8] {
         self.part(sample, 3)
     }
@@ -285,7 +316,7 @@ fn sound_packs(group: &Group, missing: &mut HashSet<Key>) -> Vec<Pack> {
     packs
 }
 
-fn encode(data: &CheckedDataset, sample: &Sample, record: Record) -> Result<Vec<u8>> {
+fn encode(data: &CheckedDataset, sample: &Sample, record: Record, sets: Option<&LabelSets>) -> Result<Vec<u8>> {
     let staged = Staging::new(&data.plan, data.cache()).and_then(|staging| staging.take(&sample.facts.image));
     let image = data.plan.image_options().adjust(staged.map_or_else(|| data.load_image(sample), Ok)?);
     let Image { size, values, channels, .. } =
@@ -293,7 +324,9 @@ fn encode(data: &CheckedDataset, sample: &Sample, record: Record) -> Result<Vec<
     let values = if record.floats { Values::F32(values.into_floats()) } else { values };
     let of_channel = |channel| sums((0..size.pixels()).map(|pixel| values.get(pixel * channels + channel)));
     let sums = Vec::from_iter((0..channels).map(of_channel));
-    let labels = data.load_labels(sample, &data.reading().labels, size)?;
+    let map = &data.reading().labels;
+    let labels =
+        data.load_mask(sample, size, |value| sets.map_or_else(|| map.label(value), |sets| sets.byte(map, value)))?;
     let locations = if record.framing.tiled { foreground_locations(&labels) } else { vec![] };
     let mut bytes = [bytemuck::cast_slice(&sums), bytemuck::cast_slice(&locations), values.bytes(), &labels].concat();
     bytes.resize(record.bytes(size), 0);
@@ -305,6 +338,7 @@ fn build(
     data: &CheckedDataset,
     samples: &[&Sample],
     record: Record,
+    sets: Option<&LabelSets>,
     progress: &dyn Progress,
 ) -> io::Result<Pack> {
     let bytes = samples.iter().map(|sample| record.bytes(record.framing.size_for(sample.facts.image.size)) as u64);
@@ -316,7 +350,8 @@ fn build(
         let mut writer = PackWriter::new(file);
         // A few at a time, so that memory doesn't grow with the data set.
         for chunk in samples.chunks(if record.framing.tiled { 1 } else { 8 } * rayon::current_num_threads()) {
-            let records = chunk.par_iter().map(|sample| encode(data, sample, record)).inspect(|_| progress.advance());
+            let records =
+                chunk.par_iter().map(|sample| encode(data, sample, record, sets)).inspect(|_| progress.advance());
             for (sample, bytes) in chunk.iter().zip(records.collect::<Result<Vec<_>>>().map_err(io::Error::other)?) {
                 writer.add(key(sample), &bytes)?;
             }

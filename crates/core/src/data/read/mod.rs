@@ -12,6 +12,7 @@ pub mod mask;
 pub mod npy;
 pub mod pair;
 pub mod raster;
+pub mod regions;
 pub mod shapes;
 pub mod survey;
 pub mod table;
@@ -25,7 +26,7 @@ use self::mask::Mask;
 use self::pair::{MaskSource, Pair, Part, Slice};
 use self::raster::{Raster, Values};
 use self::shapes::Drawing;
-use crate::config::{Decoding, ImageOptions, MaskOptions, MaskValue, NoData, Plan, Size};
+use crate::config::{Decoding, ImageOptions, MaskOptions, MaskValue, NoData, Overlaps, Plan, Size};
 use crate::files;
 use memmap2::{MmapMut, MmapOptions};
 use std::fmt::Display;
@@ -41,18 +42,25 @@ pub struct Decoder<'a> {
     pub options: Decoding,
     pub images: &'a ImageOptions,
     pub masks: MaskOptions,
+    pub overlaps: &'a Overlaps,
     pub scratch: &'a Path,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(plan: &'a Plan, scratch: &'a Path) -> Self {
-        Self { options: plan.data.decoding, images: plan.image_options(), masks: plan.mask_options(), scratch }
+        Self {
+            options: plan.data.decoding,
+            images: plan.image_options(),
+            masks: plan.mask_options(),
+            overlaps: &plan.recipe().overlaps,
+            scratch,
+        }
     }
 
     /// All that decides what a file is read as.
     pub fn settings(self) -> impl Hash {
         let ImageOptions { no_data, keeps_alpha, .. } = self.images;
-        (self.options, NoData::setting(no_data), *keeps_alpha, self.masks.resize, self.masks.polygons)
+        (self.options, NoData::setting(no_data), *keeps_alpha, self.masks.resize, self.masks.polygons, self.overlaps)
     }
 
     pub fn image(self, pair: &Pair) -> Result<Image, FileFault> {
@@ -82,24 +90,26 @@ impl<'a> Decoder<'a> {
 
     /// `size` is the image's, for the formats that don't have one of their own.
     pub fn mask(self, source: &MaskSource, size: Size) -> Result<Mask, FileFault> {
-        let polygons = self.masks.polygons;
-        let pixels = |part| Mask::from_raster(self.raster(part)?, self.options.palette_colours);
+        let (polygons, overlaps) = (self.masks.polygons, self.overlaps);
+        let pixels = |part| Mask::from_raster(self.raster(part)?, self.options.palette_colours, overlaps);
         let mask = guarded(source, || match source {
             MaskSource::Pixels(part) => pixels(part),
-            MaskSource::LabelMe(path) => annotations::labelme::read(path)?.paint(size, polygons),
-            MaskSource::Yolo(path, names) => annotations::yolo::read(path, names, size)?.paint(size, polygons),
-            MaskSource::Drawn(_, drawing) => drawing.paint(size, polygons),
+            MaskSource::LabelMe(path) => annotations::labelme::read(path)?.paint(size, polygons, overlaps),
+            MaskSource::Yolo(path, names) => {
+                annotations::yolo::read(path, names, size)?.paint(size, polygons, overlaps)
+            }
+            MaskSource::Drawn(_, drawing) => drawing.paint(size, polygons, overlaps),
             MaskSource::Layers(layers) => {
                 let layer = |(value, part): &'_ (MaskValue, Part)| {
-                    let layer = self.raster(part).and_then(|raster| Mask::from_raster(raster, false));
+                    let layer = self.raster(part).and_then(|raster| Mask::from_raster(raster, false, overlaps));
                     Ok((
                         value.clone(),
                         layer.and_then(|layer| layer.into_layer(value)).map_err(|fault| fault.of(part))?,
                     ))
                 };
-                Mask::from_layers(layers.iter().map(layer).collect::<Result<_, Fault>>()?)
+                Mask::from_layers(layers.iter().map(layer).collect::<Result<_, Fault>>()?, overlaps)
             }
-            MaskSource::Empty => Drawing::default().paint(size, polygons),
+            MaskSource::Empty => Drawing::default().paint(size, polygons, overlaps),
         })?;
         // Stretching a turned mask would only hide the fault.
         let is_resized = self.masks.resize && mask.size != size && mask.size != size.transposed();

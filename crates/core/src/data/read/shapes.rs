@@ -1,11 +1,11 @@
 //! Annotations as shapes, and their painting into a mask.
 
 use super::fault::Fault;
+use super::mask::canvas::Canvas;
 use super::mask::{Encoding, Mask};
 use super::raster::Raster;
-use crate::config::{MaskValue, Polygons, Size};
+use crate::config::{MaskValue, Overlaps, Polygons, Size};
 use crate::limits;
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
@@ -132,20 +132,15 @@ impl Drawing {
         self.fault.get_or_insert(fault);
     }
 
-    pub fn paint(&self, image: Size, polygons: Option<Polygons>) -> Result<Mask, Fault> {
+    pub fn paint(&self, image: Size, polygons: Option<Polygons>, overlaps: &Overlaps) -> Result<Mask, Fault> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
         let size = self.size.unwrap_or(image);
         Raster::allowed(size.width, size.height, 1)?;
-        let mut values = vec![MaskValue::whole(0)];
-        let mut ids = HashMap::from([(MaskValue::whole(0), 0)]);
-        let mut canvas = Canvas { size, ids: vec![0; size.pixels()], brush: 0 };
+        let mut canvas = Canvas::new(size);
         for (value, outline) in &self.shapes {
-            canvas.brush = *ids.entry(value.clone()).or_insert_with(|| {
-                values.push(value.clone());
-                values.len() as u32 - 1
-            });
+            canvas.take_brush(value);
             match outline {
                 Outline::Polygon(points) => {
                     let width = 2.0 * outline.area() / perimeter(points).max(f64::MIN_POSITIVE);
@@ -173,23 +168,18 @@ impl Drawing {
                 }
             }
         }
-        let mut mask = Mask::from_keys(size, &canvas.ids, Encoding::Shapes, |id| values[id as usize].clone())?;
+        let mut mask = canvas.into_mask(Encoding::Shapes, overlaps)?;
         mask.doubts.outside = self.shapes.iter().filter(|(_, outline)| outline.lies_outside(size)).count();
         Ok(mask)
     }
-}
-
-struct Canvas {
-    size: Size,
-    ids: Vec<u32>,
-    brush: u32,
 }
 
 impl Canvas {
     fn dot(&mut self, point: Point) {
         let [x, y] = point.map(f64::round);
         if (0.0..self.size.width as f64).contains(&x) && (0.0..self.size.height as f64).contains(&y) {
-            self.ids[y as usize * self.size.width + x as usize] = self.brush;
+            let pixel = y as usize * self.size.width + x as usize;
+            self.paint(pixel..pixel + 1);
         }
     }
 
@@ -207,7 +197,7 @@ impl Canvas {
         crossings.sort_unstable();
         // A closed outline crosses each row an even number of times.
         for [(y, enter), (_, leave)] in crossings.as_chunks().0 {
-            self.ids[y * width..][*enter..*leave].fill(self.brush);
+            self.paint(y * width + enter..y * width + leave);
         }
     }
 
@@ -242,11 +232,12 @@ impl Canvas {
 
     fn fill_spans(&mut self, spans: &[Range<usize>], along_rows: bool) -> Result<(), Fault> {
         let Size { height, width } = self.size;
-        if spans.iter().any(|span| span.end > self.ids.len()) {
+        if spans.iter().any(|span| span.end > self.size.pixels()) {
             return Err(Fault::unreadable(format!("a run of pixels goes past the end of its {} image", self.size)));
         }
         for pixel in spans.iter().cloned().flatten() {
-            self.ids[if along_rows { pixel } else { pixel % height * width + pixel / height }] = self.brush;
+            let pixel = if along_rows { pixel } else { pixel % height * width + pixel / height };
+            self.paint(pixel..pixel + 1);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::markers::{self, Dropped};
 use super::mask::{Doubts, Encoding, Mask, Tally};
 use super::pair::{MaskSource, Pair};
 use super::raster::Values;
+use super::regions::Region;
 use crate::cache::{self, Group, Kind};
 use crate::config::{MaskValue, Size};
 use crate::data::{Progress, stamp};
@@ -60,6 +61,8 @@ pub struct MaskFacts {
     pub orientation: u8,
     pub doubts: Doubts,
     pub tallies: Vec<Tally>,
+    /// The values of pixels where categories overlap.
+    pub joined: Vec<MaskValue>,
     pub digest: u64,
 }
 
@@ -71,6 +74,7 @@ pub struct Facts {
     pub fit: Option<[f32; POSES]>,
     /// Kept for a few runs of neighbouring pairs, which stand for the set.
     pub edges: Option<Edges>,
+    pub regions: Vec<Region>,
 }
 
 /// A pair that could be read.
@@ -136,7 +140,8 @@ impl ImageFacts {
 impl MaskFacts {
     pub fn new(mask: &Mask) -> Self {
         let Mask { size, encoding, lossy, orientation, doubts, .. } = *mask;
-        Self { size, encoding, lossy, orientation, doubts, tallies: mask.tallies(), digest: mask.digest() }
+        let joined = mask.values.iter().filter(|value| value.parts().len() > 1).cloned().collect();
+        Self { size, encoding, lossy, orientation, doubts, joined, tallies: mask.tallies(), digest: mask.digest() }
     }
 
     /// Whether its values change from pixel to pixel, all over, as no labels do.
@@ -178,6 +183,7 @@ fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool, on_decoded: OnDecoded)
         mask: MaskFacts::new(&mask),
         fit: edges.as_ref().map(Edges::fit_by_pose),
         edges: edges.filter(|_| keeps_edges),
+        regions: Region::all(&image, &mask),
     }))
 }
 

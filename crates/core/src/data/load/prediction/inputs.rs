@@ -88,7 +88,13 @@ impl Input {
     }
 
     pub fn decode_with(&self, intake: &DecodeOptions, images: &ImageOptions, cache: &Path) -> Result<Image> {
-        let decoder = Decoder { options: intake.decoding, images, masks: MaskOptions::default(), scratch: cache };
+        let decoder = Decoder {
+            options: intake.decoding,
+            images,
+            masks: MaskOptions::default(),
+            overlaps: &Default::default(),
+            scratch: cache,
+        };
         let image = decoder.image(&self.pair).map_err(faulty)?;
         if image.values.first_unusable().is_some() {
             let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");

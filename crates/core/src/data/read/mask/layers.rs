@@ -1,7 +1,8 @@
 //! One mask from a file for each object or class.
 
-use super::{Doubts, Encoding, Mask};
-use crate::config::{MaskValue, Size};
+use super::canvas::Canvas;
+use super::{Encoding, Mask};
+use crate::config::{MaskValue, Overlaps, Size};
 use crate::data::read::fault::Fault;
 use std::cmp::Reverse;
 
@@ -34,30 +35,22 @@ impl Mask {
     }
 
     /// Where they overlap, the smaller lies on top.
-    pub(in crate::data) fn from_layers(mut layers: Vec<(MaskValue, Layer)>) -> Result<Self, Fault> {
+    pub(in crate::data) fn from_layers(
+        mut layers: Vec<(MaskValue, Layer)>,
+        overlaps: &Overlaps,
+    ) -> Result<Self, Fault> {
         layers.sort_by_key(|(_, layer)| Reverse(layer.pixels));
         let size: Size = layers[0].1.mask.size;
-        let mut values = vec![MaskValue::whole(0)];
-        let mut canvas = vec![0_u16; size.pixels()];
-        let mut contested = 0;
+        let mut canvas = Canvas::new(size);
         for (value, Layer { mask, is_object, .. }) in &layers {
             if mask.size != size {
                 return Err(Fault::unreadable(format!("one image has masks of {size} and of {}", mask.size)));
-            } else if !values.contains(value) {
-                values.push(value.clone());
             }
-            let id = values.iter().position(|own| own == value).unwrap_or(0) as u16;
-            for (pixel, _) in canvas.iter_mut().zip(mask.to_labels(size, is_object)).filter(|(_, is_object)| *is_object)
-            {
-                contested += u64::from(*pixel != 0 && *pixel != id);
-                *pixel = id;
+            canvas.take_brush(value);
+            for (y, columns, _) in mask.spans().filter(|&(.., id)| is_object[id]) {
+                canvas.paint(y * size.width + columns.start..y * size.width + columns.end);
             }
         }
-        let mask = Self::from_keys(size, &canvas, Encoding::Shapes, |id| values[usize::from(id)].clone())?;
-        Ok(Self {
-            doubts: Doubts { contested, ..Doubts::default() },
-            orientation: layers[0].1.mask.orientation,
-            ..mask
-        })
+        Ok(Self { orientation: layers[0].1.mask.orientation, ..canvas.into_mask(Encoding::Shapes, overlaps)? })
     }
 }

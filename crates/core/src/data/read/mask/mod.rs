@@ -1,5 +1,6 @@
 //! A mask in memory: rows of runs, each naming one of the mask's distinct values.
 
+pub mod canvas;
 mod layers;
 mod read;
 
@@ -8,8 +9,9 @@ use crate::config::{MaskValue, Size};
 use crate::data::stamp;
 use crate::limits;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
+use std::ops::Range;
 
 /// How a file held the values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,7 +41,7 @@ pub struct Doubts {
     pub white_is_zero: bool,
     /// Shapes that lie mostly outside it.
     pub outside: usize,
-    /// Pixels that the files of several classes claim.
+    /// Pixels that several classes claim.
     pub contested: u64,
 }
 
@@ -149,7 +151,7 @@ impl Mask {
         stamp::lasting_digest(self.size, [values.as_bytes(), bytemuck::cast_slice(&self.runs)])
     }
 
-    /// In the order of the values.
+    /// In the order of the values. Where categories overlap, each counts the pixels.
     pub fn tallies(&self) -> Vec<Tally> {
         let mut extents = vec![Extent::default(); self.values.len()];
         let mut previous: &[Run] = &[];
@@ -175,14 +177,19 @@ impl Mask {
             previous = row;
         }
         let shown = |value: &MaskValue| self.palette.as_ref()?.get(usize::try_from(value.as_whole()?).ok()?).copied();
-        let mut tallies: Vec<_> = self
-            .values
-            .iter()
-            .zip(extents)
-            .map(|(value, extent)| Tally { value: value.clone(), extent, shown: shown(value) })
-            .collect();
-        tallies.sort_by(|a, b| a.value.cmp(&b.value));
-        tallies
+        let mut by_value = BTreeMap::<_, Extent>::new();
+        for (value, extent) in self.values.iter().zip(extents) {
+            value.parts().into_iter().for_each(|part| *by_value.entry(part).or_default() += extent);
+        }
+        by_value.into_iter().map(|(value, extent)| Tally { shown: shown(&value), value, extent }).collect()
+    }
+
+    /// Each run of one value: its row, its columns, and its place in [`Self::values`].
+    pub fn spans(&self) -> impl Iterator<Item = (usize, Range<usize>, usize)> {
+        self.rows().enumerate().flat_map(|(y, row)| {
+            let starts = [0].into_iter().chain(row.iter().map(|run| run.end as usize));
+            starts.zip(row).map(move |(start, run)| (y, start..run.end as usize, run.id as usize))
+        })
     }
 
     fn touch(&self, extents: &mut [Extent], ids: [u32; 2], sides: u32) {

@@ -1,7 +1,8 @@
 //! Finding where a file keeps its labels: grey levels, palette indices, colours, opacity or one channel a class.
 
+use super::canvas::Canvas;
 use super::{Doubts, Encoding, Mask};
-use crate::config::{Level, MaskValue};
+use crate::config::{Level, MaskValue, Overlaps};
 use crate::data::read::fault::Fault;
 use crate::data::read::raster::{Raster, Values};
 
@@ -13,7 +14,11 @@ impl Encoding {
 }
 
 impl Mask {
-    pub(in crate::data) fn from_raster(mut raster: Raster, palette_colours: bool) -> Result<Self, Fault> {
+    pub(in crate::data) fn from_raster(
+        mut raster: Raster,
+        palette_colours: bool,
+        overlaps: &Overlaps,
+    ) -> Result<Self, Fault> {
         // One bit means black or white. More are class numbers.
         if let (Values::U8(values), 255) = (&mut raster.values, raster.step) {
             values.iter_mut().for_each(|value| *value *= 255);
@@ -39,7 +44,7 @@ impl Mask {
                 Self { palette: Some(palette.clone()), ..numbers(&raster, values, Encoding::Palette)? }
             }
             (None, values) if raster.channels == 1 => numbers(&raster, values, Encoding::Grey)?,
-            (None, _) => from_channels(&raster)?,
+            (None, _) => from_channels(&raster, overlaps)?,
         };
         let doubts = Doubts { white_is_zero: raster.white_is_zero, ..mask.doubts };
         Ok(Self { lossy: raster.lossy, orientation: raster.orientation, doubts, ..mask })
@@ -65,7 +70,7 @@ fn channel(raster: &Raster, channel: usize, encoding: Encoding) -> Result<Mask, 
     )
 }
 
-fn from_channels(raster: &Raster) -> Result<Mask, Fault> {
+fn from_channels(raster: &Raster, overlaps: &Overlaps) -> Result<Mask, Fault> {
     let (pixels, stored) = (0..raster.size.pixels(), raster.channels);
     let at = |pixel: usize, channel: usize| raster.values.get(pixel * stored + channel);
     let colours = stored - usize::from(raster.alpha);
@@ -106,11 +111,20 @@ fn from_channels(raster: &Raster) -> Result<Mask, Fault> {
             let value = |key: Option<u8>| key.map_or(MaskValue::whole(0), |channel| Encoding::channel(channel.into()));
             return Mask::from_keys(raster.size, &keys, Encoding::OneHot(stored), value);
         } else if top <= 1.0 || stored != 4 {
-            let cause = "a pixel of this mask is set in several channels, or only in part; overlapping labels are not supported yet";
-            return Err(Fault::unsupported(
-                cause,
-                "give each pixel one class: mask.argmax(axis) over the axis of the classes",
-            ));
+            if (0..pixels.end * stored)
+                .map(|index| raster.values.get(index))
+                .any(|value| value != 0.0 && !is_set(value))
+            {
+                let fix =
+                    "give each channel 0 or 1; or give each pixel one class, with mask.argmax(axis) over the classes";
+                return Err(Fault::unsupported("a pixel of this mask is set only in part", fix));
+            }
+            let mut canvas = Canvas::new(raster.size);
+            for channel in 0..stored {
+                canvas.take_brush(&Encoding::channel(channel));
+                canvas.paint_where(pixels.clone().map(|pixel| at(pixel, channel) != 0.0));
+            }
+            return canvas.into_mask(Encoding::OneHot(stored), overlaps);
         }
     }
 

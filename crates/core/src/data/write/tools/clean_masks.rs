@@ -43,17 +43,21 @@ pub fn write(data: &CheckedDataset, folder: &Path) -> Result<usize> {
             return Err(error.files([&other.pair.image, &sample.pair.image]).help("rename one of them").into());
         }
     }
+    let folders = if data.plan.is_multilabel() { data.reading().labels.folders() } else { vec![String::new()] };
     by_name.par_iter().try_for_each(|(name, sample)| -> Result<()> {
-        let (size, path) = (sample.facts.mask.size, folder.join(name));
-        let labels = data.load_labels(sample, &data.reading().labels, size)?;
-        let written = files::write_with(&path, |file| {
-            let mut writer = BufWriter::new(file);
-            PngEncoder::new(&mut writer)
-                .write_image(&labels, size.width as u32, size.height as u32, ExtendedColorType::L8)
-                .map_err(io::Error::other)?;
-            io::Write::flush(&mut writer)
-        });
-        written.map_err(|cause| Diagnostic::cannot_write(&path, cause).into())
+        let size = sample.facts.mask.size;
+        let planes = data.load_labels(sample, &data.reading().labels, size)?;
+        folders.iter().zip(planes.chunks(size.pixels())).try_for_each(|(own, labels)| {
+            let path = folder.join(own).join(name);
+            let written = files::write_with(&path, |file| {
+                let mut writer = BufWriter::new(file);
+                PngEncoder::new(&mut writer)
+                    .write_image(labels, size.width as u32, size.height as u32, ExtendedColorType::L8)
+                    .map_err(io::Error::other)?;
+                io::Write::flush(&mut writer)
+            });
+            written.map_err(|cause| Diagnostic::cannot_write(&path, cause).into())
+        })
     })?;
     Ok(by_name.len())
 }

@@ -1,6 +1,7 @@
 //! A commented config for a data folder. Where the check asks a question, it takes the likeliest answer and says so.
 
 use super::recipe;
+pub use super::recipe::Machine;
 use crate::config::{Draft, Plan, setting};
 use crate::data::{Inspection, Progress, inspect};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -9,7 +10,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 /// The findings that ask how to read sound data. Damaged data is never passed over on a guess.
-const QUESTIONS: [Code; 13] = [
+const QUESTIONS: [Code; 14] = [
+    Code::Shapes,
     Code::DoublePartner,
     Code::SizeMismatch,
     Code::MixedRanges,
@@ -26,30 +28,16 @@ const QUESTIONS: [Code; 13] = [
 ];
 
 /// The warnings whose first fix leaves nothing out, and is what the data most likely needs.
-const ADVICE: [Code; 4] = [Code::Groups, Code::MixedRanges, Code::NoDataValue, Code::MixedChannels];
+const ADVICE: [Code; 5] = [Code::Sides, Code::Groups, Code::MixedRanges, Code::NoDataValue, Code::MixedChannels];
 
 const COMMENTS: &[(&str, &str)] = &[
-    (
-        "data.size",
-        "[height, width] that images are resized to, chosen to keep the thinnest objects. Smaller is faster.",
-    ),
-    ("data.patch", "The objects are too thin for the images to be shrunk, so training takes patches of this side."),
-    ("data.patches", "From each image in an epoch."),
     ("data.val_fraction", "The share kept for validation, if the data has no split of its own."),
     ("data.labels", "The stored values of class 0, class 1 and so on. A list such as [1, 2] merges values."),
     ("data.names", "One name for each class."),
     ("data.ignore", "Stored values that count in no loss and no score."),
     ("augment.flip", "\"both\", \"horizontal\" or \"none\". If up and down matter, use \"horizontal\" and no turns."),
     ("model.widths", "The UNet's channels at each level. The classes, activation and loss follow from the labels."),
-    (
-        "model.encoder",
-        "\"resnet18\" starts from weights learnt on ImageNet: usually better on photographs, but slower.",
-    ),
-    ("loss.class_weights", "Some class has under 2% of the pixels, so rare classes weigh more."),
-    ("train.epochs", "Chosen from the number of training samples."),
-    ("train.batch_size", "Lower it if memory is short."),
-    ("train.average", "The model is a moving average of the weights."),
-    ("train.tune_masks", "Choose the threshold and the tidying of masks on the validation split."),
+    ("train.minutes", "`train` times a step, and takes as many as fit."),
 ];
 
 pub struct Proposal {
@@ -62,8 +50,22 @@ pub struct Proposal {
 
 /// `root_as_written` is how the config is to name `root`.
 pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn Progress) -> Result<Proposal> {
+    propose_for(root, root_as_written, &[], &(), cache, progress)
+}
+
+/// As [`propose`], around the user's own `settings`, and for the machine that will train.
+pub fn propose_for(
+    root: &Path,
+    root_as_written: &Path,
+    settings: &[String],
+    machine: &dyn Machine,
+    cache: &Path,
+    progress: &dyn Progress,
+) -> Result<Proposal> {
     let (mut draft, mut guesses) = (Draft::default(), Vec::<Diagnostic>::new());
     draft.set_root(root);
+    settings.iter().for_each(|line| draft.set(line));
+    let wishes = Plan::new(draft.clone())?;
     let inspection = loop {
         let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
         let is_open = |finding: &&Diagnostic| {
@@ -73,7 +75,8 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
             let leaves_out = answer.is_some_and(|lines| {
                 lines.iter().any(|line| line.starts_with("data.exclude") || line.starts_with("data.skip"))
             });
-            is_guessed && answer.is_some() && is_new && !leaves_out
+            let is_overruled = answer.into_iter().flatten().any(|line| recipe::is_made(&wishes, line));
+            is_guessed && answer.is_some() && is_new && !leaves_out && !is_overruled
         };
         let Some(question) = inspection.diagnostics.0.iter().find(is_open) else { break inspection };
         question.help[0].settings.iter().for_each(|line| draft.set(line));
@@ -86,18 +89,22 @@ pub fn propose(root: &Path, root_as_written: &Path, cache: &Path, progress: &dyn
         setting("data.val_fraction", plan.data.val_fraction),
         setting("augment.flip", "both"),
         format!("model.widths = {:?}", plan.widths),
-        setting("model.encoder", "none"),
     ];
-    let found = inspection
-        .reading
-        .iter()
-        .flat_map(|reading| reading.labels.settings().into_iter().take(3).chain(recipe::derive(&inspection, reading)));
-    defaults.into_iter().chain(found).for_each(|line| draft.set(&line));
+    let mut choices = Vec::from(defaults.map(|line| (line, String::new())));
+    if let Some(reading) = &inspection.reading {
+        choices.extend(reading.labels.settings().into_iter().take(3).map(|line| (line, String::new())));
+        choices.extend(recipe::derive(&inspection, reading, machine)?);
+    }
+    choices.retain(|(line, _)| !recipe::is_made(plan, line));
+    choices.iter().for_each(|(line, _)| draft.set(line));
     // Again, because what it finds depends on the size.
     let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
     draft.set_root(root_as_written);
 
     let mut comments: HashMap<_, _> = COMMENTS.iter().map(|&(key, comment)| (key, comment.to_owned())).collect();
+    for (line, why) in choices.iter().filter(|(_, why)| !why.is_empty()) {
+        comments.insert(line.split(' ').next().unwrap_or_default(), why.clone());
+    }
     for guess in &guesses {
         let key = guess.help[0].settings[0].split(' ').next().unwrap_or_default();
         let others = guess.help[1..].iter().filter(|help| !help.settings.is_empty());

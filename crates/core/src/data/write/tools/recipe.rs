@@ -1,82 +1,254 @@
-//! The settings that `init` derives from the data check.
+//! The settings that `init` derives from the data check and the machine, each with its reason.
 
-use crate::config::{Size, setting};
+use crate::config::{Encoder, Plan, Size, setting};
 use crate::data::audit::check::median_size;
 use crate::data::{DatasetSpec, Inspection, Split};
+use crate::diagnostic::Result;
+use crate::words::percent;
 
-/// The thinnest class is kept about this many pixels thick, if the images have that many.
+/// What `init` asks of the machine that will train.
+pub trait Machine {
+    fn is_gpu(&self) -> bool {
+        false
+    }
+
+    /// Whether an encoder's pretrained weights are here, or could be fetched.
+    fn has_weights(&self, _encoder: Encoder) -> bool {
+        false
+    }
+
+    /// Of one step of `plan` on data like `reading`'s. `None` if it doesn't fit in memory.
+    fn step_seconds(&self, _plan: &Plan, _reading: &DatasetSpec) -> Result<Option<f64>> {
+        Ok(Some(0.0))
+    }
+}
+
+/// A CPU without a network.
+impl Machine for () {}
+
+/// A line for a config, and why.
+pub type Choice = (String, String);
+
+/// The thinnest class is kept about this many pixels thick, if the images have that many. Haste may halve it.
 const THICKNESS: f64 = 6.0;
-/// Where the objects allow it, images are shrunk to this many pixels, all of which the default UNet sees at once.
-const ENOUGH_PIXELS: f64 = 192.0 * 256.0;
-/// Past this, patches take the place of whole images.
-const MOST_PIXELS: f64 = 512.0 * 512.0;
-const PATCH: usize = 256;
+/// The sides of squares as large as what the model sees. The last on a CPU is as much as the default UNet sees at once.
+const CPU_SIDES: [usize; 5] = [96, 128, 160, 192, 224];
+const GPU_SIDES: [usize; 3] = [256, 352, 448];
+const CPU_PATCHES: [usize; 4] = [96, 128, 192, 256];
+const GPU_PATCHES: [usize; 1] = [384];
+/// A time budget buys a larger size only once it covers so many steps.
+const ENOUGH_STEPS: f64 = 1500.0;
+/// Under so many training images, ImageNet's features are worth their time.
+const FEW_IMAGES: usize = 2000;
+const VERY_FEW_IMAGES: usize = 200;
 const MOST_PATCHES: usize = 16;
 
-/// Mild enough for any kind of picture.
-const ALWAYS: [(&str, f64); 9] = [
-    ("augment.rotate", 15.0),
-    ("augment.scale", 0.3),
-    ("augment.shift", 0.1),
-    ("augment.brightness", 0.25),
-    ("augment.contrast", 0.25),
-    ("augment.gamma", 0.25),
-    ("augment.colour", 0.2),
-    ("train.learning_rate", 0.002),
-    ("train.average", 0.99),
-];
+fn choice(line: String, why: &str) -> Choice {
+    (line, why.into())
+}
 
-/// Lines for a config.
-pub fn derive(inspection: &Inspection, reading: &DatasetSpec) -> Vec<String> {
-    let mut lines = Vec::from_iter(ALWAYS.map(|(key, value)| setting(key, value)));
-    let stored = median_size(&inspection.samples);
-    let patches = match whole_size(stored, reading.finest).filter(|&size| inspection.plan.too_small(size).is_none()) {
-        None if stored.pixels() as f64 > MOST_PIXELS => {
-            let patches = stored.pixels().div_ceil(PATCH * PATCH).min(MOST_PATCHES);
-            lines.extend([format!("data.patch = {PATCH}"), format!("data.patches = {patches}")]);
-            patches
-        }
-        size => {
-            lines.push(size.unwrap_or(reading.size).setting("data.size"));
-            1
-        }
+struct Facts<'a> {
+    plan: &'a Plan,
+    reading: &'a DatasetSpec,
+    stored: Size,
+    images: usize,
+    with_object: usize,
+}
+
+pub fn derive(inspection: &Inspection, reading: &DatasetSpec, machine: &dyn Machine) -> Result<Vec<Choice>> {
+    let training = inspection.split(Split::Train);
+    let facts = Facts {
+        plan: &inspection.plan,
+        reading,
+        stored: median_size(&inspection.samples),
+        images: training.clone().count().max(1),
+        with_object: training.filter(|sample| reading.has_object(sample)).count(),
     };
-
-    let samples = patches * inspection.split(Split::Train).count().max(1);
-    let batch_size = if samples < 64 { 4 } else { 8 };
-    // More data needs more steps, but fewer passes over it.
-    let steps = 200.0 * (samples as f64).sqrt();
-    let epochs = (steps / samples.div_ceil(batch_size) as f64).clamp(10.0, 300.0) as usize / 5 * 5;
-    lines.extend([format!("train.batch_size = {batch_size}"), format!("train.epochs = {epochs}")]);
-    lines.push(setting("train.tune_masks", true));
-
-    let total = reading.pixels.iter().sum::<u64>();
-    let has_rare_class = reading.pixels.iter().any(|&pixels| pixels > 0 && 50 * pixels < total);
-    lines.extend(has_rare_class.then(|| setting("loss.class_weights", "auto")));
-    lines
+    let mut choices = facts.model(machine);
+    let model = facts.plan_with(&choices)?;
+    choices.extend(facts.view(&model, machine)?);
+    let sized = facts.plan_with(&choices)?;
+    choices.extend(facts.schedule(&sized));
+    choices.extend(facts.augmentation());
+    choices.extend(facts.for_rare_objects(&sized));
+    Ok(choices)
 }
 
-/// `None` if the objects are too thin for the image to be shrunk enough.
-fn whole_size(stored: Size, finest: Option<f64>) -> Option<Size> {
-    let pixels = stored.pixels() as f64;
-    let scale = (ENOUGH_PIXELS / pixels).sqrt().max(finest.map_or(0.0, |finest| THICKNESS / finest)).min(1.0);
-    let side =
-        |side: usize| if scale < 0.9 { (side as f64 * scale / 16.0).round().max(1.0) as usize * 16 } else { side };
-    (pixels * scale * scale <= MOST_PIXELS).then(|| Size { height: side(stored.height), width: side(stored.width) })
+/// Whether the user has made this choice already.
+pub fn is_made(plan: &Plan, line: &str) -> bool {
+    let keys = match line.split(' ').next().unwrap_or_default() {
+        "data.size" | "data.patch" => vec!["data.size", "data.patch"],
+        "data.patches" => vec!["data.size", "data.patches"],
+        "train.epochs" => vec!["train.epochs", "train.minutes", "train.steps"],
+        key => vec![key],
+    };
+    keys.into_iter().any(|key| plan.origin(key).is_some())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_size_follows_the_thinnest_objects() {
-        let of = |height, width, finest| {
-            whole_size(Size { height, width }, Some(finest)).map(|size| [size.height, size.width])
-        };
-        assert_eq!(of(3000, 4000, 400.0), Some([192, 256]));
-        assert_eq!(of(960, 1280, 16.0), Some([368, 480]));
-        assert_eq!(of(584, 565, 3.0), None);
-        assert_eq!(of(100, 90, 30.0), Some([100, 90]));
+impl Facts<'_> {
+    fn plan_with(&self, choices: &[Choice]) -> Result<Plan> {
+        self.plan.with(choices.iter().map(|(line, _)| line.clone()).filter(|line| !is_made(self.plan, line)))
     }
+
+    fn model(&self, machine: &dyn Machine) -> Vec<Choice> {
+        let encoder = if machine.is_gpu() { Encoder::Resnet34 } else { Encoder::Resnet18 };
+        let name = encoder.name();
+        let seen = self.plan.data.size.or(self.plan.data.patch).unwrap_or(self.stored);
+        let is_free = ["model.name", "model.widths", "model.norm", "model.init"]
+            .iter()
+            .all(|key| self.plan.origin(key).is_none());
+        let none = |why: String| (setting("model.encoder", "none"), why);
+        let chosen = if self.plan.encoder.is_some() {
+            None
+        } else if !is_free || self.plan.origin("model.encoder").is_some() {
+            return vec![];
+        } else if seen.height.min(seen.width) < CPU_SIDES[0] {
+            Some(none(format!("The images are too small for an encoder such as \"{name}\".")))
+        } else if self.images >= FEW_IMAGES && !machine.is_gpu() && self.plan.recipe().minutes.is_none() {
+            Some(none(format!(
+                "With {} images a small UNet learns enough. \"{name}\" is better, but slower.",
+                self.images
+            )))
+        } else if !machine.has_weights(encoder) {
+            Some(none(format!("\"{name}\" would have been chosen, but its pretrained weights can't be fetched here.")))
+        } else {
+            let why =
+                format!("From {} images, weights that were learnt on ImageNet give better masks sooner.", self.images);
+            let mut choices = vec![(setting("model.encoder", name), why)];
+            if !machine.is_gpu() {
+                choices.push(choice(
+                    "model.widths = [16, 16, 32, 64, 128]".into(),
+                    "A light decoder, since a CPU spends half of a step there.",
+                ));
+            }
+            return choices;
+        };
+        chosen.into_iter().collect()
+    }
+
+    /// The ways to show the images to the model, from the cheapest.
+    fn views(&self, is_gpu: bool) -> Vec<Choice> {
+        let pixels = self.stored.pixels() as f64;
+        let needed = self.reading.finest.map_or(0.0, |finest| THICKNESS / finest).min(1.0);
+        let is_large = |side: f64| pixels * needed * needed > side * side;
+        if is_large(512.0) || (is_large(256.0) && needed > 0.7) {
+            let sides = CPU_PATCHES.iter().chain(GPU_PATCHES.iter().filter(|_| is_gpu));
+            let why = "The objects are too thin for the images to be shrunk, so training takes patches of this side.";
+            return sides.map(|side| choice(format!("data.patch = {side}"), why)).collect();
+        }
+        let sides = CPU_SIDES.iter().chain(GPU_SIDES.iter().filter(|_| is_gpu));
+        let mut scales = Vec::from_iter(sides.map(|&side| (side as f64 / pixels.sqrt()).min(1.0)));
+        scales.push(scales[scales.len() - 1].max(needed));
+        let sizes = scales.into_iter().filter(|&scale| 2.0 * scale >= needed).map(|scale| scaled(self.stored, scale));
+        let why = "[height, width] that images are resized to, chosen to keep the thinnest objects. Smaller is faster.";
+        let mut views = Vec::from_iter(sizes.map(|size| choice(size.setting("data.size"), why)));
+        views.dedup();
+        views
+    }
+
+    /// The largest that the machine can afford.
+    fn view(&self, model: &Plan, machine: &dyn Machine) -> Result<Option<Choice>> {
+        let views = self.views(machine.is_gpu()).into_iter().filter(|(line, _)| !is_made(model, line));
+        let mut views = views.filter_map(|view| Some((model.with([view.0.clone()]).ok()?, view)));
+        let minutes = model.recipe().minutes;
+        if minutes.is_none() && !machine.is_gpu() {
+            return Ok(views.next_back().map(|(_, view)| view));
+        }
+        let mut chosen = None;
+        for (plan, (line, why)) in views {
+            let Some(seconds) = machine.step_seconds(&plan, self.reading)? else { break };
+            if chosen.is_some() && minutes.is_some_and(|minutes| ENOUGH_STEPS * seconds > 60.0 * minutes) {
+                break;
+            }
+            chosen = Some((
+                line,
+                format!("{why}\nIt is the largest that this machine can afford: a step took {seconds:.3} s."),
+            ));
+        }
+        Ok(chosen)
+    }
+
+    fn schedule(&self, plan: &Plan) -> Vec<Choice> {
+        let patches = plan.data.patch.map(|patch| self.stored.pixels().div_ceil(patch.pixels()).min(MOST_PATCHES));
+        let samples = patches.unwrap_or(1) * self.images;
+        let batch_size = if samples < 64 { 4 } else { 8 };
+        // More data needs more steps, but fewer passes over it.
+        let steps = 200.0 * (samples as f64).sqrt();
+        let epochs = (steps / samples.div_ceil(batch_size) as f64).clamp(10.0, 300.0) as usize / 5 * 5;
+        let mut choices = vec![
+            choice(format!("train.batch_size = {batch_size}"), "Lower it if memory is short."),
+            choice(format!("train.epochs = {epochs}"), "Chosen from the number of training samples."),
+            choice(setting("train.learning_rate", if plan.encoder.is_some() { 0.0015 } else { 0.002 }), ""),
+            choice(setting("train.average", 0.99), "The model is a moving average of the weights."),
+            choice(
+                setting("train.tune_masks", true),
+                "Choose the threshold and the tidying of masks on the validation split.",
+            ),
+        ];
+        choices.extend(patches.map(|count| choice(format!("data.patches = {count}"), "From each image in an epoch.")));
+        choices
+    }
+
+    fn augmentation(&self) -> Vec<Choice> {
+        // For many images, and for very few.
+        let amounts = [
+            ("rotate", [15.0, 30.0]),
+            ("scale", [0.3, 0.5]),
+            ("shift", [0.1, 0.1]),
+            ("elastic", [0.0, 0.04]),
+            ("brightness", [0.25, 0.3]),
+            ("contrast", [0.25, 0.3]),
+            ("gamma", [0.25, 0.3]),
+            ("colour", [0.2, 0.3]),
+            ("chance", [0.5, 0.8]),
+        ];
+        let is_strong = self.images < VERY_FEW_IMAGES;
+        let line =
+            |(name, amounts): (&str, [f64; 2])| setting(&format!("augment.{name}"), amounts[usize::from(is_strong)]);
+        let mut choices = Vec::from(amounts.map(|amount| choice(line(amount), "")));
+        if is_strong {
+            choices[0].1 = format!("There are only {} training images, so they are varied more.", self.images);
+        }
+        choices
+    }
+
+    fn for_rare_objects(&self, plan: &Plan) -> Vec<Choice> {
+        let pixels = &self.reading.pixels;
+        let all = pixels.iter().sum::<u64>();
+        let rarest = pixels[1..].iter().copied().filter(|&own| own > 0).min().unwrap_or(all);
+        let is_rare = 50 * rarest < all;
+        let empty = self.images - self.with_object;
+        let mut choices = Vec::new();
+        if 2 * empty > self.images {
+            let why = format!(
+                "{empty} of {} training masks are empty, so the others are shown more often. The empty ones stay in.",
+                self.images
+            );
+            choices.push((setting("data.oversample", 0.5), why));
+        }
+        if is_rare || plan.data.patch.is_some() {
+            let why = format!(
+                "The rarest class is {} of the pixels, so the model starts by expecting that.",
+                percent(rarest, all)
+            );
+            choices.push((setting("model.start_at_prior", true), why));
+        }
+        if pixels.len() == 2 && (10 * empty > self.images || plan.data.patch.is_some()) {
+            let why = "Many samples are empty, and a Dice term for each would pay the model for finding nothing.";
+            choices.push(choice(setting("loss.pool_dice", true), why));
+        } else if is_rare && pixels.len() > 2 && !plan.is_multilabel() {
+            choices.push(choice(
+                setting("loss.class_weights", "auto"),
+                "Some class has under 2% of the pixels, so rare classes weigh more.",
+            ));
+        }
+        choices
+    }
+}
+
+/// To multiples of 32, which no model needs to pad.
+fn scaled(stored: Size, scale: f64) -> Size {
+    let side =
+        |side: usize| if scale < 0.9 { (side as f64 * scale / 32.0).round().max(1.0) as usize * 32 } else { side };
+    Size { height: side(stored.height), width: side(stored.width) }
 }

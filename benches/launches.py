@@ -55,9 +55,9 @@ def trust(surefoot: list[str], environment: dict[str, str]) -> None:
     Path(report["self_test"]["record"]).write_text('{"kernels": "bf16", "error": 0}')
 
 
-def training(surefoot: list[str], precision: str, folder: Path) -> list[str]:
+def training(surefoot: str, precision: str, folder: Path) -> list[str]:
     settings = [f"--set=train.precision={precision}", "--set=train.max_steps=14"]
-    return [*surefoot, "train", *WORKLOAD, *settings, "--out", str(folder / "run"), "--overwrite"]
+    return [surefoot, "train", *WORKLOAD, *settings, "--out", str(folder / "run"), "--overwrite"]
 
 
 def timing(surefoot: list[str], seconds: int, folder: Path) -> list[str]:
@@ -67,8 +67,7 @@ def timing(surefoot: list[str], seconds: int, folder: Path) -> list[str]:
 
 def host_milliseconds(surefoot: str, environment: dict[str, str], folder: Path) -> float:
     """CPU time a step, over all threads. A short run is taken from a long one, which leaves out the start."""
-    bench = [surefoot, "bench", *WORKLOAD, "--precisions=bf16", "--batch-sizes=8", "--json", "--out", str(folder)]
-    _, short, long = (run([*bench, f"--seconds={seconds}"], environment) for seconds in (0, 1, 6))
+    _, short, long = (run(timing([surefoot], seconds, folder), environment) for seconds in (0, 1, 6))
     steps = 5 / float(json.loads(long.stdout)["rows"][0]["step_seconds"])
     return 1000 * (long.cpu_seconds - short.cpu_seconds) / steps
 
@@ -78,7 +77,7 @@ def bytes_touched(surefoot: str, nvrtc: str, folder: Path) -> float:
     simulated = [str(ROOT / "tests/simulator/run"), nvrtc, str(folder / "simulator"), surefoot]
     idle = {"SIMULATOR_IDLE": "1"}
     trust(simulated, idle)
-    return per_step(reads_of(training(simulated, "bf16", folder), idle, folder / "touched"), 12, "touched")
+    return per_step(reads_of(timing(simulated, 1, folder), idle, folder / "touched"), 12, "touched")
 
 
 def main() -> None:
@@ -101,7 +100,7 @@ def main() -> None:
         for label, binary in builds.items():
             trust([binary], environment)
             for precision in ("f32", "bf16"):
-                reads = reads_of(training([binary], precision, folder), environment, folder / f"{label}-{precision}")
+                reads = reads_of(training(binary, precision, folder), environment, folder / f"{label}-{precision}")
                 print(row(f"{label}, {precision}", reads, 12))
             times[label] = host_milliseconds(binary, environment, folder)
         print("\nHost CPU time a step:", ", ".join(f"{label} {time:.2f} ms" for label, time in times.items()))

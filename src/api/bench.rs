@@ -86,6 +86,9 @@ impl Session {
             } else {
                 Bench::on_data(&supervisor, &device, &self.inspect(plan).into_checked()?)?
             };
+            if let Some(images_a_second) = bench.loading {
+                self.emit(Event::BenchLoading { images_a_second });
+            }
             for &kernels in &all_kernels {
                 self.time_case(
                     &Bench { kernels, seconds: request.seconds, ..bench.clone() },

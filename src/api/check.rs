@@ -40,7 +40,10 @@ pub struct ClassSummary {
 impl Session {
     /// Fails only if the config does. The data's faults are in the report. It needs no device.
     pub fn check(&self, request: CheckRequest) -> Result<CheckReport> {
-        let mut inspection = self.inspect(self.plan(&request.config)?);
+        let plan = self.plan(&request.config)?;
+        // A parent that can't be read is no fault of the data.
+        let inherited = self.inheritance(&plan).ok().flatten().map(|own| own.settings);
+        let mut inspection = self.inspect(plan.with(inherited.unwrap_or_default())?);
         let mut report = summary(&inspection);
         if request.config.file.is_none() {
             inspection.diagnostics.extend(pytorch::pitfalls(&inspection));

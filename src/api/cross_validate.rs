@@ -4,7 +4,7 @@ use crate::config::{Draft, Plan};
 use crate::data::{CheckedDataset, Split, inspect};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::metrics::Spread;
-use crate::run::{RunFolder, RunLock, Start};
+use crate::run::{RunLock, Start, fold_runs};
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -33,17 +33,6 @@ pub struct CrossValidated {
 
 fn folder_of(out: &Path, fold: usize) -> PathBuf {
     out.join(format!("fold-{fold}"))
-}
-
-/// The folds that `out` holds, with their numbers.
-pub(super) fn fold_runs(out: &Path) -> Vec<(usize, RunFolder)> {
-    let fold = |entry: std::fs::DirEntry| {
-        let number = entry.file_name().to_str()?.strip_prefix("fold-")?.parse().ok()?;
-        Some((number, RunFolder::open(&entry.path()).ok()?))
-    };
-    let mut runs = Vec::from_iter(out.read_dir().into_iter().flatten().flatten().filter_map(fold));
-    runs.sort_by_key(|(number, _)| *number);
-    runs
 }
 
 /// The folder of a cross-validation, of which some folds are to be trained.

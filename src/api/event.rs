@@ -41,6 +41,11 @@ pub enum Event {
         reason: Option<String>,
     },
 
+    /// What a fine-tuning takes from `model.init`, a clause each.
+    Parent {
+        model: PathBuf,
+        reused: Vec<String>,
+    },
     /// What `train.batch_size = "auto"` came to.
     BatchSize {
         batch_size: usize,
@@ -93,6 +98,10 @@ pub enum Event {
     /// The device has no bf16 to time.
     BenchOnlyF32,
     BenchWithoutData,
+    /// With the config's augmentation.
+    BenchLoading {
+        images_a_second: f64,
+    },
     BenchCase {
         size: Size,
         kernels: Kernels,

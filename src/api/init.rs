@@ -1,6 +1,6 @@
 //! A config for a data folder, and for this machine.
 
-use super::Session;
+use super::{ConfigSource, Session};
 use crate::config::{Encoder, Plan};
 use crate::data::DatasetSpec;
 use crate::data::tools::init::{Machine, Proposal, propose_for};
@@ -51,6 +51,9 @@ impl Session {
     /// Proposes a config around `settings`, and writes nothing. It names the folder as `written`.
     pub fn init(&self, folder: &Path, written: &Path, settings: &[String]) -> Result<Proposal> {
         let machine = ThisMachine { session: self, device: OnceCell::new() };
-        propose_for(folder, written, settings, &machine, &self.cache, self)
+        let source = ConfigSource { settings: settings.into(), ..ConfigSource::data(folder) };
+        let inherited = self.inheritance(&self.plan(&source)?)?.map(|own| own.settings);
+        let settings = [settings, &inherited.unwrap_or_default()].concat();
+        propose_for(folder, written, &settings, &machine, &self.cache, self)
     }
 }

@@ -9,10 +9,13 @@ mod cross_validate;
 mod doctor;
 mod evaluate;
 mod event;
+mod export;
+mod fine_tune;
 mod forecast;
 mod init;
 mod models;
 mod report;
+mod scorer;
 mod train;
 
 pub use bench::BenchRequest;
@@ -22,7 +25,8 @@ pub use cross_validate::{CrossValidated, Folds};
 pub use doctor::{MachineReport, SelfTestReport};
 pub use evaluate::{EvaluateRequest, Evaluated, Scored};
 pub use event::{Event, RunDescription};
-pub use models::{Exported, PredictRequest};
+pub use export::{Disagreement, ExportRequest, Exported};
+pub use models::PredictRequest;
 pub(crate) use report::only_warning;
 pub use train::{TrainRequest, Trained};
 

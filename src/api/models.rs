@@ -1,33 +1,35 @@
-//! Using trained models: masks for images, and ONNX.
+//! Using trained models: masks for images.
 
 use super::{Event, Session};
 use crate::diagnostic::Result;
-use crate::infer::{Options, Outputs, Predicted, disagreements, onnx};
+use crate::infer::{Extras, Options, Outputs, Predicted, disagreements};
 use crate::preflight::Coverage;
-use crate::run::{Model, ModelCard, Postprocess};
+use crate::run::{Model, Postprocess, trained_folds};
 use crate::supervisor::{Ensemble, OpenEnsemble};
-use std::path::{Path, PathBuf};
-use surefoot_core::files;
+use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
 pub struct PredictRequest {
-    /// Run folders or model files. Several are an ensemble.
+    /// Run folders, folders of folds or model files. Several are an ensemble.
     pub runs: Vec<PathBuf>,
     /// Image files, or folders of them.
     pub inputs: Vec<PathBuf>,
     pub outputs: Outputs,
     pub options: Options,
+    pub extras: Extras,
 }
 
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Exported {
-    pub file: PathBuf,
-    pub card: ModelCard,
+/// A cross-validation's folder stands for its folds.
+pub(super) fn members(runs: &[PathBuf]) -> Vec<PathBuf> {
+    let of_run = |run: &PathBuf| match &trained_folds(run)[..] {
+        [] => vec![run.clone()],
+        folds => folds.iter().map(|fold| fold.path().into()).collect(),
+    };
+    runs.iter().flat_map(of_run).collect()
 }
 
 pub(super) fn ensemble(runs: &[PathBuf], options: Options) -> Ensemble {
-    Ensemble { models: runs.iter().map(|run| Model::file(run)).collect(), options }
+    Ensemble { models: members(runs).iter().map(|run| Model::file(run)).collect(), options }
 }
 
 impl Session {
@@ -35,15 +37,7 @@ impl Session {
     pub fn predict(&self, request: PredictRequest) -> Result<Predicted> {
         let models = self.open_ensemble(&ensemble(&request.runs, request.options))?;
         let device = self.choose_device(Coverage::of(&models.specs))?;
-        self.supervisor().predict_with(&device, &models, request.inputs, request.outputs)
-    }
-
-    /// `run` is a run folder or a model file. By default it writes model.onnx beside the model.
-    pub fn export(&self, run: &Path, out: Option<PathBuf>) -> Result<Exported> {
-        let model = Model::file(run);
-        let file = out.unwrap_or_else(|| model.with_extension("onnx"));
-        files::check_own(&file, "onnx", onnx::PRODUCER)?;
-        Ok(Exported { card: onnx::export(&model, &file)?, file })
+        self.supervisor().predict_with(&device, &models, request.inputs, request.outputs, request.extras)
     }
 
     /// Says what the models disagree on, and how their masks are finished.

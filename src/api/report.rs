@@ -1,15 +1,15 @@
-use super::Session;
+use super::{ConfigSource, EvaluateRequest, Scored, Session};
 use crate::diagnostic::{Diagnostic, Diagnostics, Result, Severity};
 use crate::preflight::TestedDevice;
 use crate::report::{self, Review, TensorBoard};
-use crate::run::{REPORT, RunFolder};
+use crate::run::{REPORT, RunFolder, trained_folds};
 use crate::supervisor::Ensemble;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 use surefoot_core::files;
 
 impl Session {
-    /// Writes a run's report or, of several, a comparison with the first. `data` is where their data is now, if it has
+    /// Writes a run's or a cross-validation's report or, of several runs, a comparison with the first. `data` is where their data is now, if it has
     /// moved. Returns the file, and warnings.
     pub fn report(
         &self,
@@ -17,6 +17,18 @@ impl Session {
         out: Option<PathBuf>,
         data: Option<&Path>,
     ) -> Result<(PathBuf, Diagnostics)> {
+        if let [folder] = runs
+            && !trained_folds(folder).is_empty()
+        {
+            let out = out.unwrap_or_else(|| folder.join(REPORT));
+            let config = ConfigSource { data: data.map(Into::into), ..ConfigSource::default() };
+            let request = EvaluateRequest {
+                config,
+                report: Some(out.clone()),
+                ..EvaluateRequest::new(Scored::Models(runs.into()))
+            };
+            return Ok((out, self.evaluate(request)?.warnings));
+        }
         let runs = runs.iter().map(|run| RunFolder::open(run)).collect::<Result<Vec<_>>>()?;
         let out =
             out.unwrap_or_else(|| if let [run] = &runs[..] { run.report_path() } else { "comparison.html".into() });

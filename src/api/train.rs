@@ -1,4 +1,5 @@
-use super::cross_validate::{FoldSet, SHARED_CONFIG, fold_runs};
+use super::cross_validate::{FoldSet, SHARED_CONFIG};
+use super::fine_tune::unless_given;
 use super::forecast::{Forecast, lighter_preset};
 use super::report::{LiveReport, needs_review};
 use super::{ConfigSource, Event, RunDescription, Session};
@@ -7,10 +8,11 @@ use crate::data::{CheckedDataset, Split, inspect, inspect_for_training};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::fetch;
 use crate::infer::FEWEST_TO_TUNE;
+use crate::metrics::never_predicted;
 use crate::model::ModelSpec;
 use crate::preflight::{Bench, Coverage, TestedDevice, check_disk, check_model};
 use crate::report::Review;
-use crate::run::{RunFolder, RunLock, Start};
+use crate::run::{RunFolder, RunLock, Start, fold_runs};
 use crate::train::trial::Workload;
 use crate::train::{self, Summary};
 use std::path::{Path, PathBuf};
@@ -90,8 +92,16 @@ impl Session {
     ) -> Result<Trained> {
         let started = Instant::now();
         RunLock::check_free(out, request.start)?;
+        let begun = RunFolder::open(out).ok().filter(|run| request.start == Start::Resume && run.has_results());
+        let inheritance = if begun.is_some() { None } else { self.inheritance(&plan)? };
+        let inherited = match &begun {
+            Some(run) => run.parent().map(|parent| parent.settings),
+            None => inheritance.as_ref().map(|own| own.settings.clone()),
+        };
+        let plan = plan.with(unless_given(&plan, inherited.unwrap_or_default()))?;
         let mut data = self.inspect_by(inspect_for_training, plan).into_checked()?;
         self.tell(&data.diagnostics);
+        let parent = inheritance.map(|inheritance| self.parent(inheritance, &data));
         if let Some(folds) = folds {
             self.tell(&folds.compare(&data)?);
         }
@@ -99,7 +109,6 @@ impl Session {
         let device = self.choose_device(Coverage::of([&ModelSpec::of(&data)?]))?;
         device.training_kernels(&data.plan)?;
 
-        let begun = RunFolder::open(out).ok().filter(|run| request.start == Start::Resume && run.has_results());
         if data.plan.train.batch_size_is_auto {
             let batch_size = match &begun {
                 Some(run) => Plan::new(run.settings()?)?.train.batch_size,
@@ -123,6 +132,7 @@ impl Session {
             None => Diagnostics::default(),
         };
         let lock = RunLock::new(out, request.start, &data)?;
+        parent.iter().try_for_each(|parent| lock.run.record_parent(parent))?;
         self.tell(&changes);
         self.emit(Event::RunLocked { run: out.into() });
         folds.map_or(Ok(()), FoldSet::record_settings)?;
@@ -202,7 +212,12 @@ impl Session {
             self.tell(&self.review(device, run, None));
         }
         match Review::of(run) {
-            Some(review) => Ok(Summary { val: review.scores(&data.reading().labels), ..summary }),
+            Some(review) => {
+                let labels = &data.reading().labels;
+                let unfound = never_predicted(review.measured(), &labels.names()).filter(|_| summary.concern.is_none());
+                self.tell(&Diagnostics(Vec::from_iter(unfound)));
+                Ok(Summary { val: review.scores(labels), ..summary })
+            }
             // Nothing is left to train, so this only scores.
             None => self.supervisor().train(data, device, run, &mut |_| ()),
         }

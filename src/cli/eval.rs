@@ -7,12 +7,12 @@ use crate::infer::TOLERANCE;
 use crate::report::scores;
 use serde_json::json;
 use std::path::PathBuf;
-use surefoot_core::words::count;
+use surefoot_core::words::{count, printable};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("scored").args(["run", "pred"]).required(true))]
 pub struct Args {
-    /// A run folder or a model.safetensors; repeat it for an ensemble
+    /// A run folder, a folder of folds or a model.safetensors; repeat it for an ensemble
     #[arg(long, value_name = "DIR")]
     run: Vec<PathBuf>,
     /// A folder of predicted masks, from any program, to score against `--data` or `--config`
@@ -27,6 +27,9 @@ pub struct Args {
     /// Write a row for each image
     #[arg(long, value_name = "FILE.csv")]
     csv: Option<PathBuf>,
+    /// Write a page with the scores and the worst images
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     /// For NSD: how far apart two outlines may be and still agree
     #[arg(long, value_name = "PIXELS", default_value_t = TOLERANCE, value_parser = |text: &str| text.parse::<f64>().ok().filter(|pixels| (0.0..1e6).contains(pixels)).ok_or("expected a number, 0 or more"))]
     tolerance: f64,
@@ -45,10 +48,12 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         split: args.split,
         against: args.against.clone(),
         csv: args.csv,
+        report: args.report.clone(),
         tolerance: args.tolerance,
         options: args.masks.options(),
     };
-    let Evaluated { evaluation, findings, split, differences, warnings, .. } =
+    let own = request.scored.name();
+    let Evaluated { evaluation, findings, split, differences, worse, warnings, .. } =
         args.device.apply(session).evaluate(request)?;
 
     let place = split.map_or("all the data", Split::name);
@@ -61,11 +66,17 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         document[name] = value;
     }
     if let Some((other, differences)) = args.against.zip(differences) {
-        lines.extend([String::new(), format!("These minus those of {}, image by image", other.display())]);
-        lines.extend(scores::differences(&differences));
+        let other = printable(&other.to_string_lossy());
+        lines.extend([String::new(), format!("{own} minus {other}, image by image")]);
+        lines.extend(scores::differences_of([&own, &other], &differences));
+        if !worse.is_empty() {
+            lines.extend([String::new()].into_iter().chain(scores::worse([&own, &other], &worse)));
+        }
+        document["worse"] = json!(worse);
         document["against"] =
             differences.iter().map(|difference| (difference.metric.key(), difference.json())).collect();
     }
+    lines.extend(args.report.map(|page| format!("The report is {}.", page.display())));
     document["ok"] = true.into();
     document["split"] = split.map(Split::name).into();
     document["tolerance"] = args.tolerance.into();

@@ -29,6 +29,10 @@ pub fn show(event: Event, terminal: &Terminal, canceller: &Canceller) {
             terminal.fact("device", format!("{description}, chosen because {reason}"));
         }
 
+        Event::Parent { model, reused } => {
+            terminal.fact("parent", model.display().to_string());
+            reused.into_iter().for_each(|clause| terminal.fact("", clause));
+        }
         Event::BatchSize { batch_size, reason } => terminal.fact("batch", format!("{batch_size}, because {reason}")),
         Event::Fold { fold, folds } => terminal.fact("fold", format!("{fold} of {folds}")),
         // Until now there was nothing to save, so Ctrl-C has ended the process at once.
@@ -48,6 +52,9 @@ pub fn show(event: Event, terminal: &Terminal, canceller: &Canceller) {
 
         Event::BenchOnlyF32 => terminal.fact("", "it has no bf16, so only f32 is timed"),
         Event::BenchWithoutData => terminal.fact("data", "not here, so there is no time for an epoch or for loading"),
+        Event::BenchLoading { images_a_second } => {
+            terminal.fact("loader", format!("{images_a_second:.0} images a second"))
+        }
         Event::BenchCase { size, kernels } => {
             terminal.say(format!("timing {size}, {kernels}"));
             terminal.say(Row::heading());

@@ -1,44 +1,67 @@
 use super::terminal::Terminal;
-use crate::api::{Exported, Session};
-use crate::config::HeadKind;
+use crate::api::{Disagreement, ExportRequest, Exported, Session};
+use crate::config::{HeadKind, Size};
 use crate::diagnostic::Result;
-use crate::infer::onnx::{INPUT, OPSET, OUTPUT};
+use crate::infer::onnx::{FIXED_OPSET, INPUT, MASK, OPSET, OUTPUT};
 use crate::run::{ModelCard, Postprocess};
 use std::path::PathBuf;
+use surefoot_core::words::count;
+
+const LONGEST_SIDE: usize = 16_384;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A run folder or a model.safetensors
-    #[arg(long, value_name = "DIR")]
-    run: PathBuf,
+    /// A run folder, a folder of folds or a model.safetensors; repeat it for an ensemble
+    #[arg(long, value_name = "DIR", required = true)]
+    run: Vec<PathBuf>,
     /// [default: model.onnx, beside the model]
     #[arg(long, value_name = "FILE.onnx")]
     out: Option<PathBuf>,
+    /// Write a static graph for images of this size, height first, as OpenCV and TensorRT need
+    #[arg(long, value_name = "HxW", value_parser = size)]
+    size: Option<Size>,
 }
 
-pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
-    let Exported { file: out, card: ModelCard { architecture, framing, finish, .. } } =
-        session.export(&args.run, args.out)?;
+fn size(text: &str) -> std::result::Result<Size, String> {
+    let side = |side: &str| side.parse().ok().filter(|side| (1..=LONGEST_SIDE).contains(side));
+    let (height, width) = text.split_once(['x', 'X', '×']).unwrap_or((text, text));
+    let size = side(height).zip(side(width)).map(|(height, width)| Size { height, width });
+    size.ok_or_else(|| format!("expected a height and a width from 1 to {LONGEST_SIDE}, as in 480x640"))
+}
+
+pub fn run(Args { run, out, size }: Args, session: Session, terminal: &Terminal) -> Result<()> {
+    let Exported { file: out, card: ModelCard { architecture, framing, .. }, finish, disagreement } =
+        session.export(ExportRequest { runs: run, out, size })?;
     let channels = architecture.channels;
     let outputs = architecture.head.outputs();
+    let (opset, batch, sides) =
+        size.map_or((OPSET, "N", "H×W".into()), |size| (FIXED_OPSET, "1", format!("{}×{}", size.height, size.width)));
+    let threshold = finish.threshold.map(|threshold| format!(", at a threshold of {threshold}")).unwrap_or_default();
     let mut lines = vec![
-        format!("Wrote {}, in opset {OPSET}.", out.display()),
+        format!("Wrote {}, in opset {opset}.", out.display()),
         format!(
-            "It takes `{INPUT}`, float32 N×{channels}×H×W pixel values as stored, and gives `{OUTPUT}`, N×{outputs}×H×W."
+            "It takes `{INPUT}`, float32 {batch}×{channels}×{sides} pixel values as stored, and gives `{OUTPUT}`, {batch}×{outputs}×{sides}."
         ),
+        format!("It also gives `{MASK}`, with the values that `predict` writes{threshold}."),
     ];
     if framing.tiled {
-        lines.push(format!(
-            "It takes an image whole, so past {} pixels it differs a little from `predict`, which takes tiles.",
-            framing.size
-        ));
+        lines.push(format!("It takes an image whole, where `predict` takes tiles of {}.", framing.size));
     }
-    if finish != Postprocess::default() {
-        lines.push(format!("From those, `predict` makes masks with {finish}."));
+    let tidying = Postprocess { threshold: None, ..finish };
+    if tidying != Postprocess::default() {
+        lines.push(format!("It leaves out `predict`'s tidying: {tidying}."));
     }
-    terminal.result(
-        &lines,
-        &serde_json::json!({ "ok": true, "out": out.to_string_lossy(), "channels": channels, "outputs": outputs }),
-    );
+    lines.push(match disagreement {
+        Some(Disagreement { images, pixels }) => format!(
+            "On {}, masks made by its steps differ from `predict`'s in {:.3}% of the pixels.",
+            count(images, "validation image"),
+            100.0 * pixels
+        ),
+        None => "Its masks weren't compared with `predict`'s, which needs the run's validation images.".into(),
+    });
+    let document = serde_json::json!({
+        "ok": true, "out": out.to_string_lossy(), "channels": channels, "outputs": outputs, "disagreement": disagreement,
+    });
+    terminal.result(&lines, &document);
     Ok(())
 }

@@ -2,22 +2,29 @@
 
 pub mod onnx;
 
+mod annotations;
+mod confidence;
 mod ensemble;
 mod network;
+mod outline;
 mod outputs;
 mod predict;
+mod prediction;
 mod predictor;
 mod resize;
 mod score;
 mod tidy;
 mod tiles;
 mod tune;
+mod unfamiliar;
 
 pub(crate) use ensemble::{disagreements, ensemble_checksum, weights_checksum};
 pub use network::Network;
-pub use outputs::{Outputs, Predicted};
+pub(crate) use outputs::Order;
+pub use outputs::{Extras, Outputs, Predicted};
 pub use predict::predict;
 pub(crate) use predict::{MasksWritten, write_masks};
-pub use predictor::{Options, Prediction, Predictor};
+pub use prediction::Prediction;
+pub use predictor::{Options, Predictor};
 pub use score::{TOLERANCE, measure_predictions};
 pub use tune::FEWEST_TO_TUNE;

@@ -4,7 +4,7 @@ use super::Prediction;
 use super::resize::Resized;
 use super::tiles::Tiles;
 use crate::config::{Flip, Head, HeadKind, Size};
-use crate::data::{Image, SampleCache, Values};
+use crate::data::{Image, Preprocess, SampleCache, Values};
 use crate::diagnostic::Result;
 use crate::metrics::{self, Scores};
 use crate::nn::Images;
@@ -20,6 +20,8 @@ pub struct Network<'a> {
     /// Average over the flips that training showed it.
     pub(super) flips: bool,
     pub(super) overlaps: bool,
+    /// Set if a model of whole images takes them in tiles of about this stored size.
+    pub(super) view: Option<Size>,
 }
 
 /// An image's logits, which come a row at a time.
@@ -62,7 +64,22 @@ fn flipped(
 impl<'a> Network<'a> {
     /// The quickest way: no flips, and tiles that overlap only to fit the image.
     pub fn new(card: &'a ModelCard, weights: &'a ParamStore<Head>, batch_size: usize) -> Self {
-        Self { card, weights, batch_size: batch_size.max(1), flips: false, overlaps: false }
+        Self { card, weights, batch_size: batch_size.max(1), flips: false, overlaps: false, view: None }
+    }
+
+    /// For an image of this size.
+    pub(super) fn framing(&self, image: Size) -> Preprocess {
+        let framing = self.card.framing;
+        let Some(view) = self.view else { return framing };
+        let side = |of: fn(Size) -> usize| (of(image) * of(framing.size)).div_ceil(of(view).max(1));
+        Preprocess { size: Size { height: side(|size| size.height), width: side(|size| size.width) }, ..framing }
+    }
+
+    fn whole_from_tiles(&'a self, framed: Image) -> Result<Rows<'a>> {
+        let size = framed.size;
+        let (mut tiles, mut logits) = (Tiles::new(self, framed), vec![0.0; size.pixels() * self.outputs()]);
+        logits.chunks_exact_mut(size.width * self.outputs()).try_for_each(|row| tiles.add_next(row))?;
+        Ok(Rows::Whole(logits, size))
     }
 
     pub(super) fn outputs(&self) -> usize {
@@ -102,7 +119,9 @@ impl<'a> Network<'a> {
     /// Resized images go through the device now, and tiles as their rows are asked for.
     pub(super) fn rows(&'a self, framed: Vec<Image>) -> Result<Vec<Rows<'a>>> {
         let size = self.card.framing.size;
-        if self.card.framing.tiled || framed.is_empty() {
+        if self.view.is_some() {
+            return framed.into_iter().map(|image| self.whole_from_tiles(image)).collect();
+        } else if self.card.framing.tiled || framed.is_empty() {
             return Ok(framed.into_iter().map(|image| Rows::Tiled(Tiles::new(self, image).into())).collect());
         }
         let logits = self.logits(Values::concat(framed.into_iter().map(|image| image.values).collect()), size)?;
@@ -132,16 +151,24 @@ impl<'a> Network<'a> {
 
     /// Scores the first `samples` of the cache, which is quick enough for every epoch.
     pub fn validate(&'a self, store: &SampleCache, samples: usize, alive: &mut dyn FnMut()) -> Result<Scores> {
-        let samples = Vec::from_iter(0..samples.min(store.names().len()));
-        let counts = self.each_stored(store, &samples, alive, |sample, prediction| {
-            let pixels = prediction.size.pixels();
-            Ok(metrics::count_planes(
-                &prediction.labels()?,
-                &store.truth(sample),
-                pixels,
-                self.card.labels.classes.len(),
-            ))
+        Ok(self.validate_with_loss(store, samples, alive)?.0)
+    }
+
+    /// With the mean of the images' cross-entropies.
+    pub(crate) fn validate_with_loss(
+        &'a self,
+        store: &SampleCache,
+        samples: usize,
+        alive: &mut dyn FnMut(),
+    ) -> Result<(Scores, f64)> {
+        let (classes, samples) = (&self.card.labels.classes, Vec::from_iter(0..samples.min(store.names().len())));
+        let scored = self.each_stored(store, &samples, alive, |sample, prediction| {
+            let (pixels, truth) = (prediction.size.pixels(), store.truth(sample));
+            let (labels, loss) = prediction.labels_and_loss(&truth)?;
+            Ok((metrics::count_planes(&labels, &truth, pixels, classes.len()), loss))
         })?;
-        Ok(Scores::new(&counts, self.card.labels.classes.iter().map(|class| class.name.as_str())))
+        let (counts, losses): (Vec<_>, Vec<_>) = scored.into_iter().unzip();
+        let loss = losses.iter().sum::<f64>() / losses.len() as f64;
+        Ok((Scores::new(&counts, classes.iter().map(|class| class.name.as_str())), loss))
     }
 }

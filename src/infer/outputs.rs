@@ -1,8 +1,12 @@
-//! The folder that `predict` writes: which files it may replace, and its table of areas.
+//! The folder that `predict` writes: which files it may replace, and its tables.
 
-use super::MasksWritten;
-use crate::data::{AREAS, Input, Inputs, MaskStyle, OVERLAYS, PROBABILITIES, areas_rows};
+use super::annotations::{self, Annotation};
+use super::{MasksWritten, Options};
+use crate::data::{
+    AREAS, COCO, CONFIDENCE, Input, Inputs, LABELME, MaskStyle, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
+};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
+use crate::report::legend;
 use crate::run::ModelCard;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -12,6 +16,8 @@ use surefoot_core::files;
 use surefoot_core::output::{SharedFolder, Written};
 use surefoot_core::words::{cell, count};
 
+const LEGEND: &str = "legend.svg";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outputs {
     pub folder: PathBuf,
@@ -19,6 +25,30 @@ pub struct Outputs {
     pub probabilities: bool,
     /// Replace earlier results. Inputs and other people's files are never replaced.
     pub overwrite: bool,
+}
+
+/// What else `predict` can do.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extras {
+    /// As [`super::Predictor::in_tiles`].
+    pub tiles: bool,
+    /// Masks get no palette.
+    pub plain: bool,
+    pub labelme: bool,
+    pub coco: bool,
+    /// A table with a row for each connected object.
+    pub objects: bool,
+    /// Leave out the inputs whose results are there already.
+    pub resume: bool,
+}
+
+/// All that is asked of one `predict`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub outputs: Outputs,
+    pub extras: Extras,
+    pub options: Options,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,6 +68,11 @@ pub(super) struct MaskNote {
     pub model: u64,
     /// In the table.
     pub row: Vec<String>,
+    /// See [`Order::job`].
+    pub job: Option<u64>,
+    pub confidence: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<Annotation>,
 }
 
 impl MaskNote {
@@ -51,6 +86,7 @@ pub(super) struct Names {
     pub mask: String,
     pub overlay: String,
     pub probabilities: String,
+    pub labelme: String,
 }
 
 impl Names {
@@ -59,6 +95,7 @@ impl Names {
             mask: format!("{stem}.png"),
             overlay: format!("{OVERLAYS}/{stem}.jpg"),
             probabilities: format!("{PROBABILITIES}/{stem}.npy"),
+            labelme: format!("{LABELME}/{stem}.json"),
         }
     }
 }
@@ -83,20 +120,74 @@ impl Outputs {
         })
     }
 
-    fn wanted(&self, input: &Input) -> impl Iterator<Item = String> {
-        let Names { mask, overlay, probabilities } = Names::of(&input.name);
-        [Some(mask), self.overlays.then_some(overlay), self.probabilities.then_some(probabilities)]
-            .into_iter()
-            .flatten()
-    }
-
     /// Fails if a result would replace an input, ground truth or a user's file or, unasked, an earlier result.
     pub fn check(&self, inputs: &Inputs) -> Result<()> {
+        Order::from(self).check(inputs, &Vec::from_iter(0..inputs.images.len()))
+    }
+}
+
+impl From<&Outputs> for Order {
+    fn from(outputs: &Outputs) -> Self {
+        Self { outputs: outputs.clone(), extras: Extras::default(), options: Options::default() }
+    }
+}
+
+impl std::ops::Deref for Order {
+    type Target = Outputs;
+
+    fn deref(&self) -> &Outputs {
+        &self.outputs
+    }
+}
+
+impl Order {
+    /// An image's files besides its mask, each with whether it is wanted.
+    pub(super) fn companions(&self, names: Names) -> [(String, bool); 3] {
+        [
+            (names.overlay, self.overlays),
+            (names.probabilities, self.probabilities),
+            (names.labelme, self.extras.labelme),
+        ]
+    }
+
+    pub(super) fn style(&self, card: &ModelCard) -> MaskStyle {
+        let style = MaskStyle::of(&card.labels);
+        if self.extras.plain { style.plain() } else { style }
+    }
+
+    /// The same if one model would write the same files.
+    pub(super) fn job(&self, input: &Input) -> u64 {
+        let extras = Extras { resume: false, ..self.extras };
+        let job = serde_json::json!([input.stamp(), self.overlays, self.probabilities, extras, self.options]);
+        xxhash_rust::xxh3::xxh3_64(job.to_string().as_bytes())
+    }
+
+    /// The places of the inputs that are to be predicted. A mask is written after its companions.
+    pub fn left_to_do(&self, inputs: &Inputs, model: u64) -> Vec<usize> {
+        let folder = self.open();
+        let is_done = |input: &Input| {
+            let names = Names::of(&input.name);
+            mask_note(&folder, &names.mask).is_some_and(|note| note.model == model && note.job == Some(self.job(input)))
+                && self.companions(names).iter().all(|(name, is_wanted)| !is_wanted || self.folder.join(name).exists())
+        };
+        (0..inputs.images.len())
+            .into_par_iter()
+            .filter(|&nth| !(self.extras.resume && is_done(&inputs.images[nth])))
+            .collect()
+    }
+
+    fn wanted(&self, input: &Input) -> impl Iterator<Item = String> {
+        let names = Names::of(&input.name);
+        [(names.mask.clone(), true)].into_iter().chain(self.companions(names)).filter(|own| own.1).map(|own| own.0)
+    }
+
+    /// As [`Outputs::check`], for the `chosen` inputs.
+    pub fn check(&self, inputs: &Inputs, chosen: &[usize]) -> Result<()> {
         let refuse = |message: String, files: &[PathBuf], help: &str| {
             let error = Diagnostic::error(Code::OutputExists, message).files(files.iter().map(|path| path.display()));
             if files.is_empty() { Ok(()) } else { Err(Diagnostics::from(error.help(help))) }
         };
-        let names = Vec::from_iter(inputs.images.iter().flat_map(|input| self.wanted(input)));
+        let names = Vec::from_iter(chosen.iter().flat_map(|&nth| self.wanted(&inputs.images[nth])));
         let taken = Vec::from_iter(names.iter().map(|name| self.folder.join(name)).filter(|path| path.exists()));
         let is_input = |path: &&PathBuf| path.canonicalize().is_ok_and(|path| inputs.files.contains(&path));
         refuse(
@@ -110,14 +201,16 @@ impl Outputs {
             &truth,
             "choose another folder with `--out DIR`: not even `--overwrite` touches what may be ground truth",
         )?;
-        self.open().check_writable(names.iter().map(String::as_str).chain([AREAS]))?;
-        if self.overwrite {
+        let tables = [(AREAS, true), (CONFIDENCE, true), (COCO, self.extras.coco), (OBJECTS, self.extras.objects)];
+        let tables = tables.into_iter().filter(|own| own.1).map(|own| own.0);
+        self.open().check_writable(names.iter().map(String::as_str).chain(tables))?;
+        if self.overwrite || self.extras.resume {
             return Ok(());
         }
         refuse(
             format!("the results would replace {}", count(taken.len(), "file")),
             &taken,
-            "choose another folder with `--out DIR`, or pass `--overwrite`",
+            "choose another folder with `--out DIR`, do only what is left with `--resume`, or pass `--overwrite`",
         )
     }
 
@@ -138,7 +231,7 @@ impl Outputs {
         Err(error.into())
     }
 
-    /// Writes the table, with a row for each mask in the folder.
+    /// Writes the tables, with a row for each mask in the folder.
     pub(crate) fn conclude(
         &self,
         card: &ModelCard,
@@ -153,16 +246,12 @@ impl Outputs {
         let mut rows = earlier_rows(&folder, &areas, &header);
         let notes: Vec<_> =
             folder.names().into_par_iter().filter_map(|name| Some((mask_note(&folder, &name)?, name))).collect();
-        let mut left = Vec::new();
-        for (note, name) in notes {
-            if note.model == model {
-                rows.insert(name, note.row);
-            } else {
-                rows.remove(&name);
-                left.push(self.folder.join(name).display().to_string());
-            }
-        }
+        let (own, others): (Vec<_>, Vec<_>) = notes.into_iter().partition(|(note, _)| note.model == model);
+        rows.extend(own.iter().map(|(note, name)| (name.clone(), note.row.clone())));
+        others.iter().for_each(|(_, name)| _ = rows.remove(name));
+        let left = Vec::from_iter(others.iter().map(|(_, name)| self.folder.join(name).display().to_string()));
         folder.write(AREAS, files::csv_bytes([header].into_iter().chain(rows.into_values())))?;
+        self.write_summaries(&folder, &Vec::from_iter(own.into_iter().map(|own| own.0)), &card.labels.names())?;
 
         let mut diagnostics = inputs.diagnostics;
         diagnostics.extend(written.remarks());
@@ -171,8 +260,32 @@ impl Outputs {
             let warning = Diagnostic::warning(Code::OutputExists, message).files(left);
             diagnostics.push(warning.help("the table leaves them out: delete them, or predict their images again"));
         }
-        let style = MaskStyle::of(&card.labels).describe().into();
+        let style = self.style(card).describe().into();
         Ok(Predicted { masks: written.masks, style, areas, diagnostics: diagnostics.merged() })
+    }
+
+    /// Those of an earlier call are removed unless they are wanted again, since they would lack the new masks.
+    fn write_summaries(&self, folder: &SharedFolder, notes: &[MaskNote], classes: &[String]) -> Result<()> {
+        let mut ranked = Vec::from_iter(notes.iter().filter_map(|note| Some((note.confidence?, &note.row[0]))));
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let rows = ranked.into_iter().map(|(confidence, image)| vec![image.clone(), format!("{confidence:.4}")]);
+        folder
+            .write(CONFIDENCE, files::csv_bytes([vec!["image".into(), "confidence".into()]].into_iter().chain(rows)))?;
+
+        let annotated = Vec::from_iter(notes.iter().filter_map(|note| note.annotation.as_ref()));
+        let summaries = [
+            (COCO, self.extras.coco.then(|| annotations::coco(&annotated, classes).to_string().into_bytes())),
+            (OBJECTS, self.extras.objects.then(|| annotations::table(&annotated, classes))),
+            (LEGEND, self.overlays.then(|| legend(classes).into_bytes())),
+        ];
+        for (name, contents) in summaries {
+            match contents {
+                Some(contents) => folder.write(name, contents)?,
+                None if name != LEGEND => _ = folder.remove_own(name)?,
+                None => {}
+            }
+        }
+        Ok(())
     }
 }
 

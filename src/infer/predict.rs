@@ -1,10 +1,13 @@
 //! From image files to mask files.
 
+use super::annotations::Annotation;
+use super::confidence::Confidence;
 use super::outputs::{MaskNote, Names};
-use super::{Outputs, Predicted, Prediction, Predictor};
+use super::unfamiliar::Unfamiliar;
+use super::{Order, Outputs, Predicted, Prediction, Predictor};
 use crate::config::{HeadKind, ImageOptions, Size, Task};
 use crate::data::picture::Picture;
-use crate::data::{Image, Input, Inputs, IntensityRange, MaskStyle, Progress, flattened};
+use crate::data::{CLASSES, Image, Input, Inputs, MaskStyle, Progress, flattened};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::{Counts, count_planes};
 use crate::model::activate;
@@ -17,19 +20,13 @@ use std::sync::{Mutex, PoisonError};
 use surefoot_core::output::SharedFolder;
 use surefoot_core::words::{cell, count};
 
-/// It has a folder of masks for each label that may overlap.
-const CLASSES: &str = "classes";
-
 /// What came of some inputs.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MasksWritten {
     pub masks: usize,
     /// Of the inputs that have none.
     pub diagnostics: Diagnostics,
-    /// Each image whose values are unlike those that a model was trained on, with its range.
-    far: Vec<(String, String)>,
-    /// Of the first such model.
-    familiar: Option<IntensityRange>,
+    unfamiliar: Unfamiliar,
     /// Overlays and probabilities of masks that were replaced.
     removed: usize,
 }
@@ -38,23 +35,13 @@ impl MasksWritten {
     pub fn add(&mut self, more: Self) {
         self.masks += more.masks;
         self.diagnostics.extend(more.diagnostics.0);
-        self.far.extend(more.far);
-        self.familiar = self.familiar.or(more.familiar);
+        self.unfamiliar.add(more.unfamiliar);
         self.removed += more.removed;
     }
 
     pub(super) fn remarks(&self) -> Vec<Diagnostic> {
         let mut remarks = self.diagnostics.0.clone();
-        if let Some(familiar) = self.familiar {
-            let mut far = self.far.clone();
-            far.sort();
-            let message = format!("the values of {} are far from the training data's", count(far.len(), "image"));
-            let warning = Diagnostic::warning(Code::FarFromTraining, message)
-                .findings(far)
-                .note(format!("the training images ran from {} to {}", familiar.low, familiar.high))
-                .help("unless they are blank, their masks are likely wrong: save them on the training images' scale");
-            remarks.push(warning);
-        }
+        remarks.extend(self.unfamiliar.clone().warnings());
         if self.removed > 0 {
             let files = count(self.removed, "file");
             let message = format!("removed {files} of overlays and probabilities that went with the replaced masks");
@@ -72,37 +59,35 @@ pub fn predict<'a>(
     cache: &Path,
     progress: &dyn Progress,
 ) -> Result<Predicted> {
-    let written = write_masks(predictor, &inputs.images, outputs, cache, progress)?;
-    outputs.conclude(predictor.card(), predictor.identity()?, inputs, written)
+    let order = Order::from(outputs);
+    let written = write_masks(predictor, &Vec::from_iter(&inputs.images), &order, cache, progress)?;
+    order.conclude(predictor.card(), predictor.identity()?, inputs, written)
 }
 
 pub(crate) fn write_masks<'a>(
     predictor: &'a Predictor<'a>,
-    inputs: &[Input],
-    outputs: &Outputs,
+    inputs: &[&Input],
+    order: &Order,
     cache: &Path,
     progress: &dyn Progress,
 ) -> Result<MasksWritten> {
     let card = predictor.card();
     let writer = Writer {
-        outputs,
-        folder: outputs.open(),
+        order,
+        folder: order.open(),
         card,
         images: predictor.image_options(),
-        style: MaskStyle::of(&card.labels),
+        style: order.style(card),
         model: predictor.identity()?,
         cache,
     };
     let written = Mutex::new(MasksWritten::default());
-    let load = |input: &Input| {
+    let load = |input: &&Input| {
         let image = input.decode_with(&card.intake, predictor.image_options(), cache)?;
-        let range @ [low, high] = image.range();
-        if let Some(familiar) = predictor.cards().filter_map(|card| card.familiar).find(|own| own.is_far_from(range)) {
-            let mut written = written.lock().unwrap_or_else(PoisonError::into_inner);
-            written.far.push((input.file().to_string(), format!("{low} to {high}")));
-            written.familiar.get_or_insert(familiar);
-        }
-        Ok((image, input.file().to_string()))
+        let file = input.file().to_string();
+        let unfamiliar = Unfamiliar::of(predictor, &image, &file);
+        written.lock().unwrap_or_else(PoisonError::into_inner).unfamiliar.add(unfamiliar);
+        Ok((image, file))
     };
     progress.start("predicting", inputs.len());
     let results = predictor.each(inputs, progress, load, |input, prediction| writer.write(input, prediction));
@@ -119,7 +104,7 @@ pub(crate) fn write_masks<'a>(
 }
 
 struct Writer<'a> {
-    outputs: &'a Outputs,
+    order: &'a Order,
     folder: SharedFolder,
     card: &'a ModelCard,
     images: &'a ImageOptions,
@@ -133,17 +118,22 @@ impl Writer<'_> {
     fn write(&self, input: &Input, prediction: Prediction) -> Result<usize> {
         let names = Names::of(&input.name);
         let size = prediction.size;
-        let planes = if self.outputs.probabilities {
-            self.write_probabilities(&names.probabilities, prediction)?
+        let mut confidence = Confidence::new(self.card.architecture.head, size);
+        let planes = if self.order.probabilities {
+            self.write_probabilities(&names.probabilities, prediction, &mut confidence)?
         } else {
-            prediction.labels()?
+            prediction.labels_with(|row| {
+                confidence.add_row(row);
+                Ok(())
+            })?
         };
+        let annotation = self.annotate(input, &names.labelme, &planes, size)?;
         if self.card.architecture.head.task() == Task::Multilabel {
             self.write_planes(&input.name, &planes, size)?;
         }
         let row = self.row(input, &names.mask, &planes, size);
         let labels = if planes.len() == size.pixels() { planes } else { flattened(&planes, size.pixels()) };
-        if self.outputs.overlays {
+        if self.order.overlays {
             // Decoded again, so that a batch of photographs needn't be held.
             self.write_overlay(
                 &names.overlay,
@@ -152,7 +142,13 @@ impl Writer<'_> {
             )?;
         }
         let earlier = self.folder.written(&names.mask);
-        let note = MaskNote { model: self.model, row };
+        let note = MaskNote {
+            model: self.model,
+            row,
+            job: Some(self.order.job(input)),
+            confidence: Some(confidence.value()),
+            annotation,
+        };
         let checksum = self.folder.write_with(&names.mask, json!(note), |file| {
             file.write_all(&self.style.encode(&labels, size).map_err(io::Error::other)?)
         })?;
@@ -161,14 +157,29 @@ impl Writer<'_> {
             earlier.checksum == checksum && MaskNote::of(&earlier).is_some_and(|note| note.model == self.model)
         });
         let mut removed = 0;
-        for (name, is_new) in
-            [(names.overlay, self.outputs.overlays), (names.probabilities, self.outputs.probabilities)]
-        {
+        for (name, is_new) in self.order.companions(names) {
             if !is_new && !is_same && self.folder.remove_own(&name)? {
                 removed += 1;
             }
         }
         Ok(removed)
+    }
+
+    /// Writes any LabelMe file, and returns what the folder's summaries need.
+    fn annotate(&self, input: &Input, name: &str, planes: &[u8], size: Size) -> Result<Option<Annotation>> {
+        let extras = self.order.extras;
+        let is_summed_up = extras.coco || extras.objects;
+        if !is_summed_up && !extras.labelme {
+            return Ok(None);
+        }
+        let path = &input.file().path;
+        let ending = format!(".{}", path.extension().unwrap_or_default().to_string_lossy());
+        let annotation = Annotation::new(format!("{}{ending}", input.name.trim_end_matches(&ending)), planes, size);
+        if extras.labelme {
+            let text = annotation.labelme(path, &self.card.labels.names()).to_string();
+            self.folder.write_with(name, Value::Null, |file| file.write_all(text.as_bytes()))?;
+        }
+        Ok(is_summed_up.then_some(annotation))
     }
 
     fn write_planes(&self, stem: &str, planes: &[u8], size: Size) -> Result<()> {
@@ -195,7 +206,7 @@ impl Writer<'_> {
     }
 
     /// Streams a .npy of `[height, width]` for one output, or else `[height, width, outputs]`, and returns the labels.
-    fn write_probabilities(&self, name: &str, prediction: Prediction) -> Result<Vec<u8>> {
+    fn write_probabilities(&self, name: &str, prediction: Prediction, confidence: &mut Confidence) -> Result<Vec<u8>> {
         let Size { height, width } = prediction.size;
         let outputs = self.card.architecture.head.outputs();
         let shape = if outputs == 1 { format!("{height}, {width}") } else { format!("{height}, {width}, {outputs}") };
@@ -210,6 +221,7 @@ impl Writer<'_> {
                 &[b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()].concat(),
             )?;
             let each_row = |row: &mut [f32]| {
+                confidence.add_row(row);
                 activate(self.card.architecture.head, row);
                 file.write_all(bytemuck::cast_slice(row)).map_err(cannot_write)
             };

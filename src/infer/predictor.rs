@@ -1,9 +1,8 @@
 //! From images as files store them to labels at their own size, by one model or by several together.
 
-use super::network::{Network, Rows};
-use super::{ensemble_checksum, tidy, weights_checksum};
-use crate::config::{Head, HeadKind, ImageOptions, Size, Task};
-use crate::data::{Image, Progress};
+use super::{Network, Prediction, ensemble_checksum, weights_checksum};
+use crate::config::{HeadKind, ImageOptions, Size};
+use crate::data::{Image, Progress, Provenance};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::{Model, ModelCard, Postprocess};
 use rayon::prelude::*;
@@ -64,64 +63,6 @@ impl Options {
     }
 }
 
-/// One image's logits, not yet all computed.
-pub struct Prediction<'a> {
-    pub size: Size,
-    head: Head,
-    /// Of each model.
-    rows: Vec<Rows<'a>>,
-    finish: Postprocess,
-}
-
-impl<'a> Prediction<'a> {
-    pub(super) fn plain(rows: Rows<'a>, size: Size, head: Head) -> Self {
-        Self { size, head, rows: vec![rows], finish: Postprocess::default() }
-    }
-
-    /// As the head's planes.
-    pub fn labels(self) -> Result<Vec<u8>> {
-        self.labels_with(|_| Ok(()))
-    }
-
-    /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
-    pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
-        let Self { size, head, finish, .. } = self;
-        let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * head.outputs()]);
-        for _ in 0..size.height {
-            row.fill(0.0);
-            self.rows.iter_mut().try_for_each(|rows| rows.add_next(&mut row, size))?;
-            let share = (self.rows.len() as f32).recip();
-            row.iter_mut().for_each(|logit| *logit *= share);
-            label(&row, head, finish.threshold, &mut labels);
-            each_row(&mut row)?;
-        }
-        Ok(finished(labels, size, finish))
-    }
-}
-
-/// Adds each pixel's class to `labels`, or a 0 or 1 for each label that may overlap.
-pub(super) fn label(logits: &[f32], head: Head, threshold: Option<f64>, labels: &mut Vec<u8>) {
-    let bar = threshold.map_or(0.0, |threshold| (threshold / (1.0 - threshold)).ln() as f32);
-    let outputs = head.outputs();
-    match outputs {
-        _ if head.task() != Task::Multiclass => labels.extend(logits.iter().map(|&logit| u8::from(logit > bar))),
-        2 => labels.extend(logits.as_chunks().0.iter().map(|[background, object]| u8::from(object - background > bar))),
-        _ => labels.extend(logits.chunks_exact(outputs).map(|logits| {
-            (0..outputs).fold(0, |best, next| if logits[next] > logits[best] { next } else { best }) as u8
-        })),
-    }
-}
-
-/// From what [`label`] gave to the head's planes.
-pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Postprocess) -> Vec<u8> {
-    let planes = labels.len() / size.pixels();
-    if planes > 1 {
-        labels = (0..planes).flat_map(|plane| labels[plane..].iter().step_by(planes)).copied().collect();
-    }
-    tidy::apply(&mut labels, size, finish);
-    labels
-}
-
 /// Makes masks with one model, or with the mean of several.
 pub struct Predictor<'a> {
     networks: Vec<Network<'a>>,
@@ -150,6 +91,15 @@ impl<'a> Predictor<'a> {
         Self { networks: vec![network], finish: model.card.finish }
     }
 
+    /// Takes images in tiles that are as large as the training images were, instead of shrinking them whole.
+    pub fn in_tiles(mut self) -> Self {
+        for network in self.networks.iter_mut().filter(|network| !network.card.framing.tiled) {
+            let provenance = network.weights.spec().provenance();
+            network.view = Some(provenance.map_or(network.card.framing.size, |own| own.median_size));
+        }
+        self
+    }
+
     /// The first model's. The others have the same classes.
     pub fn card(&self) -> &'a ModelCard {
         self.networks[0].card
@@ -160,8 +110,11 @@ impl<'a> Predictor<'a> {
         self.networks[0].weights.spec().image_options()
     }
 
-    pub(super) fn cards(&self) -> impl Iterator<Item = &'a ModelCard> {
-        self.networks.iter().map(|network| network.card)
+    /// With whether the model shrinks images whole.
+    pub(super) fn experience(&self) -> impl Iterator<Item = (&'a ModelCard, Option<&'a Provenance>, bool)> {
+        self.networks.iter().map(|network| {
+            (network.card, network.weights.spec().provenance(), !network.card.framing.tiled && network.view.is_none())
+        })
     }
 
     /// The same for the same weights.
@@ -174,7 +127,7 @@ impl<'a> Predictor<'a> {
     fn frame(&self, image: Image, file: impl Display) -> Result<(Size, Vec<Image>)> {
         let (size, channels) = (image.size, image.channels);
         let framed = |(network, image): (&Network, Image)| {
-            network.card.framing.exactly(network.weights.spec().image_options().adjust(image)).ok_or_else(|| {
+            network.framing(size).exactly(network.weights.spec().image_options().adjust(image)).ok_or_else(|| {
                 let message = format!(
                     "the model takes {}, and these images have {channels}",
                     count(network.card.framing.channels, "channel")
@@ -199,7 +152,7 @@ impl<'a> Predictor<'a> {
         finish: impl Fn(&I, Prediction) -> Result<T> + Sync,
     ) -> Result<Vec<Result<T>>> {
         // Tiles make their own batches, and on this thread, where a lone item stays.
-        let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled);
+        let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled || network.view.is_some());
         let (head, mut results) = (self.card().architecture.head, Vec::with_capacity(items.len()));
         for items in items.chunks(if is_tiled { 1 } else { self.networks[0].batch_size }) {
             let framed = items.par_iter().map(|item| load(item).and_then(|(image, file)| self.frame(image, file)));

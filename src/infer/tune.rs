@@ -1,6 +1,6 @@
 //! Choosing the threshold and the tidying that score best on validation data.
 
-use super::predictor::{finished, label};
+use super::prediction::{finished, label};
 use super::{Network, tidy};
 use crate::config::HeadKind;
 use crate::data::{IGNORE, SampleCache};

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use surefoot_core::random;
 
 pub const RESAMPLES: usize = 1000;
+const UNCLEAR: &str = "no clear difference";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -175,12 +176,40 @@ impl Difference {
 
     /// Which is better, if the interval leaves out 0.
     pub fn verdict(&self) -> &'static str {
-        match self.mean.interval.map(|[low, high]| (low > 0.0, high < 0.0, self.metric == Metric::Hd95)) {
-            Some((true, _, false) | (_, true, true)) => "the first is better",
-            Some((_, true, false) | (true, _, true)) => "the second is better",
-            _ => "no clear difference",
-        }
+        self.choose(["the first is better", "the second is better"]).unwrap_or(UNCLEAR)
     }
+
+    /// As [`Self::verdict`], by the names of the first and the second.
+    pub fn verdict_on(&self, names: [&str; 2]) -> String {
+        self.choose(names).map_or_else(|| UNCLEAR.into(), |name| format!("{name} is better"))
+    }
+
+    fn choose<T>(&self, [first, second]: [T; 2]) -> Option<T> {
+        let [low, high] = self.mean.interval?;
+        let is_first = (low > 0.0) != (self.metric == Metric::Hd95);
+        (low > 0.0 || high < 0.0).then_some(if is_first { first } else { second })
+    }
+}
+
+/// An image on which the first has the lower Dice.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Worse {
+    pub image: String,
+    pub dice: f64,
+    pub against: f64,
+}
+
+/// From the largest loss. Finding nothing where there is nothing counts as perfect.
+pub fn worse(first: &[Measured], second: &[Measured]) -> Vec<Worse> {
+    let dice = |image: &Measured| image.overall(Metric::Dice).unwrap_or(1.0);
+    let theirs = HashMap::<_, _>::from_iter(second.iter().map(|image| (&image.name, dice(image))));
+    let pair = |image: &Measured| {
+        Some(Worse { image: image.name.clone(), dice: dice(image), against: *theirs.get(&image.name)? })
+    };
+    let mut worse = Vec::from_iter(first.iter().filter_map(pair).filter(|own| own.dice < own.against));
+    worse.sort_by(|a, b| (a.dice - a.against).total_cmp(&(b.dice - b.against)));
+    worse
 }
 
 /// Over the images that both have, with the same truth. Finding nothing where there is nothing has no score, but against

@@ -2,8 +2,10 @@
 
 use super::objects::Matches;
 use super::{Measured, Overlap, Scores};
+use crate::diagnostic::{Code, Diagnostic};
 use serde::Serialize;
 use serde_json::{Value, json};
+use surefoot_core::words::list;
 
 /// Counted in images, by whether they hold any object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -67,4 +69,16 @@ impl Findings {
         }
         lines
     }
+}
+
+/// Names the classes that the truth has, and that no pixel was given.
+pub(crate) fn never_predicted(images: &[Measured], names: &[String]) -> Option<Diagnostic> {
+    let counts = |class: usize| images.iter().map(move |image| image.counts[class]);
+    let is_missed =
+        |&class: &usize| counts(class).all(|own| own.predicted == 0) && counts(class).any(|own| own.truth > 0);
+    let missed = Vec::from_iter((1..names.len()).filter(is_missed).map(|class| &names[class]));
+    let message = format!("no pixel is predicted as {}, which the truth has", list(&missed));
+    let warning = Diagnostic::warning(Code::NeverPredicted, message)
+        .help("a rare or thin class needs more examples, more steps, or patches at full resolution");
+    (!missed.is_empty()).then_some(warning)
 }

@@ -10,7 +10,8 @@ mod measure;
 pub(crate) mod objects;
 mod surface;
 
-pub use evaluation::{Difference, Estimate, Evaluation, Line, RESAMPLES, compare};
+pub use evaluation::{Difference, Estimate, Evaluation, Line, RESAMPLES, Worse, compare, worse};
+pub(crate) use findings::never_predicted;
 pub use findings::{Detection, Findings};
 pub use measure::{Measured, Metric};
 pub use objects::Matches;

@@ -34,6 +34,12 @@ fn root(parents: &mut [usize], mut run: usize) -> usize {
 }
 
 impl Objects {
+    pub fn runs_of_each(&self) -> Vec<Vec<&Run>> {
+        let mut runs = vec![Vec::new(); self.all.len()];
+        self.runs.iter().for_each(|run| runs[run.object].push(run));
+        runs
+    }
+
     /// In the order of their first pixels.
     pub fn new(labels: &[u8], size: Size) -> Self {
         let mut runs: Vec<Run> = Vec::new();

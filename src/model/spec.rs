@@ -3,7 +3,7 @@
 use super::registry::{BuildModel, Registry};
 use super::{Architecture, Arrays};
 use crate::config::{Head, HeadKind, ImageOptions};
-use crate::data::CheckedDataset;
+use crate::data::{CheckedDataset, Provenance};
 use crate::diagnostic::Result;
 use crate::params::ParamLayout;
 use crate::params::module::AnySegmenter;
@@ -16,12 +16,13 @@ pub struct ModelSpec<H = Head> {
     pub architecture: Architecture<H>,
     registered: Option<(String, BuildModel)>,
     images: ImageOptions,
+    provenance: Option<Arc<Provenance>>,
 }
 
 /// The UNet.
 impl<H> From<Architecture<H>> for ModelSpec<H> {
     fn from(architecture: Architecture<H>) -> Self {
-        Self { architecture, registered: None, images: ImageOptions::default() }
+        Self { architecture, registered: None, images: ImageOptions::default(), provenance: None }
     }
 }
 
@@ -36,7 +37,7 @@ impl<H: HeadKind> ModelSpec<H> {
     /// Without a name it is the UNet. Fails unless the name is in an installed [`Registry`].
     pub fn new(architecture: Architecture<H>, name: Option<&str>) -> Result<Self> {
         let registered = name.map(|name| Registry::model(name).map(|build| (name.into(), build))).transpose()?;
-        Ok(Self { architecture, registered, images: ImageOptions::default() })
+        Ok(Self { architecture, registered, images: ImageOptions::default(), provenance: None })
     }
 
     /// For images that were read so.
@@ -46,6 +47,15 @@ impl<H: HeadKind> ModelSpec<H> {
 
     pub fn image_options(&self) -> &ImageOptions {
         &self.images
+    }
+
+    pub(crate) fn trained_on(self, provenance: Option<Provenance>) -> Self {
+        Self { provenance: provenance.map(Arc::new), ..self }
+    }
+
+    /// 0.1 kept none.
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.provenance.as_deref()
     }
 
     /// `None` for the UNet.

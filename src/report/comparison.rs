@@ -49,7 +49,7 @@ pub(super) fn differences(stories: &[RunData]) -> Markup {
                         th { (difference.metric.name()) }
                         td { (estimate(Some(difference.mean), difference.metric)) }
                         td { "higher on " (higher) " of " (count(higher + equal + lower, "image")) }
-                        td { (difference.verdict()) }
+                        td { (difference.verdict_on([&other.name, &first.name])) }
                     }
                 }
             } }

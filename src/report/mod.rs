@@ -6,13 +6,17 @@ pub mod sweep;
 
 mod chart;
 mod comparison;
+mod errors;
 mod page;
 mod review;
 mod sections;
 mod tensorboard;
 
+pub(crate) use chart::legend;
+pub(crate) use errors::{ErrorReport, worst};
 pub(crate) use page::render;
 pub use page::{TITLE, write};
+pub(crate) use review::Example;
 pub use review::Review;
 pub use tensorboard::TensorBoard;
 pub(crate) use tensorboard::event_files;

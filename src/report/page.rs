@@ -7,6 +7,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::metrics::Evaluation;
 use crate::run::{About, EpochRecord, ModelCard, Recovery, RunFolder};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use std::collections::BTreeMap;
 use std::path::Path;
 use surefoot_core::words::printable;
 
@@ -18,6 +19,7 @@ pub(super) struct RunData {
     pub fingerprint: String,
     pub about: About,
     pub history: Vec<EpochRecord>,
+    pub val_losses: BTreeMap<usize, Option<f64>>,
     pub recoveries: Vec<Recovery>,
     pub classes: Vec<String>,
     pub review: Option<Review>,
@@ -38,6 +40,7 @@ impl RunData {
             fingerprint: run.fingerprint()?,
             about: run.about(),
             history: run.history(),
+            val_losses: run.val_losses(),
             recoveries: run.recoveries(),
             evaluation: review.as_ref().and_then(|review| Evaluation::new(&review.measured, &classes)),
             classes,

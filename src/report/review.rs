@@ -1,12 +1,11 @@
 //! review.json: what a run's model does on its data, kept so that a report needs neither the data nor a device.
 
-use crate::config::{Head, HeadKind, Size};
+use crate::config::{HeadKind, Size};
 use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
 use crate::data::{CheckedDataset, Epoch, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split, flattened};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::infer::{Network, Prediction, Predictor, TOLERANCE};
+use crate::infer::{Network, Predictor, TOLERANCE};
 use crate::metrics::{Measured, Metric, Scores};
-use crate::model::activate;
 use crate::run::{Model, REVIEW, RunFolder};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -25,7 +24,7 @@ pub(super) const ERRORS: [(&str, [u8; 3]); 3] =
 
 /// Pictures are JPEG files in base64.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Example {
+pub(crate) struct Example {
     pub name: String,
     pub caption: String,
     /// The truth, the prediction and the errors.
@@ -69,6 +68,14 @@ fn pictures(image: &Image, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>
     [picture.clone().painted(&truth), picture.painted(&predicted), errors].into_iter().map(encoded).collect()
 }
 
+impl Example {
+    /// Without a caption.
+    pub fn new(data: &CheckedDataset, sample: &Sample, truth: &[u8], predicted: &[u8]) -> Result<Self> {
+        let pictures = pictures(&data.load_image(sample)?, truth, predicted)?;
+        Ok(Self { name: sample.pair.name.clone(), caption: String::new(), pictures })
+    }
+}
+
 impl Review {
     pub fn new(
         run: &RunFolder,
@@ -100,6 +107,10 @@ impl Review {
             augmented: augmented(data, &store)?,
             measured,
         })
+    }
+
+    pub(crate) fn measured(&self) -> &[Measured] {
+        &self.measured
     }
 
     /// `None` without a validation split.
@@ -135,38 +146,12 @@ fn ranked<'a>(
     let of_rank = |(rank, start): (&str, usize)| {
         let (samples, scores): (Vec<_>, Vec<_>) = order[start..start + each].iter().copied().unzip();
         let drawn = predictor.against_truth(data, &samples, &(), |sample, predicted, truth| {
-            pictures(&data.load_image(sample)?, truth, &predicted)
+            Example::new(data, sample, truth, &predicted)
         })?;
-        let example = |((sample, dice), pictures): ((&Sample, f64), _)| Example {
-            name: sample.pair.name.clone(),
-            caption: format!("Dice {dice:.3}"),
-            pictures,
-        };
-        Ok((rank.into(), samples.into_iter().zip(scores).zip(drawn).map(example).collect()))
+        let captioned = |(example, dice): (Example, f64)| Example { caption: format!("Dice {dice:.3}"), ..example };
+        Ok((rank.into(), drawn.into_iter().zip(scores).map(captioned).collect()))
     };
     starts.into_iter().filter(wanted).map(of_rank).collect()
-}
-
-/// The mean over the pixels that have a class.
-fn cross_entropy(head: Head, prediction: Prediction, truth: &[u8]) -> Result<f64> {
-    let pixels = prediction.size.pixels();
-    let (mut sum, mut counted, mut nth) = (0.0, 0_usize, 0);
-    prediction.labels_with(|row| {
-        activate(head, row);
-        for probabilities in row.chunks_exact(head.outputs() / head.planes()) {
-            let label = truth[nth % head.planes() * pixels + nth / head.planes()];
-            nth += 1;
-            let own = match *probabilities {
-                _ if label == IGNORE => continue,
-                [foreground] => [1.0 - foreground, foreground][usize::from(label)],
-                _ => probabilities[usize::from(label)],
-            };
-            sum -= f64::from(own.ln());
-            counted += 1;
-        }
-        Ok(())
-    })?;
-    Ok(sum / counted.max(1) as f64)
 }
 
 /// The training images on which the model most disagrees with what it was taught.
@@ -180,7 +165,7 @@ fn suspects<'a>(
     progress.start("looking for label mistakes", order.len());
     let losses = network.each_stored(store, &order, &mut || (), |sample, prediction| {
         progress.advance();
-        cross_entropy(data.reading().head, prediction, &store.truth(sample))
+        Ok(prediction.labels_and_loss(&store.truth(sample))?.1)
     })?;
     progress.finish();
     order.sort_by(|&a, &b| losses[b].total_cmp(&losses[a]));

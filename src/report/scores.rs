@@ -1,10 +1,10 @@
 //! An evaluation as lines for a terminal, and as CSV.
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::metrics::{Difference, Estimate, Evaluation, Measured, Metric};
+use crate::metrics::{Difference, Estimate, Evaluation, Measured, Metric, Worse};
 use std::path::Path;
 use surefoot_core::files;
-use surefoot_core::words::{cell, printable};
+use surefoot_core::words::{cell, count, printable};
 
 /// Each column as wide as its widest cell.
 pub(super) fn aligned(rows: Vec<Vec<String>>) -> Vec<String> {
@@ -45,16 +45,31 @@ pub fn table(evaluation: &Evaluation, tolerance: f64) -> Vec<String> {
 }
 
 pub fn differences(differences: &[Difference]) -> Vec<String> {
+    differences_of(["the first", "the second"], differences)
+}
+
+pub fn differences_of(names: [&str; 2], differences: &[Difference]) -> Vec<String> {
     let row = |difference: &Difference| {
         let Difference { metric, mean, signs: [higher, _, lower] } = difference;
         vec![
             metric.name().into(),
             mean.show(*metric),
             format!("higher on {higher}, lower on {lower}"),
-            difference.verdict().into(),
+            difference.verdict_on(names),
         ]
     };
     aligned(differences.iter().map(row).collect())
+}
+
+/// The images that lost most.
+pub fn worse([own, other]: [&str; 2], images: &[Worse]) -> Vec<String> {
+    const MOST: usize = 10;
+    let row =
+        |image: &Worse| vec![printable(&image.image), Metric::Dice.show(image.dice), Metric::Dice.show(image.against)];
+    let heading = vec![format!("Dice is lower on {}", count(images.len(), "image")), own.into(), other.into()];
+    let mut lines = aligned([heading].into_iter().chain(images.iter().take(MOST).map(row)).collect());
+    lines.extend((images.len() > MOST).then(|| "`--json` lists them all.".into()));
+    lines
 }
 
 /// Fails if `path` holds anything but earlier scores, as a data set's manifest would.

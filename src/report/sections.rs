@@ -6,7 +6,7 @@ use super::review::{ERRORS, Example};
 use crate::data::picture::class_colour;
 use crate::diagnostic::Diagnostics;
 use crate::infer::TOLERANCE;
-use crate::metrics::{Estimate, Findings, Metric};
+use crate::metrics::{Estimate, Evaluation, Findings, Measured, Metric};
 use crate::run::EpochRecord;
 use indicatif::HumanDuration;
 use maud::{Markup, html};
@@ -14,7 +14,8 @@ use std::time::Duration;
 use surefoot_core::words::{count, printable};
 
 /// Of any list that grows with the data or the run, so that the file stays small.
-const MOST_LISTED: usize = 100;
+pub(super) const MOST_LISTED: usize = 100;
+const MOST_CURVES: usize = 32;
 
 pub(super) fn estimate(estimate: Option<Estimate>, metric: Metric) -> Markup {
     html! {
@@ -28,7 +29,9 @@ pub(super) fn estimate(estimate: Option<Estimate>, metric: Metric) -> Markup {
 impl RunData {
     /// The score that picks the best model: the review's, or else the best epoch's.
     pub(super) fn headline(&self) -> Option<(&'static str, Estimate)> {
-        let (name, value) = self.history.iter().rfind(|record| record.best)?.val.as_ref()?.headline();
+        let best = self.history.iter().rfind(|record| record.best);
+        let (name, value) = best.or(self.history.last())?.val.as_ref()?.headline();
+        let value = value.filter(|_| best.is_some());
         let reviewed = self.evaluation.as_ref().and_then(|evaluation| evaluation.headline());
         Some((name, reviewed.or(value.map(|value| Estimate { value, interval: None }))?))
     }
@@ -58,6 +61,7 @@ pub(super) fn outcome(story: &RunData) -> Markup {
             p {
                 "Trained " (story.progress()) "."
                 @if let Some(best) = story.history.iter().rfind(|record| record.best) { " The model is that of epoch " (best.epoch) "." }
+                @else if story.plan.init.is_some() { " No epoch has beaten the parent, so the model is still the parent's." }
                 @if !story.recoveries.is_empty() { " It recovered from " (count(story.recoveries.len(), "fault")) "." }
             }
             @if let Some(concern) = &story.about.concern { p.concern { "Training went badly: " (printable(&concern.message)) "." } }
@@ -72,9 +76,9 @@ pub(super) fn curves(stories: &[RunData]) -> Markup {
             .flat_map(|story| story.recoveries.iter().map(move |recovery| (story, recovery)))
             .take(MOST_LISTED)
     };
-    let chart = |title: String, value: fn(&EpochRecord) -> Option<f64>| {
+    let chart = |title: String, value: &dyn Fn(&RunData, &EpochRecord) -> Option<f64>| {
         let line = |story: &RunData| {
-            story.history.iter().filter_map(|record| Some([record.step as f64, value(record)?])).collect()
+            story.history.iter().filter_map(|record| Some([record.step as f64, value(story, record)?])).collect()
         };
         let events = recoveries()
             .filter_map(|(_, recovery)| Some((recovery.step? as f64, printable(&recovery.diagnostic.message))));
@@ -87,10 +91,18 @@ pub(super) fn curves(stories: &[RunData]) -> Markup {
         }
     };
     let name = stories.iter().find_map(RunData::headline).map_or("score", |(name, _)| name);
-    let charts = [
-        chart("Training loss".into(), |record| record.loss),
-        chart(format!("Validation {name}, at the training size"), |record| record.val.as_ref()?.headline().1),
+    let mut charts = vec![
+        chart("Training loss".into(), &|_, record| record.loss),
+        chart("Validation loss: the cross-entropy".into(), &|story, record| *story.val_losses.get(&record.step)?),
+        chart(format!("Validation {name}, at the training size"), &|_, record| record.val.as_ref()?.headline().1),
     ];
+    let classes = stories.first().map_or(&[][..], |story| &story.classes);
+    for (class, name) in classes.iter().enumerate().take(MOST_CURVES).skip(1).filter(|_| classes.len() > 2) {
+        let dice = |_: &RunData, record: &EpochRecord| {
+            record.val.as_ref()?.classes.get(class).filter(|own| own.name == *name)?.mean.dice
+        };
+        charts.push(chart(format!("Validation Dice of {}", printable(name)), &dice));
+    }
     html! {
         h2 { "Curves" }
         div.grid.charts {
@@ -107,19 +119,17 @@ pub(super) fn curves(stories: &[RunData]) -> Markup {
     }
 }
 
-pub(super) fn scores(story: &RunData) -> Markup {
-    let (Some(evaluation), Some(review)) = (&story.evaluation, &story.review) else { return html! {} };
+pub(super) fn score_tables(evaluation: &Evaluation, images: &[Measured], classes: &[String], tolerance: f64) -> Markup {
     let overall = &evaluation.overall;
     html! {
-        h2 { "Validation scores" }
-        p { (Findings::new(&review.measured, &story.classes).lines().join(" ")) }
+        p { (Findings::new(images, classes).lines().join(" ")) }
         div.scroll { table {
             tr { th {} th { "mean over images" } th { "pooled over pixels" } }
             @for metric in Metric::ALL {
                 tr { th { (metric.name()) } @for column in [&overall.mean, &overall.pooled] { td { (estimate(column[metric as usize], metric)) } } }
             }
         } }
-        @if story.classes.len() > 2 {
+        @if classes.len() > 2 {
             h3 { "By class" }
             div.scroll { table {
                 tr { th {} th { "pooled IoU" } @for metric in Metric::ALL { th { "mean " (metric.name()) } } }
@@ -132,7 +142,15 @@ pub(super) fn scores(story: &RunData) -> Markup {
                 }
             } }
         }
-        p.faint { (evaluation.rules().join(" ")) " NSD is the share of both outlines within " (TOLERANCE) " pixels of the other." }
+        p.faint { (evaluation.rules().join(" ")) " NSD is the share of both outlines within " (tolerance) " pixels of the other." }
+    }
+}
+
+pub(super) fn scores(story: &RunData) -> Markup {
+    let (Some(evaluation), Some(review)) = (&story.evaluation, &story.review) else { return html! {} };
+    html! {
+        h2 { "Validation scores" }
+        (score_tables(evaluation, &review.measured, &story.classes, TOLERANCE))
         @if !review.confusion.is_empty() {
             h2 { "Confusion" }
             p.faint { "A row is a true class, and shows what its pixels were predicted as, in per cent." }
@@ -158,7 +176,7 @@ fn picture(jpeg: &str, what: &str) -> Markup {
     html! { img src={ "data:image/jpeg;base64," (jpeg) } alt=(what) title=(what); }
 }
 
-fn examples(examples: &[Example]) -> Markup {
+pub(super) fn examples(examples: &[Example]) -> Markup {
     html! {
         div.grid {
             @for Example { name, caption, pictures } in examples {
@@ -171,14 +189,20 @@ fn examples(examples: &[Example]) -> Markup {
     }
 }
 
-pub(super) fn pictures(story: &RunData) -> Markup {
-    let Some(review) = &story.review else { return html! {} };
+pub(super) fn keys(classes: &[String]) -> Markup {
     let key = |name: &str, colour| html! { span.key { i style={ "background: " (chart::colour(colour)) } {} (printable(name)) } };
     html! {
-        h2 { "Predictions" }
         p.faint { "From left to right: the truth, the prediction, and the errors. Ignored pixels are hatched." }
-        p { "Classes: " @for (class, name) in (0..=u8::MAX).zip(&story.classes).skip(1) { (key(name, class_colour(class))) } }
-        p { "Errors: " @for (name, colour) in ERRORS.into_iter().take(story.classes.len()) { (key(name, colour)) } }
+        p { "Classes: " @for (class, name) in (0..=u8::MAX).zip(classes).skip(1) { (key(name, class_colour(class))) } }
+        p { "Errors: " @for (name, colour) in ERRORS.into_iter().take(classes.len()) { (key(name, colour)) } }
+    }
+}
+
+pub(super) fn pictures(story: &RunData) -> Markup {
+    let Some(review) = &story.review else { return html! {} };
+    html! {
+        h2 { "Predictions" }
+        (keys(&story.classes))
         @for (rank, own) in &review.ranked { h3 { (rank) " on validation" } (examples(own)) }
         h2 { "Likely label mistakes" }
         p.faint { "The training images with the highest loss. Where the prediction looks better than the truth, check the mask." }

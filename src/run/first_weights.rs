@@ -1,6 +1,6 @@
 //! What training starts from: the seed's weights, a pretrained encoder's, or an earlier model's.
 
-use super::{Model, StoredModel};
+use super::Model;
 use crate::config::{Encoder, HeadKind, Pretrained, Task, setting};
 use crate::data::CheckedDataset;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -60,7 +60,7 @@ pub fn first_arrays(data: &CheckedDataset) -> Result<Arrays> {
         start_at_prior(data, &mut arrays);
     }
     if let Some(init) = &plan.init {
-        take_from_model(&Model::file(init), data, &mut arrays)?;
+        super::parent::take_weights(&Model::file(init), data, &mut arrays)?;
     } else if let Some(hub) = HubWeights::needed_for(data) {
         take_from_timm(&hub.file, hub.encoder, &mut arrays).map_err(|error| hub.by_hand(*error))?;
     } else if let (Some(encoder), Pretrained::File(path)) = (plan.encoder, &plan.pretrained) {
@@ -85,29 +85,6 @@ fn start_at_prior(data: &CheckedDataset, arrays: &mut Arrays) {
     let biases =
         arrays.iter_mut().filter(|(name, own)| name.ends_with("head.bias") && own.values.len() == logits.len());
     biases.for_each(|(_, bias)| bias.values.clone_from(&logits));
-}
-
-/// The layers at either end keep the seed's weights if the channels or the number of outputs differ.
-fn take_from_model(path: &Path, data: &CheckedDataset, arrays: &mut Arrays) -> Result<()> {
-    let plan = &data.plan;
-    let StoredModel { spec, arrays: earlier, .. } = StoredModel::read(path)?;
-    let theirs = &spec.architecture;
-    let differences = [
-        (spec.name() != plan.model_name()).then(|| setting("model.name", spec.name().unwrap_or("unet"))),
-        (theirs.widths != plan.widths).then(|| format!("model.widths = {:?}", theirs.widths)),
-        (theirs.encoder != plan.encoder)
-            .then(|| setting("model.encoder", theirs.encoder.map_or("none", Encoder::name))),
-        (theirs.norm != plan.norm).then(|| setting("model.norm", theirs.norm.name())),
-    ];
-    if differences.iter().any(Option::is_some) {
-        let error = Diagnostic::error(Code::Conflict, "the model to start from has another shape");
-        let error = error.mark(plan.origin("model.init"), format!("is a {spec}"));
-        return Err(error.fix("set", differences.into_iter().flatten()).into());
-    }
-    for (name, array) in earlier {
-        arrays.get_mut(&name).filter(|own| own.shape == array.shape).into_iter().for_each(|own| own.clone_from(&array));
-    }
-    Ok(())
 }
 
 fn take_from_timm(path: &Path, encoder: Encoder, arrays: &mut Arrays) -> std::result::Result<(), Box<Diagnostic>> {

@@ -2,9 +2,11 @@
 
 mod checkpoint;
 mod first_weights;
+mod folds;
 mod lease;
 mod lock;
 mod model_file;
+mod parent;
 mod replace;
 mod resume;
 mod samples;
@@ -14,14 +16,17 @@ mod tensor_file;
 pub use crate::compat::run::*;
 pub use checkpoint::{Checkpoint, EpochSoFar, State};
 pub use first_weights::{HubWeights, first_arrays};
+pub(crate) use folds::{fold_runs, trained_folds};
 pub use lock::{RunLock, Start};
 pub(crate) use model_file::StoredModel;
 pub use model_file::{Model, ModelCard, Postprocess, Selection};
+pub(crate) use parent::Parent;
 
 use crate::config::{Draft, Plan};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::Scores;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use surefoot_core::output::OutputFolder;
@@ -37,6 +42,8 @@ const DIGESTS: &str = "splits/digests.txt";
 const IMAGE_DIGESTS: &str = "splits/images.txt";
 const RECOVERIES: &str = "recoveries.json";
 const LOG: &str = "train.log";
+const PARENT: &str = "parent.json";
+const VAL_LOSSES: &str = "validation-loss.json";
 const ABOUT: &str = "about.json";
 pub(crate) const REVIEW: &str = "review.json";
 const SUMMARY: &str = "summary.json";
@@ -210,6 +217,17 @@ impl RunFolder {
 
     pub fn history(&self) -> Vec<EpochRecord> {
         self.read(METRICS).unwrap_or_default().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The cross-entropy on validation, by step.
+    pub fn val_losses(&self) -> BTreeMap<usize, Option<f64>> {
+        self.read_json(VAL_LOSSES).unwrap_or_default()
+    }
+
+    pub(crate) fn record_val_loss(&self, step: usize, loss: f64) -> Result<()> {
+        let mut all = self.val_losses();
+        all.insert(step, Some(loss));
+        self.write(VAL_LOSSES, serde_json::json!(all).to_string())
     }
 
     /// Rewrites the log whole, so that it never holds half a line.

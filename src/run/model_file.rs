@@ -2,7 +2,7 @@
 
 use super::tensor_file::Format;
 use crate::config::{Flip, Head, HeadKind, ImageOptions, Task};
-use crate::data::{DecodeOptions, IntensityRange, LabelMap, Normalisation, Preprocess};
+use crate::data::{DecodeOptions, IntensityRange, LabelMap, Normalisation, Preprocess, Provenance};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Architecture, ModelSpec};
 use crate::nn::Engine;
@@ -65,6 +65,7 @@ pub struct Model {
 /// Why this model was kept.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Selection {
+    /// 0 for a parent that no epoch has beaten.
     pub epoch: usize,
     /// On validation, at the training size.
     pub score: Option<f64>,
@@ -80,6 +81,8 @@ struct Description {
     model: Option<String>,
     #[serde(default, skip_serializing_if = "ImageOptions::is_default")]
     images: ImageOptions,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    provenance: Option<Provenance>,
 }
 
 /// A model file whose weights fit its description.
@@ -113,7 +116,11 @@ impl ModelCard {
         let images = weights.spec().image_options().clone();
         let is_multilabel = self.architecture.head.task() == Task::Multilabel;
         let format = if name.is_some() || !images.is_default() || is_multilabel { FORMAT } else { UNET_FORMAT };
-        format.encode(&Description { card: self.clone(), selection, model: name.map(Into::into), images }, &arrays)
+        let provenance = weights.spec().provenance().cloned();
+        format.encode(
+            &Description { card: self.clone(), selection, model: name.map(Into::into), images, provenance },
+            &arrays,
+        )
     }
 
     fn is_consistent(&self) -> bool {
@@ -143,10 +150,11 @@ impl StoredModel {
             let error = Diagnostic::error(Code::NotARun, "this folder has no model of its own");
             return Err(error.file(folder.display()).help(help).into());
         }
-        let (Description { card, selection, model, images }, arrays) = FORMAT.read(path)?;
+        let (Description { card, selection, model, images, provenance }, arrays) = FORMAT.read(path)?;
         let spec = ModelSpec::new(card.architecture.clone(), model.as_deref())
             .map_err(|mut unknown| unknown.0.remove(0).file(path.display()))?
-            .reading(images);
+            .reading(images)
+            .trained_on(provenance);
         if !card.is_consistent() || !spec.fits(&arrays) {
             let cause = match model {
                 Some(name) => format!("its weights don't fit `{name}` as this program defines it"),

@@ -2,8 +2,8 @@
 
 use super::samples::list_of;
 use super::{
-    ABOUT, CONFIG, DIGESTS, IMAGE_DIGESTS, LOG, METRICS, MODEL, RECOVERIES, REPORT, REVIEW, RunFolder, SETTINGS,
-    SUMMARY, checkpoint,
+    ABOUT, CONFIG, DIGESTS, IMAGE_DIGESTS, LOG, METRICS, MODEL, PARENT, RECOVERIES, REPORT, REVIEW, RunFolder,
+    SETTINGS, SUMMARY, VAL_LOSSES, checkpoint,
 };
 use crate::data::Split;
 use crate::diagnostic::Result;
@@ -16,8 +16,21 @@ impl RunFolder {
     /// What a run has written here, but for its log, which a failed start needs too. The model comes first,
     /// so that after a kill it never passes for the new run's.
     fn own_files(&self) -> Vec<String> {
-        let fixed =
-            [MODEL, SUMMARY, REPORT, REVIEW, RECOVERIES, ABOUT, METRICS, CONFIG, SETTINGS, DIGESTS, IMAGE_DIGESTS];
+        let fixed = [
+            MODEL,
+            SUMMARY,
+            REPORT,
+            REVIEW,
+            RECOVERIES,
+            ABOUT,
+            METRICS,
+            CONFIG,
+            SETTINGS,
+            DIGESTS,
+            IMAGE_DIGESTS,
+            PARENT,
+            VAL_LOSSES,
+        ];
         let mut names = Vec::from(fixed.map(String::from));
         names.extend(Split::ALL.map(list_of));
         names.extend(event_files(self));

@@ -50,13 +50,14 @@ impl RunFolder {
         Ok(self.read(file)?.lines().filter_map(of_line).collect())
     }
 
+    pub(crate) fn image_digests(&self, split: Split) -> Option<HashSet<u64>> {
+        Some(self.stored_digests(IMAGE_DIGESTS, split).ok()?.into_values().collect())
+    }
+
     /// Those of `samples` whose image the run trained on, under any name and with any mask. A run of 0.1 knows only image
     /// and mask together.
     pub(crate) fn trained_on<'a>(&self, samples: &[&'a Sample]) -> Result<Vec<&'a Sample>> {
-        let Ok(images) = self.stored_digests(IMAGE_DIGESTS, Split::Train) else {
-            return self.had_in(Split::Train, samples);
-        };
-        let images = HashSet::<_>::from_iter(images.into_values());
+        let Some(images) = self.image_digests(Split::Train) else { return self.had_in(Split::Train, samples) };
         Ok(samples.iter().copied().filter(|sample| images.contains(&image_digest(sample))).collect())
     }
 

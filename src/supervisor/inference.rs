@@ -3,11 +3,11 @@
 use super::Supervisor;
 use super::child::Assignment;
 use super::failure::{may_be_memory, out_of_memory};
-use super::worker::{Ensemble, Job, Task};
+use super::worker::{Chosen, Ensemble, Job, Task};
 use crate::data::{CheckedDataset, Input, Inputs, Progress, Sample};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::infer::{MasksWritten, Outputs, Predicted, ensemble_checksum, weights_checksum};
+use crate::infer::{Extras, MasksWritten, Order, Outputs, Predicted, ensemble_checksum, weights_checksum};
 use crate::metrics::Measured;
 use crate::model::ModelSpec;
 use crate::preflight::{Coverage, TestedDevice};
@@ -15,6 +15,7 @@ use crate::run::{ModelCard, RunFolder, StoredModel};
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use surefoot_core::words::count;
 
 /// If so many images in a row don't fit, and none has, the fault is not theirs.
 const MOST_TOO_LARGE: usize = 16;
@@ -98,22 +99,16 @@ impl Supervisor<'_> {
         samples: &[&Sample],
         tolerance: f64,
     ) -> Result<Vec<Measured>> {
-        self.measure_with(device, &ensemble.open()?, data, samples, tolerance, false)
+        let task = Task::Measure { chosen: Chosen::new(data, samples, false), tolerance };
+        self.use_models(device, &ensemble.open()?, task)
     }
 
-    /// If the data `is_relabelled`, its masks are read by its own label map, which must have the models' classes.
-    pub(crate) fn measure_with(
+    pub(crate) fn use_models<T: DeserializeOwned>(
         &self,
         device: &TestedDevice,
         models: &OpenEnsemble,
-        data: &CheckedDataset,
-        samples: &[&Sample],
-        tolerance: f64,
-        is_relabelled: bool,
-    ) -> Result<Vec<Measured>> {
-        let config = data.plan.with_defaults().to_toml(|_| None);
-        let samples = samples.iter().map(|sample| sample.pair.name.clone()).collect();
-        let task = Task::Measure { config, samples, tolerance, is_relabelled };
+        task: Task,
+    ) -> Result<T> {
         self.infer(device, &models.ensemble, &mut models.first_batch_size(device), task)
     }
 
@@ -125,7 +120,7 @@ impl Supervisor<'_> {
         places: Vec<PathBuf>,
         outputs: Outputs,
     ) -> Result<Predicted> {
-        self.predict_with(device, &ensemble.open()?, places, outputs)
+        self.predict_with(device, &ensemble.open()?, places, outputs, Extras::default())
     }
 
     pub(crate) fn predict_with(
@@ -134,12 +129,15 @@ impl Supervisor<'_> {
         models: &OpenEnsemble,
         places: Vec<PathBuf>,
         outputs: Outputs,
+        extras: Extras,
     ) -> Result<Predicted> {
         let (ensemble, card, spec, model) = (&models.ensemble, &models.cards[0], &models.specs[0], models.identity);
         let inputs = Inputs::list_with(&places, &outputs.folder, &card.intake, spec.image_options(), card.framing)?;
+        let order = Order { outputs, extras, options: ensemble.options };
+        let left = order.left_to_do(&inputs, model);
         // Here, because a worker that ran out of memory leaves results for the next to replace.
-        outputs.check(&inputs)?;
-        outputs.check_one_model(&inputs, model)?;
+        order.check(&inputs, &left)?;
+        order.check_one_model(&inputs, model)?;
 
         let counter = Counter { shown: self.progress, done: Mutex::default() };
         let Self { program, cache, patience, stop, .. } = self;
@@ -151,15 +149,15 @@ impl Supervisor<'_> {
             progress: &counter,
         };
         let mut batch_size = models.first_batch_size(device);
-        let mut write = |range| {
-            let task = Task::Predict { places: places.clone(), outputs: outputs.clone(), range };
+        let mut write = |chosen: &[usize]| {
+            let task = Task::Predict { places: places.clone(), order: order.clone(), chosen: chosen.into() };
             *counter.done() = None;
             counted.infer::<MasksWritten>(device, ensemble, &mut batch_size, task)
         };
         let mut written = MasksWritten::default();
         let mut next = 0;
-        while next < inputs.images.len() {
-            let failure = match write(next..inputs.images.len()) {
+        while next < left.len() {
+            let failure = match write(&left[next..]) {
                 Ok(rest) => {
                     written.add(rest);
                     break;
@@ -170,22 +168,27 @@ impl Supervisor<'_> {
             let Some(done) = counter.done().filter(|_| may_be_memory(&failure) && !is_hopeless) else {
                 return Err(failure);
             };
-            let Some(culprit) = inputs.images.get(next + done) else { return Err(failure) };
+            let Some(culprit) = left.get(next + done).map(|&nth| &inputs.images[nth]) else { return Err(failure) };
             if done > 0 {
                 // Again, since the worker took what it knew of them with it.
-                written.add(write(next..next + done)?);
+                written.add(write(&left[next..next + done])?);
             }
             written.diagnostics.push(too_large(culprit));
             next += done + 1;
         }
-        outputs.conclude(card, model, inputs, written)
+        let done = inputs.images.len() - left.len();
+        if done > 0 {
+            let message = format!("left out {} whose results are there already", count(done, "image"));
+            written.diagnostics.push(Diagnostic::remark(Code::OutputExists, message));
+        }
+        order.conclude(card, model, inputs, written)
     }
 
     /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.
     pub fn review(&self, device: &TestedDevice, run: &RunFolder, root: Option<&Path>) -> Result<()> {
         let ensemble = Ensemble { models: vec![run.model_path()], options: Default::default() };
         let task = Task::Review { run: run.path().into(), root: root.map(Into::into) };
-        self.infer(device, &ensemble, &mut ensemble.open()?.first_batch_size(device), task)
+        self.use_models(device, &ensemble.open()?, task)
     }
 }
 

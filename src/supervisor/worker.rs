@@ -2,12 +2,12 @@
 
 use super::{failure, signals};
 use crate::config::{Draft, Plan};
-use crate::data::{Inputs, Progress, inspect};
+use crate::data::{CheckedDataset, Inputs, Progress, Sample, inspect};
 use crate::device::{Kernels, ReadyDevice, Target, cuda, nvrtc, wgpu};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
-use crate::infer::{self, Outputs, Predictor};
+use crate::infer::{self, Order, Predictor};
 use crate::preflight::self_test::{self, Coverage};
-use crate::report::Review;
+use crate::report::{Example, Review};
 use crate::run::{Model, RunFolder};
 use crate::train::trial::{self, Workload};
 use crate::train::{self, Event};
@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -80,20 +79,53 @@ pub(crate) enum Job {
     },
 }
 
+/// Some of a data set's samples.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Chosen {
+    config: String,
+    names: HashSet<String>,
+    /// The masks are read as the config says, and not as the models' were. It must have their classes.
+    is_relabelled: bool,
+}
+
+impl Chosen {
+    pub fn new(data: &CheckedDataset, samples: &[&Sample], is_relabelled: bool) -> Self {
+        let names = samples.iter().map(|sample| sample.pair.name.clone()).collect();
+        Self { config: data.plan.with_defaults().to_toml(|_| None), names, is_relabelled }
+    }
+
+    fn data_for(&self, models: &mut [Model], cache: &Path) -> Result<CheckedDataset> {
+        let plan = Plan::new(Draft::parse("the config", &self.config, None)?)?;
+        let data = inspect(plan, cache, &QUIET).into_scorable()?;
+        if self.is_relabelled {
+            models.iter_mut().for_each(|model| model.card.labels = data.reading().labels.clone());
+        }
+        Ok(data)
+    }
+
+    fn among<'a>(&self, data: &'a CheckedDataset) -> Vec<&'a Sample> {
+        data.samples.iter().filter(|sample| self.names.contains(&sample.pair.name)).collect()
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Task {
-    /// `config` is the text of one, and `samples` are names.
     Measure {
-        config: String,
-        samples: HashSet<String>,
+        chosen: Chosen,
         tolerance: f64,
-        /// The masks are read as the config says, and not as the models' were.
-        is_relabelled: bool,
     },
-    /// `range` is of the inputs that the places hold.
-    Predict { places: Vec<PathBuf>, outputs: Outputs, range: Range<usize> },
+    Draw(Chosen),
+    /// `chosen` are among the inputs that the places hold.
+    Predict {
+        places: Vec<PathBuf>,
+        order: Order,
+        chosen: Vec<usize>,
+    },
     /// `root` is where the run's data is now.
-    Review { run: PathBuf, root: Option<PathBuf> },
+    Review {
+        run: PathBuf,
+        root: Option<PathBuf>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -204,23 +236,26 @@ fn infer(device: &ReadyDevice, ensemble: Ensemble, cache: &Path, batch_size: usi
     let mut models =
         ensemble.models.iter().map(|path| Model::load(path, device.engine())).collect::<Result<Vec<_>>>()?;
     match task {
-        Task::Measure { config, samples, tolerance, is_relabelled } => {
-            let plan = Plan::new(Draft::parse("the config", &config, None)?)?;
-            let data = inspect(plan, cache, &QUIET).into_scorable()?;
-            if is_relabelled {
-                models.iter_mut().for_each(|model| model.card.labels = data.reading().labels.clone());
-            }
-            let chosen = Vec::from_iter(data.samples.iter().filter(|sample| samples.contains(&sample.pair.name)));
+        Task::Measure { chosen, tolerance } => {
+            let data = chosen.data_for(&mut models, cache)?;
             let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
-            Ok(json!(predictor.measure(&data, &chosen, tolerance, &SHOWN)?))
+            Ok(json!(predictor.measure(&data, &chosen.among(&data), tolerance, &SHOWN)?))
         }
-        Task::Predict { places, outputs, range } => {
+        Task::Draw(chosen) => {
+            let data = chosen.data_for(&mut models, cache)?;
             let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            let draw =
+                |sample: &Sample, predicted: Vec<u8>, truth: &[u8]| Example::new(&data, sample, truth, &predicted);
+            Ok(json!(predictor.against_truth(&data, &chosen.among(&data), &QUIET, draw)?))
+        }
+        Task::Predict { places, order, chosen } => {
+            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            let predictor = if order.extras.tiles { predictor.in_tiles() } else { predictor };
             let card = predictor.card();
             let inputs =
-                Inputs::list_with(&places, &outputs.folder, &card.intake, predictor.image_options(), card.framing)?;
-            let chosen = inputs.images.get(range).unwrap_or_default();
-            Ok(json!(infer::write_masks(&predictor, chosen, &outputs, cache, &SHOWN)?))
+                Inputs::list_with(&places, &order.folder, &card.intake, predictor.image_options(), card.framing)?;
+            let chosen = Vec::from_iter(chosen.into_iter().filter_map(|nth| inputs.images.get(nth)));
+            Ok(json!(infer::write_masks(&predictor, &chosen, &order, cache, &SHOWN)?))
         }
         Task::Review { run, root } => {
             let run = RunFolder::open(&run)?;

@@ -3,7 +3,7 @@
 use super::schedule::Schedule;
 use super::{Options, Parts, StepSettings, Trainer};
 use crate::config::Head;
-use crate::data::{Batch, CheckedDataset, Epoch, IntensityRange, Progress, SampleCache, Split};
+use crate::data::{Batch, CheckedDataset, Epoch, IntensityRange, Progress, Provenance, SampleCache, Split};
 use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::Network;
@@ -12,7 +12,7 @@ use crate::metrics::Scores;
 use crate::model::{Architecture, Labels, ModelSpec};
 use crate::nn::Images;
 use crate::params::ParamStore;
-use crate::run::{Checkpoint, ModelCard, Postprocess, State, first_arrays};
+use crate::run::{Checkpoint, ModelCard, Parent, Postprocess, State, first_arrays};
 use std::time::Instant;
 
 /// For the norm statistics of averaged weights.
@@ -37,19 +37,25 @@ impl<'a> TrainContext<'a> {
         data: &'a CheckedDataset,
         device: &'a ReadyDevice,
         options: &Options,
+        parent: Option<&Parent>,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let plan = &data.plan;
         let train = SampleCache::open(data, Split::Train, progress)?;
         let val = data.split(Split::Val).next().map(|_| SampleCache::open(data, Split::Val, progress)).transpose()?;
+        let ranges = data.split(Split::Train).map(|sample| sample.facts.image.range);
+        let ranges = ranges.chain(parent.and_then(|parent| parent.familiar).map(|known| [known.low, known.high]));
+        let inherited = parent.and_then(|parent| parent.provenance.as_ref());
+        let provenance = inherited.into_iter().fold(Provenance::of(data), Provenance::after);
         let card = ModelCard {
             architecture: Architecture::of(data).for_inference(),
             framing: train.framing(),
-            normalisation: train.normalisation(),
+            normalisation: parent
+                .and_then(|parent| parent.normalisation.clone())
+                .unwrap_or_else(|| train.normalisation()),
             labels: data.reading().labels.clone(),
             intake: data.intake(),
-            familiar: IntensityRange::new(data.split(Split::Train).map(|sample| sample.facts.image.range))
-                .filter(|_| !plan.data.rescale && !plan.image_options().standardise),
+            familiar: IntensityRange::new(ranges).filter(|_| !plan.data.rescale && !plan.image_options().standardise),
             flip: plan.augment.flip,
             finish: Postprocess::default(),
         };
@@ -60,7 +66,7 @@ impl<'a> TrainContext<'a> {
         Ok(Self {
             data,
             device,
-            spec: ModelSpec::of(data)?,
+            spec: ModelSpec::of(data)?.trained_on(Some(provenance)),
             card,
             train,
             val,
@@ -166,15 +172,15 @@ impl<'a> TrainContext<'a> {
         })
     }
 
-    /// Of the first `samples`. `alive` is called after each batch.
+    /// The scores and the cross-entropy of the first `samples`. `alive` is called after each batch.
     pub fn validate(
         &self,
         weights: &ParamStore<Head>,
         samples: usize,
         alive: &mut dyn FnMut(),
-    ) -> Result<Option<Scores>> {
+    ) -> Result<Option<(Scores, f64)>> {
         let network = Network::new(&self.card, weights, self.micro_batch);
-        self.val.as_ref().map(|val| network.validate(val, samples, alive)).transpose()
+        self.val.as_ref().map(|val| network.validate_with_loss(val, samples, alive)).transpose()
     }
 
     /// Tries real steps and a validation batch, changing nothing, so that a lack of memory shows at once.

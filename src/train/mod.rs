@@ -27,12 +27,13 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::infer::{Network, Predictor};
 use crate::metrics::Scores;
 use crate::model::ModelSpec;
-use crate::run::{EpochRecord, EpochSoFar, Model, Postprocess, RunFolder, Selection, State};
+use crate::run::{EpochRecord, EpochSoFar, Model, ModelCard, Postprocess, RunFolder, Selection, State};
 use context::TrainContext;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
+use surefoot_core::words::count;
 
 const MOST_ROLLBACKS: u32 = 4;
 
@@ -80,7 +81,7 @@ pub struct Summary {
     pub seconds: f64,
     /// Whether `train.early_stop` ended it.
     pub stopped_early: bool,
-    /// The epoch whose model was kept.
+    /// The epoch whose model was kept, or 0 for a parent that none beat.
     pub best_epoch: usize,
     /// That model's scores at the masks' stored size.
     pub val: Option<Scores>,
@@ -132,7 +133,8 @@ pub(crate) fn train_and_score(
 ) -> Result<Summary> {
     let _writing = run.lock_for_writing()?;
     run.check_same_data(data)?;
-    let context = TrainContext::new(data, device, options, progress)?;
+    let parent = run.parent();
+    let context = TrainContext::new(data, device, options, parent.as_ref(), progress)?;
     let (checkpoint, damage) = run.latest_checkpoint()?.unzip();
     let (trainer, state) = context.start(checkpoint)?;
     // A kill can come between a checkpoint and its line in the log.
@@ -160,6 +162,9 @@ pub(crate) fn train_and_score(
         has_warned: false,
     };
     damage.flatten().into_iter().try_for_each(|warning| training.recovered(warning))?;
+    if let Some(parent) = parent.filter(|_| !run.has_results()) {
+        training.score_parent(parent.finish)?;
+    }
     training.replace_lost_model()?;
     while (training.state.step < context.last_step && !training.has_stalled()) || training.is_unscored() {
         let result = training.steps().and_then(|()| training.end_epoch());
@@ -208,6 +213,21 @@ impl Training<'_> {
         self.context.data.plan.train.early_stop.is_some_and(|most| since >= most)
     }
 
+    /// It stays the run's model until an epoch beats it.
+    fn score_parent(&mut self, finish: Postprocess) -> Result<()> {
+        (self.emit)(Event::Scoring);
+        let weights = self.trainer.weights();
+        let scored = self.context.validate(weights, usize::MAX, &mut || (self.emit)(Event::Alive))?;
+        let Some((scores, _)) = scored else { return Ok(()) };
+        let (name, Some(score)) = scores.headline() else { return Ok(()) };
+        let card = ModelCard { finish, ..self.context.card.clone() };
+        self.run.save_model(&card, weights, Selection { epoch: 0, score: Some(score) })?;
+        let message = format!("the parent's {name} is {score:.4}, on {}", count(scores.images, "validation image"));
+        let remark = Diagnostic::remark(Code::Parent, message).note("it stays the run's model until an epoch beats it");
+        (self.emit)(Event::Notice(remark.into()));
+        Ok(())
+    }
+
     fn replace_lost_model(&mut self) -> Result<()> {
         let path = self.run.model_path();
         let Some(last) = self.state.history.last().filter(|_| Selection::of(&path).is_none()) else { return Ok(()) };
@@ -225,7 +245,7 @@ impl Training<'_> {
         let step = self.state.step;
         (self.emit)(Event::Scoring);
         let model = context.model(&self.trainer, step, &mut || (self.emit)(Event::Alive))?;
-        let val = context.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?;
+        let (val, val_loss) = context.validate(&model, usize::MAX, &mut || (self.emit)(Event::Alive))?.unzip();
         let selection = Selection { epoch: context.epoch_after(step - 1), score: val.as_ref().and_then(self.score) };
         let so_far = &self.state.so_far;
         let mut record = EpochRecord {
@@ -243,7 +263,10 @@ impl Training<'_> {
         self.state.history.retain(|earlier| earlier.epoch < record.epoch);
         let is_healthy = watch::is_healthy(&record, &self.state);
         // The model file knows its own score, so that no repeated epoch can replace a better one.
-        let is_better = |kept: Selection| selection.score >= kept.score && (selection.score.is_some() || is_healthy);
+        let is_better = |kept: Selection| match kept.epoch {
+            0 => selection.score > kept.score,
+            _ => selection.score >= kept.score && (selection.score.is_some() || is_healthy),
+        };
         record.best = Selection::of(&self.run.model_path()).is_none_or(is_better);
         if record.best {
             context.check_caches()?;
@@ -253,6 +276,7 @@ impl Training<'_> {
         if step.is_multiple_of(context.steps_an_epoch) {
             self.state.so_far = EpochSoFar::default();
         }
+        val_loss.into_iter().try_for_each(|loss| self.run.record_val_loss(step, loss))?;
         self.save(is_healthy)?;
         self.run.write_metrics(&self.state.history)?;
         (self.emit)(Event::Epoch(record.into()));
@@ -328,7 +352,7 @@ impl Training<'_> {
         let finish = val
             .map(|val| network.tune_beside(val, &[&self.context.train], &mut || (self.emit)(Event::Alive)))
             .transpose()?
-            .unwrap_or_default();
+            .unwrap_or(if model.selection.epoch == 0 { model.card.finish } else { Postprocess::default() });
         if std::mem::replace(&mut model.card.finish, finish) != finish {
             self.run.save_model(&model.card, &model.weights, model.selection)?;
         }

@@ -51,9 +51,21 @@ fn a_session_goes_from_data_to_masks_as_the_command_line_does() {
 
     let outputs = Outputs { folder: place.path("masks"), overlays: false, probabilities: false, overwrite: false };
     let inputs = vec![place.path("data/images")];
-    let request = PredictRequest { runs: vec![trained.model], inputs, outputs, options: Default::default() };
+    let request = PredictRequest {
+        runs: vec![trained.model],
+        inputs,
+        outputs,
+        options: Default::default(),
+        extras: Default::default(),
+    };
     assert_eq!(session.predict(request).unwrap().masks, 10);
-    assert!(session.export(&trained.run, None).unwrap().file.is_file());
+    assert!(
+        session
+            .export(surefoot::api::ExportRequest { runs: vec![trained.run], ..Default::default() })
+            .unwrap()
+            .file
+            .is_file()
+    );
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn new_data_is_read_with_the_models_labels_and_training_images_among_it_are_name
     }
     let scores = place
         .run("eval --run runs/small --data new --against weak --json")
-        .exits(0, &["was trained on 1 of these", "seen.png", "the first is better"])
+        .exits(0, &["was trained on 1 of these", "seen.png", "runs/small is better"])
         .json();
     assert!(
         scores["images"] == 4 && scores["split"].is_null() && number(&scores["classes"][2]["dice"]) > 0.7,

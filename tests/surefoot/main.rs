@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod commands;
 mod compile_fail;
+mod corrections;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;
 mod custom_models;
@@ -13,12 +14,15 @@ mod download;
 mod encoders;
 mod eval;
 mod experiments;
+mod fine_tuning;
+mod hard_sets;
 mod layers;
 #[cfg(target_os = "linux")]
 mod long_runs;
 mod losses;
 mod manual;
 mod metrics;
+mod multilabel;
 mod outputs;
 mod predict;
 mod probabilities;

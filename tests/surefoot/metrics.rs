@@ -26,7 +26,10 @@ fn empty_pairs_are_counted_apart_and_false_findings_score_zero() {
 #[test]
 fn an_absent_class_has_no_score() {
     let found = scores(&[[&[0, 0, 1, 2], &[0, 1, 1, 2]]], 4);
-    assert_eq!((found.classes[3].pooled, found.headline()), (Overlap::default(), ("mIoU", Some(2.0 / 3.0))));
+    assert_eq!(
+        (found.classes[3].pooled, found.headline()),
+        (Overlap::default(), ("foreground Dice", Some((2.0 / 3.0 + 1.0) / 2.0)))
+    );
 }
 
 fn measured(predicted: &[u8], truth: &[u8], width: usize, classes: usize) -> Measured {

@@ -24,6 +24,7 @@ fn onnx_runtime_gives_our_probabilities() {
         (&binary, "data.no_data=[0,7]", 2),
         (&multiclass, "data.patch=128", 3),
         (&binary, "model.norm=group", 2),
+        (&multiclass, &crate::multilabel::REGIONS["--set ".len()..], 3),
         (
             &binary,
             "model.encoder=resnet18 --set model.widths=[4,4,4,8,8] --set data.size=[50,70] --set train.learning_rate=0.001",
@@ -39,7 +40,72 @@ fn onnx_runtime_gives_our_probabilities() {
         place.json("export --run runs/small --out model.onnx");
         let found = python(place, "read_onnx.py", "model.onnx new predictions/probabilities");
         assert!(found["images"] == 3 && number(&found["difference"]) < 1e-4, "{setting}: {found}");
-        assert_eq!(found["classes"][classes - 1]["value"], 255);
+        assert_eq!(found["classes"].as_array().unwrap().len(), classes);
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn opencv_and_onnx_runtime_give_our_masks_from_a_file_of_one_size() {
+    let (binary, multiclass) = (Workplace::with_discs(30, 48, 32), Workplace::with_halves(10, 48, 32));
+    let cases = [
+        (
+            &binary,
+            "loss.kind=bce --set loss.class_weights=[1,60] --set train.tune_masks=true --set data.val_fraction=0.4 --set train.epochs=2",
+        ),
+        (&multiclass, "data.size=[21,30] --set data.rescale=true"),
+        (&binary, "data.patch=128 --set model.norm=group --set data.standardise=true --set data.window=[5,210]"),
+        (
+            &binary,
+            "model.encoder=resnet18 --set model.pretrained=false --set model.widths=[4,4,4,8,8] --set data.size=64 --set train.epochs=3",
+        ),
+        (&multiclass, "data.folds=2 --fold all"),
+    ];
+    for (nth, (place, setting)) in cases.into_iter().enumerate() {
+        place.json(&format!("train --config small.toml --out run{nth} --set {setting}"));
+        disc_pair(50, 101, 77).0.save(place.path("new.png")).unwrap();
+        place.json(&format!("predict --run run{nth} new.png --overwrite"));
+        for (size, runtimes) in [("", "onnxruntime"), (" --size 77x101", "onnxruntime opencv")] {
+            let exported = place.json(&format!("export --run run{nth} --out model.onnx{size}"));
+            assert!(number(&exported["disagreement"]["pixels"]) < 0.01, "{exported}");
+            let differing =
+                python(place, "read_mask.py", &format!("model.onnx new.png predictions/new.png {runtimes}"));
+            assert!(
+                differing.as_array().unwrap().iter().all(|pixels| number(pixels) <= 2.0),
+                "{setting}{size}: {differing}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn foreground_detection_and_objects_match_scikit_learn_and_scipy() {
+    let place = Workplace::with_discs(24, 40, 40);
+    for (folder, shift) in [("data/masks", 0), ("predicted", 1)] {
+        for number in 0..24_u32 {
+            let cells = noise(36, number.into());
+            let is_empty = number % (3 + shift) == 0;
+            let value = |x: u32, y: u32| match cells[(y / 8 * 6 + (x + shift * (number % 5)) / 8) as usize] {
+                _ if is_empty => 0,
+                0.7.. => 1,
+                ..-0.7 => 2,
+                _ => 0,
+            };
+            image::GrayImage::from_fn(40, 40, |x, y| image::Luma([value(x, y)]))
+                .save(place.path(&format!("{folder}/{number}.png")))
+                .unwrap();
+        }
+    }
+    let (found, expected) =
+        (place.json("eval --pred predicted --data data"), python(&place, "read_scores.py", "data/masks predicted"));
+    for (group, scores) in expected.as_object().unwrap() {
+        for (key, score) in scores.as_object().unwrap() {
+            assert!(
+                number(score) > 0.0 && (number(&found[group][key]) - number(score)).abs() < 1e-9,
+                "{found}\n{expected}"
+            );
+        }
     }
 }
 

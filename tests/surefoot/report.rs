@@ -64,7 +64,7 @@ fn report_compares_runs_and_does_without_their_data() {
     std::fs::rename(place.path("data"), place.path("moved")).unwrap();
     place.json("report --run runs/small weak");
     assert!(
-        ["weak minus runs/small", "the second is better", "train.max_steps = 1"]
+        ["weak minus runs/small", "runs/small is better", "train.max_steps = 1"]
             .iter()
             .all(|text| place.text("comparison.html").contains(text))
     );

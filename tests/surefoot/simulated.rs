@@ -78,7 +78,7 @@ fn assert_follows_the_cpu(place: &Workplace, settings: &str) {
 #[ignore = "needs NVRTC"]
 fn odd_sizes_a_short_batch_deep_supervision_and_the_average_follow_the_cpu() {
     // Eight training images, so each epoch ends in a short batch.
-    let settings = "--set model.widths=[8,32,64] --set train.batch_size=3 --set model.deep_supervision=true";
+    let settings = "--set model.widths=[8,32,64] --set train.batch_size=3 --set model.deep_supervision=true --set loss.pool_dice=true";
     assert_follows_the_cpu(&Workplace::with_discs(10, 21, 15), &format!("{settings} --set train.average=0.9"));
 }
 
@@ -93,6 +93,12 @@ fn several_classes_with_ignored_pixels_follow_the_cpu() {
         mask.save(path).unwrap();
     }
     assert_follows_the_cpu(&place, "--set data.ignore=7 --set loss.class_weights=auto --set loss.focal=2");
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn overlapping_labels_follow_the_cpu() {
+    assert_follows_the_cpu(&Workplace::with_halves(6, 16, 12), crate::multilabel::REGIONS);
 }
 
 #[test]

@@ -53,14 +53,12 @@ pub fn conclude(trained: &Trained, terminal: &Terminal) {
     let summary = &trained.summary;
     let time = HumanDuration(Duration::from_secs_f64(summary.seconds));
     let steps = count(summary.steps, "step");
-    let mut lines = vec![
-        String::new(),
-        format!(
-            "Trained {steps} in {time}. {} holds the model of epoch {}.",
-            trained.model.display(),
-            summary.best_epoch
-        ),
-    ];
+    let kept = match summary.best_epoch {
+        0 => "the parent's weights, which no epoch beat".into(),
+        epoch => format!("the model of epoch {epoch}"),
+    };
+    let mut lines =
+        vec![String::new(), format!("Trained {steps} in {time}. {} holds {kept}.", trained.model.display())];
     if summary.stopped_early {
         lines.push("It stopped early, because validation had stopped improving.".into());
     }
@@ -70,7 +68,7 @@ pub fn conclude(trained: &Trained, terminal: &Terminal) {
     } else if summary.finish != Postprocess::default() {
         let postprocess = summary.finish;
         lines.push(format!(
-            "Its masks are made with {postprocess}. That was chosen on these images, which flatters these scores."
+            "Its masks are made with {postprocess}. That was chosen on validation images, which flatters their scores."
         ));
     }
     for recovery in &summary.recoveries.0 {
@@ -125,6 +123,12 @@ fn table(scores: &Scores) -> Vec<String> {
         scores.classes.iter().skip(is_binary.into()).map(|class| (class.name.as_str(), class.mean, class.pooled));
     let rows = classes.chain((!is_binary).then_some(("overall", scores.mean, scores.pooled)));
     lines.extend(rows.map(|(name, mean, pooled)| row(name, [mean.dice, mean.iou, pooled.dice, pooled.iou].map(score))));
+    if scores.images < FEWEST_TO_TUNE {
+        lines.push(format!(
+            "So few images show little: one of them can move a mean by {:.2}.",
+            1.0 / scores.images as f64
+        ));
+    }
     if scores.empty_images > 0 {
         lines.push(format!(
             "The means leave out {} with nothing to find and nothing found.",

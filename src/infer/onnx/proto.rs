@@ -1,5 +1,6 @@
 //! The part of ONNX's file format that the exporter writes. The tags are those of onnx.proto.
 
+use crate::config::Size;
 use prost::Message;
 
 pub const FLOAT: i32 = 1;
@@ -140,11 +141,14 @@ struct Dimension {
 }
 
 impl ValueInfo {
-    /// Floats of `[batch, channels, height, width]`, of which only the channels are fixed.
-    pub fn images(name: &str, channels: usize) -> Self {
+    /// Floats of `[batch, channels, height, width]`. Without a `size`, only the channels are fixed.
+    pub fn images(name: &str, channels: usize, size: Option<Size>) -> Self {
         let free = |name: &str| Dimension { value: None, name: Some(name.into()) };
-        let dim =
-            vec![free("batch"), Dimension { value: Some(channels as i64), name: None }, free("height"), free("width")];
+        let fixed = |len: usize| Dimension { value: Some(len as i64), name: None };
+        let dim = match size {
+            Some(Size { height, width }) => [1, channels, height, width].map(fixed).into(),
+            None => vec![free("batch"), fixed(channels), free("height"), free("width")],
+        };
         Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type: FLOAT, shape: Shape { dim } } } }
     }
 }

@@ -11,11 +11,14 @@ mod write;
 
 pub use crate::cache::default_cache;
 pub use audit::check::{CheckedDataset, DatasetSpec, Inspection, inspect};
-pub use discover::predicted::{AREAS, OVERLAYS, PROBABILITIES, areas_rows};
+pub use discover::predicted::{
+    AREAS, CLASSES, COCO, CONFIDENCE, LABELME, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
+};
 pub use labels::{Class, IGNORE, LabelMap, MaskStyle, flattened};
 pub use load::batches::{Batch, Epoch};
 pub use load::prediction::{DecodeOptions, Input, Inputs, Predictions};
 pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};
+pub use load::provenance::Provenance;
 pub use load::sample_cache::SampleCache;
 pub use load::staging::inspect_for_training;
 pub use read::image::Image;

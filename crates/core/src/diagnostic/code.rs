@@ -31,6 +31,7 @@ codes! {
     CannotResume = "C012",
     Pretrained = "C013",
     Model = "C014",
+    Parent = "C015",
     NoData = "D001",
     Layout = "D002",
     Unpaired = "D003",
@@ -100,6 +101,7 @@ codes! {
     DamagedCache = "S021",
     Diverged = "T001",
     NotLearning = "T002",
+    NeverPredicted = "T003",
     Interrupted = "I001",
     Bug = "B001",
 }

@@ -206,7 +206,12 @@ impl CheckedDataset {
 impl DatasetSpec {
     /// Whether its mask holds any class but the background.
     pub(crate) fn has_object(&self, sample: &Sample) -> bool {
-        sample.facts.mask.tallies.iter().any(|tally| self.labels.label(&tally.value).is_some_and(|label| label != 0 && label != IGNORE))
+        sample
+            .facts
+            .mask
+            .tallies
+            .iter()
+            .any(|tally| self.labels.label(&tally.value).is_some_and(|label| label != 0 && label != IGNORE))
     }
 }
 

@@ -8,9 +8,15 @@ use std::path::Path;
 
 /// The table that `predict` writes, by which a folder is known to hold its results.
 pub const AREAS: &str = "areas.csv";
+pub const CONFIDENCE: &str = "confidence.csv";
+pub const OBJECTS: &str = "objects.csv";
+pub const COCO: &str = "coco.json";
 /// The folders that `predict` writes beside the masks.
 pub const OVERLAYS: &str = "overlays";
 pub const PROBABILITIES: &str = "probabilities";
+pub const LABELME: &str = "labelme";
+/// It has a folder of masks for each label that may overlap.
+pub const CLASSES: &str = "classes";
 
 /// The header, then a row for each mask. `None` if the file is another table.
 pub fn areas_rows(path: &Path) -> Option<Vec<Vec<String>>> {
@@ -31,10 +37,17 @@ pub fn without_predictions(entries: &[Entry]) -> Option<Vec<Entry>> {
                 format!("{stem}.png"),
                 format!("{OVERLAYS}/{stem}.jpg"),
                 format!("{PROBABILITIES}/{stem}.npy"),
-                AREAS.into(),
+                format!("{LABELME}/{stem}.json"),
             ];
+            let names = names.into_iter().chain([AREAS, CONFIDENCE, OBJECTS, COCO].map(String::from));
             predicted.extend(names.map(|name| cell(&format!("{folder}{name}"))));
         }
+        let is_of_class = |entry: &&Entry| {
+            let mask = entry.name.strip_prefix(&format!("{folder}{CLASSES}/")).and_then(|name| name.split_once('/'));
+            mask.is_some_and(|(_, mask)| predicted.contains(&cell(&format!("{folder}{mask}"))))
+        };
+        let of_classes = Vec::from_iter(entries.iter().filter(is_of_class).map(|entry| cell(&entry.name)));
+        predicted.extend(of_classes);
     }
     let others = entries.iter().filter(|entry| !predicted.contains(&cell(&entry.name)));
     (!predicted.is_empty()).then(|| others.cloned().collect())

@@ -3,6 +3,7 @@
 pub mod colours;
 
 mod census;
+mod lineage;
 mod map;
 mod questions;
 mod sets;

@@ -57,6 +57,11 @@ impl MaskStyle {
         Self { values: [0, 255].map(MaskValue::whole).into(), colour: ColorType::Grayscale, depth: BitDepth::Eight }
     }
 
+    /// Without a palette, which OpenCV reads as colours.
+    pub fn plain(self) -> Self {
+        Self { colour: if self.colour == ColorType::Indexed { ColorType::Grayscale } else { self.colour }, ..self }
+    }
+
     pub fn describe(&self) -> &'static str {
         match (self.colour, self.depth) {
             (ColorType::Rgb, _) => "colours",

@@ -4,6 +4,7 @@ pub mod batches;
 mod pack;
 pub mod prediction;
 pub mod preprocess;
+pub mod provenance;
 pub mod sample_cache;
 pub mod staging;
 

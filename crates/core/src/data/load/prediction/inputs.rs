@@ -83,6 +83,12 @@ impl Input {
         &self.pair.image
     }
 
+    /// Changes when any of its files does.
+    pub fn stamp(&self) -> String {
+        let of_file = |part: &Part| part.path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
+        format!("{:?}", Vec::from_iter([&self.pair.image].into_iter().chain(&self.pair.more_channels).map(of_file)))
+    }
+
     pub fn decode(&self, intake: &DecodeOptions, cache: &Path) -> Result<Image> {
         self.decode_with(intake, &ImageOptions::default(), cache)
     }

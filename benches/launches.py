@@ -83,7 +83,9 @@ def bytes_touched(surefoot: str, nvrtc: str, folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="another build of surefoot, to count and time in the same run")
-    parser.add_argument("--stock", action="store_true", help="count stock Burn too: that builds Burn again, with fusion")
+    parser.add_argument(
+        "--stock", action="store_true", help="count stock Burn too: that builds Burn again, with fusion"
+    )
     parser.add_argument("--nvrtc", help="a Python environment with NVRTC's wheel, to count the bytes touched")
     args = parser.parse_args()
     surefoot = build("bin", "surefoot")

@@ -1,4 +1,7 @@
-"""Cuts DeepCrack into small crops of which 70% are empty, with under 1% of all pixels on a crack. It needs Pillow and NumPy."""
+"""Cuts DeepCrack into small crops of which 70% are empty, with under 1% of all pixels on a crack.
+
+It needs Pillow and NumPy.
+"""
 
 import argparse
 from pathlib import Path

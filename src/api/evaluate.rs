@@ -152,6 +152,7 @@ impl Session {
             let shown = Vec::from_iter(
                 samples.iter().copied().filter(|sample| worst.iter().any(|(name, _)| **name == sample.pair.name)),
             );
+            let examples = if shown.is_empty() { vec![] } else { scorer.draw(&request.scored, &shown)? };
             let page = ErrorReport {
                 name: request.scored.name(),
                 place: scorer.split.map_or("all the data", Split::name),
@@ -159,7 +160,7 @@ impl Session {
                 images: &images,
                 evaluation: &evaluation,
                 tolerance: request.tolerance,
-                examples: if shown.is_empty() { vec![] } else { scorer.draw(&request.scored, &shown)? },
+                examples,
                 against: request.against.as_deref().map(|other| (other, &worse[..])),
                 warnings: &scorer.warnings,
             };

@@ -7,7 +7,7 @@ use crate::data::{Predictions, Sample, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::measure_predictions;
 use crate::metrics::{Difference, Measured, Metric, Worse, compare, worse};
-use crate::preflight::Coverage;
+use crate::preflight::{Coverage, TestedDevice};
 use crate::report::Example;
 use crate::run::{Model, RunFolder, trained_folds};
 use crate::supervisor::OpenEnsemble;
@@ -50,12 +50,14 @@ pub(super) struct Scorer<'a> {
     truth: &'a Truth,
     pub split: Option<Split>,
     pub warnings: Diagnostics,
+    /// The last that was chosen, with what it was tested for.
+    device: Option<(Coverage, TestedDevice)>,
 }
 
 impl<'a> Scorer<'a> {
     pub fn new(session: &'a Session, request: &'a EvaluateRequest, truth: &'a Truth) -> Self {
         let split = request.split.or(truth.of_runs.first().map(|_| Split::Val));
-        Self { session, request, truth, split, warnings: Diagnostics::default() }
+        Self { session, request, truth, split, warnings: Diagnostics::default(), device: None }
     }
 
     pub fn samples(&mut self) -> Result<Vec<&'a Sample>> {
@@ -112,16 +114,20 @@ impl<'a> Scorer<'a> {
     }
 
     fn ask<T: DeserializeOwned>(
-        &self,
+        &mut self,
         models: &OpenEnsemble,
         samples: &[&Sample],
         task: impl Fn(Chosen) -> Task,
     ) -> Result<Vec<T>> {
-        let device = self.session.choose_device(Coverage::of(&models.specs))?;
+        let needed = Coverage::of(&models.specs);
+        let (_, device) = match self.device.take().filter(|(tested, _)| *tested == needed) {
+            Some(chosen) => self.device.insert(chosen),
+            None => self.device.insert((needed, self.session.choose_device(needed)?)),
+        };
         let data = &self.truth.data;
         let has_same_classes = models.cards[0].labels.classes.len() == data.reading().labels.classes.len();
         let is_relabelled = !label_settings(&self.request.config).is_empty() && has_same_classes;
-        self.session.supervisor().use_models(&device, models, task(Chosen::new(data, samples, is_relabelled)))
+        self.session.supervisor().use_models(device, models, task(Chosen::new(data, samples, is_relabelled)))
     }
 
     fn warn_of_training_images(&mut self, runs: &[PathBuf], models: &OpenEnsemble, samples: &[&Sample]) -> Result<()> {
@@ -145,7 +151,7 @@ impl<'a> Scorer<'a> {
         Ok(())
     }
 
-    pub fn draw(&self, scored: &Scored, samples: &[&Sample]) -> Result<Vec<Example>> {
+    pub fn draw(&mut self, scored: &Scored, samples: &[&Sample]) -> Result<Vec<Example>> {
         let data = &self.truth.data;
         match scored {
             Scored::Models(runs) => {

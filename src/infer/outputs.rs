@@ -1,22 +1,18 @@
-//! The folder that `predict` writes: which files it may replace, and its tables.
+//! The folder that `predict` writes: what is asked for, and which files it may replace.
 
-use super::annotations::{self, Annotation};
-use super::{MasksWritten, Options};
+use super::Options;
+use super::annotations::Annotation;
 use crate::data::{
     AREAS, COCO, CONFIDENCE, Input, Inputs, LABELME, MaskStyle, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
 };
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
-use crate::report::legend;
 use crate::run::ModelCard;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
-use surefoot_core::files;
+use std::collections::HashSet;
+use std::path::PathBuf;
 use surefoot_core::output::{SharedFolder, Written};
-use surefoot_core::words::{cell, count};
-
-const LEGEND: &str = "legend.svg";
+use surefoot_core::words::count;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outputs {
@@ -49,16 +45,6 @@ pub(crate) struct Order {
     pub outputs: Outputs,
     pub extras: Extras,
     pub options: Options,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Predicted {
-    pub masks: usize,
-    /// How the masks hold their classes.
-    pub style: String,
-    pub areas: PathBuf,
-    /// An error among them means that some file has no mask.
-    pub diagnostics: Diagnostics,
 }
 
 /// What the folder's ledger says of a mask.
@@ -101,7 +87,7 @@ impl Names {
 }
 
 /// The mask that a row of the table is about.
-fn mask_of(row: &[String]) -> &str {
+pub(super) fn mask_of(row: &[String]) -> &str {
     row[1].trim_start_matches('\'')
 }
 
@@ -217,7 +203,8 @@ impl Order {
     /// Fails if masks of another model would be left beside the new ones.
     pub(crate) fn check_one_model(&self, inputs: &Inputs, model: u64) -> Result<()> {
         let folder = self.open();
-        let replaced = HashSet::<_>::from_iter(inputs.images.iter().map(|input| Names::of(&input.name).mask));
+        let replaced = inputs.images.iter().filter(|_| !self.extras.resume);
+        let replaced = HashSet::<_>::from_iter(replaced.map(|input| Names::of(&input.name).mask));
         let is_others = |name: &String| mask_note(&folder, name).is_some_and(|note| note.model != model);
         let left: Vec<_> =
             folder.names().into_par_iter().filter(|name| !replaced.contains(name) && is_others(name)).collect();
@@ -230,72 +217,8 @@ impl Order {
             .help("choose another folder with `--out DIR`, or predict their images too, with `--overwrite`");
         Err(error.into())
     }
-
-    /// Writes the tables, with a row for each mask in the folder.
-    pub(crate) fn conclude(
-        &self,
-        card: &ModelCard,
-        model: u64,
-        inputs: Inputs,
-        written: MasksWritten,
-    ) -> Result<Predicted> {
-        let folder = self.open();
-        let areas = self.folder.join(AREAS);
-        let names = card.labels.classes.iter().map(|class| cell(&format!("{} pixels", class.name)));
-        let header = Vec::from_iter(["image", "mask", "width", "height"].map(String::from).into_iter().chain(names));
-        let mut rows = earlier_rows(&folder, &areas, &header);
-        let notes: Vec<_> =
-            folder.names().into_par_iter().filter_map(|name| Some((mask_note(&folder, &name)?, name))).collect();
-        let (own, others): (Vec<_>, Vec<_>) = notes.into_iter().partition(|(note, _)| note.model == model);
-        rows.extend(own.iter().map(|(note, name)| (name.clone(), note.row.clone())));
-        others.iter().for_each(|(_, name)| _ = rows.remove(name));
-        let left = Vec::from_iter(others.iter().map(|(_, name)| self.folder.join(name).display().to_string()));
-        folder.write(AREAS, files::csv_bytes([header].into_iter().chain(rows.into_values())))?;
-        self.write_summaries(&folder, &Vec::from_iter(own.into_iter().map(|own| own.0)), &card.labels.names())?;
-
-        let mut diagnostics = inputs.diagnostics;
-        diagnostics.extend(written.remarks());
-        if !left.is_empty() {
-            let message = format!("the folder still holds {} of another model", count(left.len(), "mask"));
-            let warning = Diagnostic::warning(Code::OutputExists, message).files(left);
-            diagnostics.push(warning.help("the table leaves them out: delete them, or predict their images again"));
-        }
-        let style = self.style(card).describe().into();
-        Ok(Predicted { masks: written.masks, style, areas, diagnostics: diagnostics.merged() })
-    }
-
-    /// Those of an earlier call are removed unless they are wanted again, since they would lack the new masks.
-    fn write_summaries(&self, folder: &SharedFolder, notes: &[MaskNote], classes: &[String]) -> Result<()> {
-        let mut ranked = Vec::from_iter(notes.iter().filter_map(|note| Some((note.confidence?, &note.row[0]))));
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let rows = ranked.into_iter().map(|(confidence, image)| vec![image.clone(), format!("{confidence:.4}")]);
-        folder
-            .write(CONFIDENCE, files::csv_bytes([vec!["image".into(), "confidence".into()]].into_iter().chain(rows)))?;
-
-        let annotated = Vec::from_iter(notes.iter().filter_map(|note| note.annotation.as_ref()));
-        let summaries = [
-            (COCO, self.extras.coco.then(|| annotations::coco(&annotated, classes).to_string().into_bytes())),
-            (OBJECTS, self.extras.objects.then(|| annotations::table(&annotated, classes))),
-            (LEGEND, self.overlays.then(|| legend(classes).into_bytes())),
-        ];
-        for (name, contents) in summaries {
-            match contents {
-                Some(contents) => folder.write(name, contents)?,
-                None if name != LEGEND => _ = folder.remove_own(name)?,
-                None => {}
-            }
-        }
-        Ok(())
-    }
 }
 
-fn mask_note(folder: &SharedFolder, name: &str) -> Option<MaskNote> {
+pub(super) fn mask_note(folder: &SharedFolder, name: &str) -> Option<MaskNote> {
     MaskNote::of(&folder.written(Some(name).filter(|name| name.ends_with(".png"))?)?)
-}
-
-/// The table's rows for masks that are still there. Those that 0.1 wrote, or that were corrected by hand, have no other.
-fn earlier_rows(folder: &SharedFolder, table: &Path, header: &[String]) -> BTreeMap<String, Vec<String>> {
-    let rows = areas_rows(table).filter(|rows| rows.first().is_some_and(|own| own.len() == header.len()));
-    let rows = rows.into_iter().flatten().skip(1).filter(|row| folder.path().join(mask_of(row)).exists());
-    rows.map(|row| (mask_of(&row).to_owned(), row)).collect()
 }

@@ -1,8 +1,7 @@
 //! Line charts as SVG. Lines differ in their dashes as well as their colours, and text takes the page's colour.
 
-use crate::data::picture::{COLOURS, class_colour};
+use crate::data::picture::COLOURS;
 use maud::{Markup, html};
-use surefoot_core::words::printable;
 
 pub const WIDTH: f64 = 400.0;
 pub const HEIGHT: f64 = 250.0;
@@ -99,21 +98,4 @@ impl Chart {
             }
         }
     }
-}
-
-/// An SVG file with each class's colour in overlays.
-pub fn legend(classes: &[String]) -> String {
-    let width = 40 + 14 * classes.iter().map(|name| name.chars().count()).max().unwrap_or(0);
-    let rows =
-        (0..=u8::MAX).zip(classes).skip(1).map(|(class, name)| (24 * usize::from(class), class_colour(class), name));
-    let picture = html! {
-        svg xmlns="http://www.w3.org/2000/svg" width=(width) height=(24 * classes.len() - 16) font-family="sans-serif" font-size="14" {
-            rect width="100%" height="100%" fill="white" {}
-            @for (bottom, fill, name) in rows {
-                rect x="8" y=(bottom - 16) width="16" height="16" fill=(colour(fill)) {}
-                text x="32" y=(bottom - 3) { (printable(name)) }
-            }
-        }
-    };
-    picture.into_string()
 }

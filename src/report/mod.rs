@@ -12,7 +12,6 @@ mod review;
 mod sections;
 mod tensorboard;
 
-pub(crate) use chart::legend;
 pub(crate) use errors::{ErrorReport, worst};
 pub(crate) use page::render;
 pub use page::{TITLE, write};

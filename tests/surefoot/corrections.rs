@@ -98,6 +98,8 @@ fn a_doubtful_image_comes_first_and_a_growing_job_does_only_what_is_new() {
     let ranked = place.text("predictions/confidence.csv");
     assert!(ranked.lines().count() == 22 && ranked.lines().nth(1).unwrap().contains("faint.png"), "{ranked}");
     assert_eq!(place.json(&format!("{predict} --threshold 0.9"))["masks"], 21);
+    place.json("train --config small.toml --out other");
+    place.run("predict --run other data/images --resume").exits(2, &["21 masks of another model"]);
 }
 
 #[test]

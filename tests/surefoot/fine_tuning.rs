@@ -85,7 +85,7 @@ fn corrected_polygons_keep_the_parents_classes_and_add_theirs() {
     }
     place
         .run(&format!("train --data fixed {STILL} --out child"))
-        .exits(0, &["outputs for top, bottom", "no output for cap"]);
+        .exits(0, &["outputs for top and bottom", "no output for cap"]);
     let classes = &place.json("eval --run child")["classes"];
     assert_eq!([1, 2, 3].map(|class| classes[class]["name"].as_str().unwrap()), ["top", "bottom", "cap"]);
     assert!(number(&classes[2]["dice"]) > 0.8, "{classes}");

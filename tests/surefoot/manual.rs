@@ -64,12 +64,12 @@ fn every_command_in_the_manual_runs() {
         crate::download::save_archives(&place, "zips");
         let mut script = vec![
             SHRUNK,
-            "mv data scans; cp -r scans other-hospital; cp -r scans/images photos; cp photos/0.png one.jpg",
+            "mv data scans; cp -r scans other-hospital; cp -r scans corrected; cp -r scans/images photos; cp photos/0.png one.jpg",
         ];
         if !text.contains("surefoot download") {
             script.push("surefoot download isic2017");
         }
-        if text.contains("runs/isic2017") && !text.contains("surefoot train") {
+        if text.contains("runs/isic2017") && !text.contains("train --config isic2017") {
             script.push("surefoot train --config isic2017.toml; cp -r runs/isic2017 runs/a; cp -r runs/a runs/b");
             script.push("surefoot predict --run runs/a data/isic2017/*Test_v2_Data --out their-masks");
         }

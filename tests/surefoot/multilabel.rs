@@ -39,7 +39,7 @@ fn masks_that_overlap_are_never_flattened_without_a_word() {
     place.run(check).exits(0, &["D045", "model.task = \"multilabel\"", "data.precedence"]);
     let pixels = |setting: &str| {
         let found = place.json(&format!("{check} --set {setting}"));
-        assert!(!found.to_string().contains("D045"), "{found}");
+        assert!(!found.to_string().contains("warning"), "{found}");
         [1, 2].map(|class| number(&found["classes"][class]["pixels"]))
     };
     let whole = pixels("model.task=multilabel");

@@ -82,7 +82,9 @@ fn a_folder_that_0_1_wrote_is_still_ours() {
     let place = trained();
     let words = format!("{PREDICT} --overlays --probabilities --overwrite");
     place.json(&format!("{words} data/images"));
-    std::fs::remove_file(place.path("out/.surefoot-files")).unwrap();
+    for newer in [".surefoot-files", "confidence.csv", "legend.svg"] {
+        std::fs::remove_file(place.path(&format!("out/{newer}"))).unwrap();
+    }
     for image in [0, 1] {
         place.json(&format!("{words} data/images/{image}.png"));
         assert_eq!(place.text("out/areas.csv").lines().count(), 11);

@@ -200,7 +200,7 @@ fn a_typed_config_means_what_its_toml_does_and_is_checked_as_that_is() {
     config.train.batch_size = Some(OrAuto::Given(3));
     config.train.precision = Some(Precision::Bf16);
     let text = "data = { root = 'scans', labels = [[0], [7], ['#ff0000']], size = [64, 96] }
-        model = { num_classes = 3, activation = 'softmax', encoder = 'resnet18', pretrained = false }
+        model = { task = 'multiclass', num_classes = 3, activation = 'softmax', encoder = 'resnet18', pretrained = false }
         loss = { kind = 'ce_dice', tversky = 0.7, class_weights = 'auto' }
         train = { batch_size = 3, precision = 'bf16' }";
     let written = Plan::new(Draft::parse("same", text, None).unwrap()).unwrap().with_defaults();

@@ -253,8 +253,11 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
     );
     // The wedge is 256 pixels, of which 112 lie on the 512-pixel box.
     for project in [&coco, &labelme, &yolo] {
-        assert_eq!(project.reads("")[1..], [3 * 400, 3 * 256]);
-        assert_eq!(project.reads("data.labels = [[0, 'box'], 'wedge']")[1..], [3 * 256]);
+        project.warns("", Code::Shapes);
+        assert_eq!(pixels(&project.check(""))[1..], [3 * 400, 3 * 256]);
+        assert_eq!(project.reads("data.precedence = ['box']")[1..], [3 * 512, 3 * 144]);
+        assert_eq!(project.reads("model.task = 'multilabel'")[1..], [3 * 512, 3 * 256]);
+        assert_eq!(pixels(&project.check("data.labels = [[0, 'box'], 'wedge']"))[1..], [3 * 256]);
         assert_eq!(project.asks("model.num_classes = 1", Code::ClassCount).len(), 3);
     }
     assert_says(&yolo.write("labels/1.txt", "0 .5 .5 .2 .2").stops("", Code::Unsupported).0, &["boxes"]);

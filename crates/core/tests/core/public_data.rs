@@ -30,13 +30,14 @@ fn present(inspection: &Inspection) -> String {
 fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
     use Code::*;
     // Each warning here is true: the samples are too few to hold every class or to spare one for validation, Kvasir's
-    // masks are JPEGs, and the official splits of ISIC and DeepCrack share photographs.
+    // masks are JPEGs, CamVid's buildings lie above its roads, food lies in bowls, and the official
+    // splits of ISIC and DeepCrack share photographs.
     let folders: [Expected; 19] = [
         ("isic2017", 2750, None, "0 255", &[Copies]),
         ("isic-fullsize", 9, None, "0 255", &[]),
         ("kvasir-seg", 1000, None, "0 255", &[]),
         ("deepcrack", 537, None, "0 255", &[Copies]),
-        ("camvid", 701, None, "0 1 2 3 4 5 6 7 8 9 10 11", &[]),
+        ("camvid", 701, None, "0 1 2 3 4 5 6 7 8 9 10 11", &[Sides]),
         ("formats/voc", 1, None, "0 9=chair 12=dog !255 !-1", &[EmptySplit, AbsentClass]),
         (
             "formats/voc-labelme-export",
@@ -53,7 +54,7 @@ fn every_folder_reads_as_its_makers_describe_after_at_most_one_question() {
             6,
             None,
             "0 person dog horse giraffe umbrella bowl orange broccoli potted plant vase !__ignore__",
-            &[AbsentClass],
+            &[Shapes, AbsentClass],
         ),
         ("formats/ade20k", 3, Some(NeedsLabelMap), "0 1 2 3 5 7 10 12 14 18 21 44 81 88 97 103", &[AbsentClass]),
         ("formats/oxford-pets", 5, Some(NeedsLabelMap), "2 1 3", &[]),

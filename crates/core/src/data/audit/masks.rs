@@ -57,7 +57,7 @@ fn contested(census: &Census, plan: &Plan) -> Option<Diagnostic> {
     let pixels: u64 = holders.clone().map(|sample| sample.facts.mask.doubts.contested).sum();
     let foreground = census.pixels - census.values.get(&MaskValue::whole(0)).map_or(0, |total| total.extent.pixels);
     let message = format!("the classes overlap in {} of the foreground", percent(pixels, foreground));
-    let files = holders.clone().map(|sample| &sample.pair.mask);
+    let files = holders.clone().map(|sample| (&sample.pair.mask, format!("for {}", sample.pair.name)));
     // Channels have no order of their own.
     let is_stack = matches!(holders.clone().next()?.facts.mask.encoding, Encoding::OneHot(_));
     let mut by_size = Vec::from_iter(
@@ -76,7 +76,7 @@ fn contested(census: &Census, plan: &Plan) -> Option<Diagnostic> {
     };
     let on_top = if is_stack { "" } else { ", so there the smaller or the later shape wins" };
     let said = Diagnostic::new(severity, Code::Shapes, message)
-        .files(files)
+        .findings(files)
         .note(format!("a pixel has one class{on_top}"))
         .fix("to let it have several, set", [setting("model.task", "multilabel")])
         .fix("or list the classes, from the one that wins", [setting("data.precedence", names)]);

@@ -14,7 +14,7 @@ from measure import ROOT, build, run
 
 COUNTS = ["launches", "kernels", "waits", "uploaded", "allocations", "modules"]
 WORKLOAD = ["--config=demo", "--device=cuda", "--set=data.size=256", "--set=model.widths=[16,32,64,128,256]"]
-Reads = list[dict[str, int]]
+Reads = list[dict[str, float]]
 
 
 def stand_ins(folder: Path) -> dict[str, str]:
@@ -60,16 +60,15 @@ def training(surefoot: str, precision: str, folder: Path) -> list[str]:
     return [surefoot, "train", *WORKLOAD, *settings, "--out", str(folder / "run"), "--overwrite"]
 
 
-def timing(surefoot: list[str], seconds: int, folder: Path) -> list[str]:
-    options = ["--precisions=bf16", "--batch-sizes=8", f"--seconds={seconds}", "--json"]
-    return [*surefoot, "bench", *WORKLOAD, *options, "--out", str(folder)]
+def timing(surefoot: list[str], out: Path) -> list[str]:
+    return [*surefoot, "bench", *WORKLOAD, "--precisions=bf16", "--batch-sizes=8", "--out", str(out)]
 
 
-def host_milliseconds(surefoot: str, environment: dict[str, str], folder: Path) -> float:
-    """CPU time a step, over all threads. A short run is taken from a long one, which leaves out the start."""
-    _, short, long = (run(timing([surefoot], seconds, folder), environment) for seconds in (0, 1, 6))
-    steps = 5 / float(json.loads(long.stdout)["rows"][0]["step_seconds"])
-    return 1000 * (long.cpu_seconds - short.cpu_seconds) / steps
+def host_milliseconds(surefoot: str, environment: dict[str, str], out: Path) -> float:
+    """CPU time a step, over all threads. `bench` loads no images."""
+    reads = reads_of(timing([surefoot], out), environment, out.with_suffix(".log"))
+    steps = [read for read in reads if read["read"] == 12][5:]
+    return 1000 * (steps[-1]["cpu"] - steps[0]["cpu"]) / (len(steps) - 1)
 
 
 def bytes_touched(surefoot: str, nvrtc: str, folder: Path) -> float:
@@ -77,7 +76,7 @@ def bytes_touched(surefoot: str, nvrtc: str, folder: Path) -> float:
     simulated = [str(ROOT / "tests/simulator/run"), nvrtc, str(folder / "simulator"), surefoot]
     idle = {"SIMULATOR_IDLE": "1"}
     trust(simulated, idle)
-    return per_step(reads_of(timing(simulated, 1, folder), idle, folder / "touched"), 12, "touched")
+    return per_step(reads_of(timing(simulated, folder / "idle"), idle, folder / "touched"), 12, "touched")
 
 
 def main() -> None:
@@ -104,7 +103,7 @@ def main() -> None:
             for precision in ("f32", "bf16"):
                 reads = reads_of(training(binary, precision, folder), environment, folder / f"{label}-{precision}")
                 print(row(f"{label}, {precision}", reads, 12))
-            times[label] = host_milliseconds(binary, environment, folder)
+            times[label] = host_milliseconds(binary, environment, folder / label)
         print("\nHost CPU time a step:", ", ".join(f"{label} {time:.2f} ms" for label, time in times.items()))
         if args.nvrtc:
             print(f"Bytes touched a step: {bytes_touched(surefoot, args.nvrtc, folder) / 1e9:.2f} GB")

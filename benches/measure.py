@@ -13,7 +13,6 @@ ROOT = Path(__file__).resolve().parent.parent
 @dataclass
 class Run:
     seconds: float
-    cpu_seconds: float
     peak_bytes: int
     stdout: str
 
@@ -28,7 +27,7 @@ def run(command: list[str], environment: dict[str, str] | None = None) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         raise SystemExit(f"failed: {' '.join(command)}")
-    return Run(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, stdout)
+    return Run(time.perf_counter() - start, usage.ru_maxrss * 1024, stdout)
 
 
 def build(kind: str, name: str, *options: str) -> str:

@@ -127,7 +127,8 @@ impl TensorBoard {
 }
 
 fn begin(run: &RunFolder) -> Result<File> {
-    event_files(run).iter().try_for_each(|name| run.folder().remove(name))?;
+    // Emptied, because a running TensorBoard never gets past a file that is gone.
+    event_files(run).iter().try_for_each(|name| run.write(name, ""))?;
     let name = format!("{TENSORBOARD}/{PREFIX}{:.6}{ENDING}", now());
     let version = Event { wall_time: now(), file_version: Some("brain.Event:2".into()), ..Event::default() };
     let start = Event { wall_time: now(), session_log: Some(START), ..Event::default() };

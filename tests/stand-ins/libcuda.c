@@ -26,6 +26,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -100,8 +101,8 @@ static int misbehave(const char *fail, const char *hang, uint64_t count) {
 static void log_read(size_t bytes) {
     FILE *log = getenv("STAND_IN_LOG") ? fopen(getenv("STAND_IN_LOG"), "a") : NULL;
     if (!log) return;
-    fprintf(log, "{\"process\": %d, \"read\": %zu, \"launches\": %lu, \"kernels\": %lu, \"touched\": %lu, \"allocations\": %lu, \"modules\": %lu, \"uploaded\": %lu, \"waits\": %lu, \"peak\": %lu}\n",
-            getpid(), bytes, launches, kernels, touched, allocations, modules, uploaded, waits, peak);
+    fprintf(log, "{\"process\": %d, \"read\": %zu, \"launches\": %lu, \"kernels\": %lu, \"touched\": %lu, \"allocations\": %lu, \"modules\": %lu, \"uploaded\": %lu, \"waits\": %lu, \"peak\": %lu, \"cpu\": %f}\n",
+            getpid(), bytes, launches, kernels, touched, allocations, modules, uploaded, waits, peak, (double)clock() / CLOCKS_PER_SEC);
     fclose(log);
 }
 

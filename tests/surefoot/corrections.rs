@@ -83,6 +83,7 @@ fn grey_and_wide_images_are_warned_of_and_tiles_mend_the_wide_ones() {
 #[test]
 fn a_doubtful_image_comes_first_and_a_growing_job_does_only_what_is_new() {
     let place = trained();
+    place.json("train --config small.toml --out other");
     let predict = "predict --run runs/small data/images --resume";
     assert_eq!(place.json(predict)["masks"], 20);
     let (mut faint, disc) = disc_pair(20, 32, 32);
@@ -98,7 +99,6 @@ fn a_doubtful_image_comes_first_and_a_growing_job_does_only_what_is_new() {
     let ranked = place.text("predictions/confidence.csv");
     assert!(ranked.lines().count() == 22 && ranked.lines().nth(1).unwrap().contains("faint.png"), "{ranked}");
     assert_eq!(place.json(&format!("{predict} --threshold 0.9"))["masks"], 21);
-    place.json("train --config small.toml --out other");
     place.run("predict --run other data/images --resume").exits(2, &["21 masks of another model"]);
 }
 

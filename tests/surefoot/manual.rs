@@ -69,7 +69,7 @@ fn every_command_in_the_manual_runs() {
         if !text.contains("surefoot download") {
             script.push("surefoot download isic2017");
         }
-        if text.contains("runs/isic2017") && !text.contains("train --config isic2017") {
+        if text.contains("runs/isic2017") && !lines.iter().any(|line| line.contains("--config isic2017")) {
             script.push("surefoot train --config isic2017.toml; cp -r runs/isic2017 runs/a; cp -r runs/a runs/b");
             script.push("surefoot predict --run runs/a data/isic2017/*Test_v2_Data --out their-masks");
         }

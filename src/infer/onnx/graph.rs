@@ -37,11 +37,9 @@ impl Wire<'_> {
 
     fn resized(&self, shape: &Self, flags: Vec<Attribute>) -> Self {
         let absent = Self { name: String::new(), ..*self };
-        self.then(
-            "Resize",
-            &[&absent, &absent, shape],
-            flags.into_iter().chain([Attribute::text("mode", "linear")]).collect(),
-        )
+        // The second is the default, but OpenCV needs it said.
+        let mode = [Attribute::text("mode", "linear"), Attribute::text("coordinate_transformation_mode", "half_pixel")];
+        self.then("Resize", &[&absent, &absent, shape], flags.into_iter().chain(mode).collect())
     }
 
     /// This value's shape, with another `[height, width]`.

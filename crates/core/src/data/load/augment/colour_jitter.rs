@@ -37,16 +37,13 @@ impl ColourJitter {
             values.chunks_exact_mut(size.width * channels).for_each(|row| blur(row, channels, self.blur));
             blur(values, size.width * channels, self.blur);
         }
-        let mean = (values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64) as f32;
-        for pixel in values.chunks_exact_mut(channels) {
-            let grey = pixel.iter().sum::<f32>() / channels as f32;
-            for (value, gain) in pixel.iter_mut().zip(&self.gains) {
-                *value =
-                    (gain * (mean + self.contrast * (grey + self.saturation * (*value - grey) - mean))).clamp(0.0, 1.0);
-            }
+        // A known number of channels lets the common case be unrolled.
+        match self.gains[..] {
+            [red, green, blue] => self.recolour(values, &[red, green, blue]),
+            _ => self.recolour(values, &self.gains),
         }
         if self.gamma != 1.0 {
-            values.iter_mut().for_each(|value| *value = value.powf(self.gamma));
+            raise(values, self.gamma);
         }
         if self.noise > 0.0 {
             // The sum of four random bytes is close enough to normal, with this mean and deviation.
@@ -54,6 +51,31 @@ impl ColourJitter {
             values.iter_mut().for_each(|value| *value = (*value + self.noise * normal()).clamp(0.0, 1.0));
         }
         values.iter_mut().for_each(|value| *value = low + *value * span);
+    }
+
+    #[inline(always)]
+    fn recolour(&self, values: &mut [f32], gains: &[f32]) {
+        let sums = values.chunks(64).map(|chunk| f64::from(chunk.iter().sum::<f32>()));
+        let mean = (sums.sum::<f64>() / values.len() as f64) as f32;
+        for pixel in values.chunks_exact_mut(gains.len()) {
+            let grey = pixel.iter().sum::<f32>() / gains.len() as f32;
+            for (value, gain) in pixel.iter_mut().zip(gains) {
+                *value =
+                    (gain * (mean + self.contrast * (grey + self.saturation * (*value - grey) - mean))).clamp(0.0, 1.0);
+            }
+        }
+    }
+}
+
+/// Values from 0 to 1, along straight pieces of the curve. `powf` for each would take longer than the warp.
+fn raise(values: &mut [f32], power: f32) {
+    const PIECES: usize = 1024;
+    let knots: [f32; PIECES + 2] = std::array::from_fn(|knot| (knot as f32 / PIECES as f32).powf(power));
+    for value in values {
+        let place = *value * PIECES as f32;
+        let knot = (place as u32).min(PIECES as u32);
+        let [from, to] = [knots[knot as usize], knots[knot as usize + 1]];
+        *value = from + (place - knot as f32) * (to - from);
     }
 }
 

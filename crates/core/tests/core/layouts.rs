@@ -261,7 +261,7 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
         assert_eq!(project.asks("model.num_classes = 1", Code::ClassCount).len(), 3);
     }
     assert_says(&yolo.write("labels/1.txt", "0 .5 .5 .2 .2").stops("", Code::Unsupported).0, &["boxes"]);
-    yolo.remove("labels/1.txt").warns("", Code::Unpaired);
+    yolo.remove("labels/1.txt").warns("data.precedence = ['box']", Code::Unpaired);
 }
 
 #[test]

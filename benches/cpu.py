@@ -1,6 +1,6 @@
 """Times Surefoot's CPU step beside PyTorch's, in turns, and prints the ratios.
 
-It needs torch, a C++ compiler and, for the ResNets, segmentation-models-pytorch.
+It needs torch, a C++ compiler and, for the encoders, segmentation-models-pytorch and timm.
 """
 
 import argparse
@@ -19,6 +19,8 @@ CASES = {
     "resnet18-small": ["--encoder", "resnet18", "--batch-size", "16", "--height", "128", "--width", "160"],
     "resnet34": ["--encoder", "resnet34"],
     "resnet50": ["--encoder", "resnet50"],
+    "convnext-atto": ["--encoder", "convnext-atto"],
+    "convnext-tiny": ["--encoder", "convnext-tiny"],
 }
 
 

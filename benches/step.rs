@@ -3,9 +3,9 @@
 
 use clap::Parser;
 use std::time::Instant;
-use surefoot::config::{Encoder, Head, HeadKind, LossPlan, Size};
+use surefoot::config::{Backbone, Head, HeadKind, LossPlan, Size};
 use surefoot::loss::Loss;
-use surefoot::model::{Architecture, Labels};
+use surefoot::model::{Architecture, Labels, ModelSpec};
 use surefoot::nn::{Engine, Images, Isa};
 use surefoot::params::ParamStore;
 use surefoot::train::{Outcome, StepSettings, Trainer};
@@ -26,7 +26,7 @@ struct Args {
     inference: bool,
     #[arg(long, default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
-    #[arg(long, value_parser = Encoder::ALL.map(Encoder::name))]
+    #[arg(long, value_parser = Vec::from_iter(Backbone::all().map(Backbone::name)))]
     encoder: Option<String>,
     /// Burn's own layers instead of the fused ones
     #[arg(long)]
@@ -62,12 +62,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let engine =
         if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
-    let encoder = Encoder::ALL.into_iter().find(|encoder| Some(encoder.name()) == args.encoder.as_deref());
-    let weights = ParamStore::initial(
-        Architecture { encoder, ..Architecture::new(3, vec![16, 32, 64, 128, 256], head) },
-        42,
-        &engine,
-    );
+    let backbone = Backbone::all().find(|backbone| Some(backbone.name()) == args.encoder.as_deref());
+    let widths = backbone.map_or(vec![16, 32, 64, 128, 256], |backbone| backbone.widths().into());
+    let architecture =
+        Architecture { encoder: backbone.and_then(Backbone::resnet), ..Architecture::new(3, widths, head) };
+    let name = backbone.and_then(Backbone::convnext).map(|variant| variant.name());
+    let weights = ParamStore::initial(ModelSpec::new(architecture, name)?, 42, &engine);
     let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, ..LossPlan::default() }).ok_or("no loss")?;
     let mut trainer = Trainer::new(weights, loss);
 

@@ -44,9 +44,31 @@ class UNet(nn.Module):
         return logits[:, :, :height, :width]
 
 
+class ConvNeXtUNet(nn.Module):
+    def __init__(self, outputs: int, variant: str, widths: Sequence[int] = (32, 64, 128)) -> None:
+        import timm
+
+        super().__init__()
+        self.encoder = timm.create_model(variant.replace("-", "_"), features_only=True)
+        channels = self.encoder.feature_info.channels()
+        below = [*widths[1:], channels[-1]]
+        self.merge = nn.ModuleList(double_conv(below[nth] + channels[nth], width) for nth, width in enumerate(widths))
+        self.head = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        levels = self.encoder(images)
+        x = levels.pop()
+        for merge in self.merge[::-1]:
+            x = merge(torch.cat([functional.interpolate(x, scale_factor=2, mode="bilinear"), levels.pop()], 1))
+        logits: Tensor = functional.interpolate(self.head(x), scale_factor=4, mode="bilinear")
+        return logits
+
+
 def network(outputs: int, encoder: str | None) -> nn.Module:
     if encoder is None:
         return UNet(outputs)
+    if encoder.startswith("convnext"):
+        return ConvNeXtUNet(outputs, encoder)
     import segmentation_models_pytorch
 
     model: nn.Module = segmentation_models_pytorch.Unet(encoder, encoder_weights=None, classes=outputs)
@@ -76,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in [("batch-size", 8), ("height", 256), ("width", 256), ("outputs", 1), ("steps", 10)]:
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--encoder", help="times segmentation_models.pytorch's UNet on this ResNet instead")
+    parser.add_argument("--encoder", help="a ResNet, under segmentation_models.pytorch's UNet, or a ConvNeXt")
     parser.add_argument("--inference", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--device", default="cpu")

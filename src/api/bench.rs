@@ -2,7 +2,7 @@ use super::{ConfigSource, Event, Session};
 use crate::config::{Draft, Plan, Precision, Root};
 use crate::device::Kernels;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::model::ModelSpec;
+use crate::model::ModelChoice;
 use crate::preflight::{Bench, Coverage, TestedDevice, check_model};
 use crate::report::bench::{Recommendation, Results, Row};
 use crate::train::trial::Workload;
@@ -71,7 +71,7 @@ impl Session {
         std::fs::create_dir_all(&request.out).map_err(|cause| Diagnostic::cannot_write(&request.out, cause))?;
         let workload = Workload::assumed(&plans[0]);
         check_model(&plan, workload.clone())?;
-        let device = self.choose_device(Coverage::of([&ModelSpec::new(workload.architecture, plan.model_name())?]))?;
+        let device = self.choose_device(Coverage::of([&ModelChoice::of(&plan).spec(workload.architecture)?]))?;
         let all_kernels = self.kernels_to_time(&request, &plan, &device)?;
 
         let version = env!("CARGO_PKG_VERSION");

@@ -1,7 +1,7 @@
 //! The settings that a run takes from `model.init`, where the user has given none.
 
 use super::{Event, Session};
-use crate::config::{Encoder, Flip, HeadKind, Plan, Task, setting};
+use crate::config::{Flip, HeadKind, Plan, Task, setting};
 use crate::data::{CheckedDataset, LabelMap, inspect};
 use crate::diagnostic::Result;
 use crate::run::{Model, Parent, StoredModel};
@@ -26,9 +26,9 @@ pub(super) fn unless_given(plan: &Plan, lines: impl IntoIterator<Item = String>)
 fn shape_and_framing(StoredModel { card, spec, .. }: &StoredModel, plan: &Plan) -> Vec<String> {
     let is_sized = plan.data.size.or(plan.data.patch).is_some();
     let lines = [
-        spec.name().map(|name| setting("model.name", name)),
+        spec.registered_name().map(|name| setting("model.name", name)),
         Some(format!("model.widths = {:?}", card.architecture.widths)),
-        card.architecture.encoder.map(|encoder| setting("model.encoder", Encoder::name(encoder))),
+        spec.backbone().map(|backbone| setting("model.encoder", backbone.name())),
         (card.architecture.norm != plan.norm).then(|| setting("model.norm", card.architecture.norm.name())),
         (card.architecture.head.task() == Task::Multilabel).then(|| setting("model.task", Task::Multilabel.name())),
         (!is_sized).then(|| card.framing.size.setting(if card.framing.tiled { "data.patch" } else { "data.size" })),

@@ -1,7 +1,7 @@
 //! A config for a data folder, and for this machine.
 
 use super::{ConfigSource, Session};
-use crate::config::{Encoder, Plan};
+use crate::config::{Backbone, Plan};
 use crate::data::DatasetSpec;
 use crate::data::tools::init::{Machine, Proposal, propose_for};
 use crate::device::Target;
@@ -9,7 +9,7 @@ use crate::diagnostic::Result;
 use crate::fetch;
 use crate::model::Architecture;
 use crate::preflight::{Bench, Coverage, TestedDevice};
-use crate::run::HubWeights;
+use crate::run::PublishedWeights;
 use crate::train::trial::Workload;
 use std::cell::OnceCell;
 use std::path::Path;
@@ -31,8 +31,8 @@ impl Machine for ThisMachine<'_> {
         self.device().is_ok_and(|device| device.target != Target::Cpu)
     }
 
-    fn has_weights(&self, encoder: Encoder) -> bool {
-        fetch::weights(&HubWeights::in_cache(encoder, &self.session.cache), self.session).is_ok()
+    fn has_weights(&self, backbone: Backbone) -> bool {
+        fetch::weights(&PublishedWeights::in_cache(backbone, &self.session.cache), self.session).is_ok()
     }
 
     fn step_seconds(&self, plan: &Plan, reading: &DatasetSpec) -> Result<Option<f64>> {

@@ -20,6 +20,7 @@ use crate::config::Size;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::nn::feature_map::{FeatureMap, Form};
 use burn::tensor::{Device, Tensor, TensorData};
+use std::ops::Range;
 
 /// A device, and the form of the layers that runs on it.
 #[derive(Clone)]
@@ -181,11 +182,21 @@ impl Engine {
 
     /// One AdamW step on `[weights, first moment, second moment]`.
     pub fn adamw(&self, update: Update, gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+        self.adamw_in_groups(&[(0..gradient.dims()[0], update)], gradient, state)
+    }
+
+    /// The groups' ranges follow each other, and are aligned.
+    pub(crate) fn adamw_in_groups(
+        &self,
+        groups: &[(Range<usize>, Update)],
+        gradient: Tensor<1>,
+        state: [Tensor<1>; 3],
+    ) -> [Tensor<1>; 3] {
         match &self.kind {
-            Kind::Portable => portable::adamw(update, gradient, state),
-            Kind::Cpu(_) => cpu::adamw(update, gradient, state),
+            Kind::Portable => portable::adamw(groups, gradient, state),
+            Kind::Cpu(_) => cpu::adamw(groups, gradient, state),
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => card.adamw(update, &gradient, state),
+            Kind::Gpu(card) => card.adamw(groups, &gradient, state),
         }
     }
 }

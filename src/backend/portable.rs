@@ -1,12 +1,15 @@
-//! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`.
+//! The layers in Burn's own operations. Feature maps are `[batch, channels, height, width]`, and a ConvNeXt's plain
+//! tensors are channels-last.
 
 use super::{Engine, Images, Objective, Update};
 use crate::config::Size;
+use crate::nn::Affine;
 use crate::nn::feature_map::{ConvNorm, Statistics, unbiased};
-use burn::tensor::activation::relu;
+use burn::tensor::activation::{gelu, relu};
 use burn::tensor::module::{batch_norm, batch_norm_train, conv2d, max_pool2d};
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions, MaxPoolOptions};
 use burn::tensor::{Tensor, s};
+use std::ops::Range;
 use surefoot_kernels::loss::LEAST_ONE_MINUS_P;
 use surefoot_kernels::norm::EPSILON;
 
@@ -75,6 +78,50 @@ pub fn conv1x1(input: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, size: Size)
     if is_padded { logits.slice(s![.., .., ..size.height, ..size.width]) } else { logits }.permute([0, 2, 3, 1])
 }
 
+fn channels_last_conv(x: Tensor<4>, weight: Tensor<4>, bias: Tensor<1>, options: ConvOptions<2>) -> Tensor<4> {
+    conv2d(x.permute([0, 3, 1, 2]), weight, Some(bias), options).permute([0, 2, 3, 1])
+}
+
+pub fn patch_conv(x: Tensor<4>, conv: &Affine) -> Tensor<4> {
+    let side = conv.weight.val().dims()[2];
+    channels_last_conv(x, conv.weight.val(), conv.bias.val(), ConvOptions::new([side; 2], [0, 0], [1, 1], 1))
+}
+
+pub fn depthwise_conv(x: Tensor<4>, conv: &Affine<3>) -> Tensor<4> {
+    let [channels, side, _] = conv.weight.val().dims();
+    let options = ConvOptions::new([1, 1], [side / 2; 2], [1, 1], channels);
+    channels_last_conv(x, conv.weight.val().reshape([channels, 1, side, side]), conv.bias.val(), options)
+}
+
+pub fn layer_norm(x: Tensor<4>, norm: &Affine<1>) -> Tensor<4> {
+    let centred = x.clone() - x.mean_dim(3);
+    let deviation = (centred.clone().square().mean_dim(3) + surefoot_kernels::plain::EPSILON).sqrt();
+    centred / deviation * norm.weight.val().unsqueeze() + norm.bias.val().unsqueeze()
+}
+
+pub fn gelu_linear_add(x: Tensor<4>, linear: &Affine, scale: Tensor<1>, residual: Tensor<4>) -> Tensor<4> {
+    residual + patch_conv(gelu(x), linear) * scale.unsqueeze()
+}
+
+/// From its neighbours' slices, because the backward pass of Burn's own panics on a GPU.
+pub fn upsample(engine: &Engine, x: Tensor<4>, factor: usize, size: Size) -> Tensor<4> {
+    // Of `[outer, len, 1, inner]`.
+    let along = |x: Tensor<4>| {
+        let len = x.dims()[1];
+        let edged = Tensor::cat(vec![x.clone().narrow(1, 0, 1), x.clone(), x.narrow(1, len - 1, 1)], 1);
+        let of_neighbour = |nth: usize| {
+            let distance = |phase: usize| ((phase as f32 + 0.5) / factor as f32 + 0.5 - nth as f32).abs();
+            let weights = (0..factor).map(|phase| (1.0 - distance(phase)).max(0.0)).collect();
+            edged.clone().narrow(1, nth, len) * engine.upload(weights, [1, 1, factor, 1])
+        };
+        of_neighbour(0) + of_neighbour(1) + of_neighbour(2)
+    };
+    let [batch, height, width, channels] = x.dims();
+    let tall = along(x.reshape([batch, height, 1, width * channels]));
+    let wide = along(tall.reshape([batch * height * factor, width, 1, channels]));
+    wide.reshape([batch, height * factor, width * factor, channels]).slice(s![.., ..size.height, ..size.width])
+}
+
 /// For each image, `[cross-entropy, overlap of each class…, probability of each class…]`, summed over the pixels that have
 /// a class. Labels are compared with each class, never used as indices: GPUs don't check those.
 pub fn loss_sums(engine: &Engine, logits: Tensor<4>, labels: &[u8], objective: Objective) -> Tensor<2> {
@@ -138,10 +185,16 @@ pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objecti
     entropy + 1.0 - ((overlap * 2.0 + smoothing) / (sizes + smoothing)).mean()
 }
 
-pub fn adamw(update: Update, gradient: Tensor<1>, [weights, mean, square]: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
-    let gradient = gradient * update.clip;
-    let mean = mean * update.beta1 + gradient.clone() * (1.0 - update.beta1);
-    let square = square * update.beta2 + gradient.square() * (1.0 - update.beta2);
-    let weights = weights * update.decay - mean.clone() * update.step / (square.clone().sqrt() + update.epsilon);
-    [weights, mean, square]
+pub fn adamw(groups: &[(Range<usize>, Update)], gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+    let of_group = |(range, update): &(Range<usize>, Update)| {
+        let own = |all: &Tensor<1>| all.clone().narrow(0, range.start, range.len());
+        let [weights, mean, square] = state.each_ref().map(own);
+        let gradient = own(&gradient) * update.clip;
+        let mean = mean * update.beta1 + gradient.clone() * (1.0 - update.beta1);
+        let square = square * update.beta2 + gradient.square() * (1.0 - update.beta2);
+        let weights = weights * update.decay - mean.clone() * update.step / (square.clone().sqrt() + update.epsilon);
+        [weights, mean, square]
+    };
+    let updated = Vec::from_iter(groups.iter().map(of_group));
+    [0, 1, 2].map(|nth| Tensor::cat(updated.iter().map(|group| group[nth].clone()).collect(), 0))
 }

@@ -11,6 +11,37 @@ pub mod cuda {
 }
 
 pub mod run {
+    use crate::config::{Backbone, Encoder};
+    use crate::data::CheckedDataset;
+    use crate::diagnostic::Diagnostic;
+    use crate::run::PublishedWeights;
+    use std::path::PathBuf;
+
+    #[deprecated = "`fetch::encoder` gets the weights of any encoder"]
+    pub struct HubWeights {
+        pub encoder: Encoder,
+        pub file: PathBuf,
+    }
+
+    impl HubWeights {
+        pub fn needed_for(data: &CheckedDataset) -> Option<Self> {
+            let PublishedWeights { backbone, file } = PublishedWeights::needed_for(data)?;
+            Some(Self { encoder: backbone.resnet()?, file })
+        }
+
+        pub fn address(&self) -> String {
+            self.published().address()
+        }
+
+        pub fn by_hand(&self, error: Diagnostic) -> Diagnostic {
+            self.published().by_hand(error)
+        }
+
+        fn published(&self) -> PublishedWeights {
+            PublishedWeights { backbone: Backbone::ResNet(self.encoder), file: self.file.clone() }
+        }
+    }
+
     #[deprecated = "use `RunLock`"]
     pub type Claim = crate::run::RunLock;
     #[deprecated = "use `Postprocess`"]

@@ -1,10 +1,12 @@
 use super::ops::{Layers, Renamed};
 use crate::config::{HeadKind, Size};
-use crate::model::{Logits, Norm, Segmenter, UNet};
+use crate::model::{BuiltIn, Logits, Norm, Segmenter, UNet};
 use crate::nn::{Engine, Images, Statistics};
 use crate::params::store::Leaf;
 use crate::params::{FlatLayout, GradBuffer, ParamLayout, ParamStore};
 use burn::tensor::Tensor;
+
+const ONLY_UNETS: &str = "this is for the models that 0.1 had";
 
 #[deprecated = "use `params::ParamStore`"]
 pub type Weights<H> = ParamStore<H>;
@@ -38,7 +40,7 @@ impl<H: HeadKind> ParamStore<H> {
 
     #[deprecated = "use `predict`"]
     pub fn for_inference(&self) -> UNet {
-        self.bind_unet(None, None, &Default::default()).0
+        self.unet().expect(ONLY_UNETS)
     }
 
     #[deprecated = "use `Trainer::forward_backward`"]
@@ -46,7 +48,9 @@ impl<H: HeadKind> ParamStore<H> {
         let layout = self.layout();
         let gradient = GradBuffer::in_place(self.engine(), layout.trained.length());
         let statistics = GradBuffer::in_place(self.engine(), layout.statistics.length());
-        let (unet, leaves) = self.bind_unet(Some(&statistics), Some(&gradient), &Default::default());
+        let (BuiltIn::UNet(unet), leaves) = self.bind(Some(&statistics), Some(&gradient), &Default::default()) else {
+            panic!("{ONLY_UNETS}")
+        };
         (unet, Pass { layout, gradient, statistics, leaves })
     }
 }

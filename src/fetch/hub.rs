@@ -3,7 +3,7 @@
 use super::http::{Client, Kind};
 use crate::data::{CheckedDataset, Progress};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
-use crate::run::HubWeights;
+use crate::run::PublishedWeights;
 use std::fs;
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
@@ -44,7 +44,7 @@ fn set_aside_if_changed(weights: &Path) {
     }
 }
 
-fn fetch(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
+fn fetch(hub: &PublishedWeights, progress: &dyn Progress) -> Result<()> {
     if let Some(bytes) = in_hub_cache(&hub.repository()) {
         return Ok(files::write(&hub.file, bytes).map_err(|cause| Diagnostic::cannot_write(&hub.file, cause))?);
     }
@@ -58,7 +58,7 @@ fn fetch(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
 }
 
 /// Gets them, unless the cache has them sound.
-pub(crate) fn weights(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
+pub(crate) fn weights(hub: &PublishedWeights, progress: &dyn Progress) -> Result<()> {
     set_aside_if_changed(&hub.file);
     let with_help = |failure: Diagnostics| Diagnostics(failure.0.into_iter().map(|error| hub.by_hand(error)).collect());
     if hub.file.exists() { Ok(()) } else { fetch(hub, progress).map_err(with_help) }
@@ -66,7 +66,7 @@ pub(crate) fn weights(hub: &HubWeights, progress: &dyn Progress) -> Result<()> {
 
 /// Gets the encoder's weights, if a new run on `data` needs them and the cache doesn't have them sound.
 pub fn encoder(data: &CheckedDataset, progress: &dyn Progress) -> Result<()> {
-    let Some(hub) = HubWeights::needed_for(data) else { return Ok(()) };
+    let Some(hub) = PublishedWeights::needed_for(data) else { return Ok(()) };
     weights(&hub, progress)?;
     // Only weights that can be used are vouched for. A cache that can't be written to goes without.
     if !checksum_file(&hub.file).exists() && crate::run::first_arrays(data).is_ok() {

@@ -1,7 +1,7 @@
 //! The layers with their values.
 
 use crate::config::NormKind;
-use crate::nn::{ConvNorm, Layers, Skip, Statistics};
+use crate::nn::{Affine, ConvNorm, Layers, Skip, Statistics};
 use crate::params::Parameter;
 use crate::params::layout::{Init, Source};
 use burn::module::Module;
@@ -104,18 +104,22 @@ impl DoubleConv {
     }
 }
 
-#[derive(Module, Debug)]
-pub(super) struct Affine {
-    pub weight: Parameter<4>,
-    pub bias: Parameter<1>,
-}
-
-impl Affine {
-    pub fn new(name: &str, shape: [usize; 4], outputs: usize, source: &mut impl Source) -> Self {
+impl<const D: usize> Affine<D> {
+    pub fn new(name: &str, shape: [usize; D], outputs: usize, source: &mut impl Source) -> Self {
         let init = Init::Random { fan_in: shape[1..].iter().product() };
         Self {
             weight: source.take(format!("{name}.weight"), shape, init),
             bias: source.take(format!("{name}.bias"), [outputs], init),
+        }
+    }
+}
+
+impl Affine<1> {
+    /// A layer norm's.
+    pub fn norm(name: &str, channels: usize, source: &mut impl Source) -> Self {
+        Self {
+            weight: source.take(format!("{name}.weight"), [channels], Init::Constant(1.0)),
+            bias: source.take(format!("{name}.bias"), [channels], Init::Constant(0.0)),
         }
     }
 }

@@ -3,11 +3,9 @@
 use super::blocks::{Conv, Norm, Shape};
 use crate::config::Encoder;
 use crate::nn::{Layers, Skip};
-use crate::params::layout::Source;
+use crate::params::layout::{ENCODER, Source};
 use burn::module::Module;
 
-/// What the names of an encoder's values begin with.
-pub const PREFIX: &str = "encoder.";
 const STEM: usize = 64;
 
 #[derive(Module, Debug)]
@@ -35,7 +33,7 @@ pub fn blocks(encoder: Encoder) -> [usize; 4] {
 
 /// timm's name for one of the encoder's values. `None` for the rest of the network.
 pub fn timm_name(name: &str) -> Option<String> {
-    let (layer, part) = name.strip_prefix(PREFIX)?.rsplit_once('.')?;
+    let (layer, part) = name.strip_prefix(ENCODER)?.rsplit_once('.')?;
     let [conv, norm] = match layer.strip_suffix("shortcut") {
         Some(block) => [0, 1].map(|nth| format!("{block}downsample.{nth}")),
         None => [layer.into(), layer.replace("conv", "bn")],
@@ -52,13 +50,13 @@ pub fn timm_name(name: &str) -> Option<String> {
 impl ResNet {
     pub fn new(encoder: Encoder, inputs: usize, source: &mut impl Source) -> Self {
         let stem =
-            Conv::new(format!("{PREFIX}conv1"), Shape { side: 7, stride: 2, ..Shape::new(inputs, STEM) }, source);
+            Conv::new(format!("{ENCODER}conv1"), Shape { side: 7, stride: 2, ..Shape::new(inputs, STEM) }, source);
         let (channels, blocks) = (channels(encoder), blocks(encoder));
         let stage = |stage: usize| {
             let block = |nth: usize| {
                 let (inputs, outputs) = (channels[if nth == 0 { stage - 1 } else { stage }], channels[stage]);
                 let shape = Shape { stride: if nth == 0 && stage > 1 { 2 } else { 1 }, ..Shape::new(inputs, outputs) };
-                Block::new(&format!("{PREFIX}layer{stage}.{nth}"), shape, encoder == Encoder::Resnet50, source)
+                Block::new(&format!("{ENCODER}layer{stage}.{nth}"), shape, encoder == Encoder::Resnet50, source)
             };
             (0..blocks[stage - 1]).map(block).collect()
         };

@@ -1,10 +1,10 @@
-//! The UNet. It is built anew from a [`crate::params::ParamStore`] for each pass.
+//! The UNet, alone or on a ResNet.
 
-use super::blocks::{Affine, DoubleConv, Norm, Shape};
+use super::blocks::{DoubleConv, Norm, Shape};
 use super::resnet::{self, ResNet};
 use super::{Architecture, ForwardPass, Logits, Segmenter};
 use crate::config::{HeadKind, NormKind};
-use crate::nn::{FeatureMap, Layers};
+use crate::nn::{Affine, FeatureMap, Layers};
 use crate::params::layout::Source;
 use burn::module::Module;
 
@@ -20,6 +20,7 @@ pub struct UNet {
     up: Vec<Up>,
     head: Affine,
     pub(crate) has_group_norm: bool,
+    has_frozen_encoder: bool,
 }
 
 #[derive(Module, Debug)]
@@ -67,7 +68,12 @@ impl UNet {
             inputs = width;
         }
         let head = Affine::new("head", [outputs, widths[0], 1, 1], outputs, source);
-        Self { resnet, down, up, head, has_group_norm: norm == NormKind::Group }
+        Self { resnet, down, up, head, has_group_norm: norm == NormKind::Group, has_frozen_encoder: false }
+    }
+
+    /// Its batch norm then keeps the statistics that it has.
+    pub(super) fn with_frozen_encoder(self, has_frozen_encoder: bool) -> Self {
+        Self { has_frozen_encoder, ..self }
     }
 
     /// The finest logits, on any implementation of the layers.
@@ -84,6 +90,7 @@ impl UNet {
     ) -> L::Logits {
         let mut skips = Vec::new();
         let mut x = match &self.resnet {
+            Some(resnet) if self.has_frozen_encoder => resnet.forward(padded, &mut skips, &mut Norm::Running),
             Some(resnet) => resnet.forward(padded, &mut skips, &mut norm),
             None => self.down[0].forward(padded, None, &mut norm),
         };

@@ -86,23 +86,30 @@ pub trait Layers: Sized {
 impl FeatureMap {
     /// From `[batch, channels, height, width]`, for a fused layer after a stock one. Gradients flow through.
     pub fn from_tensor(tensor: Tensor<4>, pass: &ForwardPass) -> Self {
-        let channels_last = |tensor: Tensor<4>| tensor.permute([0, 2, 3, 1]);
+        Self::from_channels_last(tensor.permute([0, 2, 3, 1]), pass)
+    }
+
+    pub(crate) fn from_channels_last(tensor: Tensor<4>, pass: &ForwardPass) -> Self {
         let form = match &pass.engine.kind {
-            Kind::Portable => Form::Portable(tensor),
-            Kind::Cpu(isa) => Form::Cpu(cpu::Map::from_tensor(channels_last(tensor), *isa)),
+            Kind::Portable => Form::Portable(tensor.permute([0, 3, 1, 2])),
+            Kind::Cpu(isa) => Form::Cpu(cpu::Map::from_tensor(tensor, *isa)),
             #[cfg(feature = "gpu")]
-            Kind::Gpu(card) => Form::Gpu(gpu::Map::from_tensor(channels_last(tensor), card).into()),
+            Kind::Gpu(card) => Form::Gpu(gpu::Map::from_tensor(tensor, card).into()),
         };
         Self(form, pass.size)
     }
 
     /// `[batch, channels, height, width]` in f32, for a stock layer. Gradients flow through.
     pub fn into_tensor(self) -> Tensor<4> {
+        self.into_channels_last().permute([0, 3, 1, 2])
+    }
+
+    pub(crate) fn into_channels_last(self) -> Tensor<4> {
         match self.0 {
-            Form::Portable(tensor) => tensor,
-            Form::Cpu(map) => map.into_tensor().permute([0, 3, 1, 2]),
+            Form::Portable(tensor) => tensor.permute([0, 2, 3, 1]),
+            Form::Cpu(map) => map.into_tensor(),
             #[cfg(feature = "gpu")]
-            Form::Gpu(map) => map.into_tensor().permute([0, 3, 1, 2]),
+            Form::Gpu(map) => map.into_tensor(),
         }
     }
 
@@ -205,7 +212,7 @@ impl Layers for FeatureMap {
             Form::Portable(map) => portable::conv1x1(map, weight.val(), bias.val(), size),
             Form::Cpu(map) => map.conv1x1(weight.val(), bias.val(), size),
             #[cfg(feature = "gpu")]
-            Form::Gpu(map) => map.conv1x1(weight, bias, size),
+            Form::Gpu(map) => map.patch_conv(weight, bias, size),
         }
     }
 }

@@ -4,9 +4,11 @@
 pub(crate) mod feature_map;
 
 mod modules;
+mod operators;
 
 #[cfg(feature = "gpu")]
 pub use crate::backend::Arithmetic;
 pub use crate::backend::{Engine, Images, Isa, Masks, NORM_EPSILON, Update, download};
 pub use feature_map::{ConvNorm, FeatureMap, Layers, Skip, Statistics};
 pub use modules::{ConvNormRelu, UpConv};
+pub(crate) use operators::{Affine, Operators};

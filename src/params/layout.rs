@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use surefoot_core::random;
 
+/// What the names of a pretrained encoder's values begin with. They come before the decoder's.
+pub(crate) const ENCODER: &str = "encoder.";
+
 /// On the host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
@@ -43,8 +46,13 @@ pub(crate) struct Item {
     pub shape: Vec<usize>,
     pub range: Range<usize>,
     /// As in [`Source::take_joined`].
-    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub joined: usize,
+}
+
+impl Item {
+    fn is_encoders(&self) -> bool {
+        self.name.starts_with(ENCODER)
+    }
 }
 
 /// The parameters of one flat tensor.
@@ -74,8 +82,27 @@ impl FlatLayout {
         range
     }
 
+    /// Of just these items, which move together.
+    fn of<'a>(items: impl Iterator<Item = &'a Item>) -> Self {
+        let mut layout = Self::default();
+        for Item { name, shape, joined, .. } in items {
+            let range = layout.next_range(shape);
+            layout.items.push(Item { name: name.clone(), shape: shape.clone(), range, joined: *joined });
+        }
+        layout
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<Range<usize>> {
+        self.items.iter().find(|item| item.name == name).map(|item| item.range.clone())
+    }
+
     pub(crate) fn range(&self, name: &str) -> Range<usize> {
-        self.items.iter().find(|item| item.name == name).expect("the network named this parameter").range.clone()
+        self.find(name).expect("the network named this parameter")
+    }
+
+    /// 0 without an encoder.
+    pub(crate) fn decoder_start(&self) -> usize {
+        self.items.iter().find(|item| !item.is_encoders()).map_or(0, |item| item.range.start)
     }
 
     /// Takes the arrays whose names are `prefix` and a parameter's name. `None` if one is missing, or has another length.
@@ -98,13 +125,20 @@ impl FlatLayout {
 #[derive(Default)]
 pub struct ParamLayout {
     pub trained: FlatLayout,
-    /// Running statistics, and frozen parameters.
+    /// Running statistics, and a registered model's frozen parameters.
     pub statistics: FlatLayout,
 }
 
 impl ParamLayout {
     fn items(&self) -> impl Iterator<Item = &Item> {
         self.trained.items.iter().chain(&self.statistics.items)
+    }
+
+    /// The decoder's layout, and all of the encoder's values.
+    pub(crate) fn without_encoder(&self) -> (Self, FlatLayout) {
+        let of_decoder = |all: &FlatLayout| FlatLayout::of(all.items.iter().filter(|item| !item.is_encoders()));
+        let decoder = Self { trained: of_decoder(&self.trained), statistics: of_decoder(&self.statistics) };
+        (decoder, FlatLayout::of(self.items().filter(|item| item.is_encoders())))
     }
 
     /// How many numbers are trained.

@@ -1,4 +1,4 @@
-//! On a GPU, a pass packs all of the UNet's filters at its start, and adds up their gradients at its end.
+//! On a GPU, a pass packs all of a built-in network's filters at its start, and adds up their gradients at its end.
 
 use super::FlatLayout;
 use crate::backend::Engine;

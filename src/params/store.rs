@@ -3,10 +3,10 @@
 use super::layout::{Init, Source};
 use super::module::{AnySegmenter, Binding};
 use super::packed::PackedFilters;
-use super::{Arrays, GradBuffer, MOMENTUM, ParamLayout, Parameter};
+use super::{Arrays, FlatLayout, GradBuffer, MOMENTUM, ParamLayout, Parameter};
 use crate::config::{HeadKind, NormKind};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::model::{Architecture, ForwardPass, Level, Logits, ModelSpec, Segmenter, UNet};
+use crate::model::{Architecture, BuiltIn, ForwardPass, Level, Logits, ModelSpec, Segmenter, UNet};
 use crate::nn::{Engine, Images, Statistics, download};
 use burn::tensor::{Gradients, Tensor};
 use std::ops::Range;
@@ -18,8 +18,10 @@ pub struct ParamStore<H> {
     spec: ModelSpec<H>,
     engine: Engine,
     layout: Arc<ParamLayout>,
-    /// Set for a registered model. The UNet is built anew for each pass.
+    /// Set for a registered model.
     module: Option<Arc<dyn AnySegmenter>>,
+    /// A frozen encoder's values, which `layout` then lacks.
+    frozen: Option<(Arc<FlatLayout>, Tensor<1>)>,
     pub(crate) trained: Tensor<1>,
     pub(crate) statistics: Tensor<1>,
 }
@@ -89,14 +91,22 @@ impl<H: HeadKind> ParamStore<H> {
     /// `None` if the arrays are another network's.
     pub fn upload(spec: impl Into<ModelSpec<H>>, mut arrays: Arrays, engine: &Engine) -> Option<Self> {
         let spec = spec.into();
-        let layout = spec.fits(&arrays).then(|| spec.layout())?;
-        let trained = engine.upload(layout.trained.flatten(&mut arrays, "")?, [layout.trained.length()]);
-        let statistics = engine.upload(layout.statistics.flatten(&mut arrays, "")?, [layout.statistics.length()]);
+        let mut layout = spec.fits(&arrays).then(|| spec.layout())?;
+        let mut upload = |flat: &FlatLayout| Some(engine.upload(flat.flatten(&mut arrays, "")?, [flat.length()]));
+        let mut frozen = None;
+        if spec.freezes_encoder() {
+            let (decoder, encoder) = layout.without_encoder();
+            layout = decoder.into();
+            let values = upload(&encoder)?;
+            frozen = Some((encoder.into(), values));
+        }
+        let trained = upload(&layout.trained)?;
+        let statistics = upload(&layout.statistics)?;
         let module = spec.build(0).map(|mut module| {
             module.move_to(engine.device());
             module.into()
         });
-        Some(Self { spec, engine: engine.clone(), layout, module, trained, statistics })
+        Some(Self { spec, engine: engine.clone(), layout, module, frozen, trained, statistics })
     }
 
     pub fn initial(spec: impl Into<ModelSpec<H>>, seed: u64, engine: &Engine) -> Self {
@@ -106,9 +116,12 @@ impl<H: HeadKind> ParamStore<H> {
     }
 
     pub fn download(&self) -> Result<Arrays> {
-        let trained = self.layout.trained.cut(&download(self.trained.clone())?, "");
-        let statistics = self.layout.statistics.cut(&download(self.statistics.clone())?, "");
-        Ok(trained.into_iter().chain(statistics).collect())
+        let own = [(&self.layout.trained, &self.trained), (&self.layout.statistics, &self.statistics)];
+        let mut arrays = Arrays::new();
+        for (layout, values) in own.into_iter().chain(self.frozen.iter().map(|(layout, values)| (&**layout, values))) {
+            arrays.extend(layout.cut(&download(values.clone())?, ""));
+        }
+        Ok(arrays)
     }
 
     pub fn spec(&self) -> &ModelSpec<H> {
@@ -146,10 +159,7 @@ impl<H: HeadKind> ParamStore<H> {
                 let features = pass.padded(images, module.size_multiple());
                 module.forward(self.binding(false), features, &mut pass).logits
             }
-            None => {
-                let (unet, _) = self.bind_unet(None, None, &self.packed_filters());
-                Segmenter::forward(&unet, pass.padded(images, unet.size_multiple()), &mut pass)
-            }
+            None => self.bind(None, None, &self.packed_filters()).0.forward(images, &mut pass),
         };
         Ok(pass.check(head, logits)?.swap_remove(0).logits)
     }
@@ -174,8 +184,8 @@ impl<H: HeadKind> ParamStore<H> {
             let make = if needs_gradient { GradBuffer::in_place } else { GradBuffer::gathering };
             buffer = make(&self.engine, trained_len);
             filters = self.packed_filters();
-            let (unet, own_leaves) = self.bind_unet(Some(&measured), needs_gradient.then_some(&buffer), &filters);
-            logits = Segmenter::forward(&unet, pass.padded(images, unet.size_multiple()), &mut pass);
+            let (network, own_leaves) = self.bind(Some(&measured), needs_gradient.then_some(&buffer), &filters);
+            logits = network.forward(images, &mut pass);
             statistics = self.layout.join_statistics(measured, std::mem::take(&mut pass.batch_statistics));
             leaves = own_leaves;
         }
@@ -195,7 +205,7 @@ impl<H: HeadKind> ParamStore<H> {
         Binding { trained: &self.trained, statistics: &self.statistics, needs_gradient }
     }
 
-    /// Takes in the statistics of a batch's parts. The UNet gives each part's own. A module has already blended them with
+    /// Takes in the statistics of a batch's parts. A built-in network gives each part's own. A module has already blended them with
     /// the running ones, at its own momentum.
     pub(crate) fn commit_statistics(&mut self, of_parts: Vec<Tensor<1>>) {
         let before = self.statistics.clone();
@@ -208,7 +218,7 @@ impl<H: HeadKind> ParamStore<H> {
         }
     }
 
-    /// Measures batch norm's statistics anew on `batches`: their mean for the UNet, and their moving average for a module.
+    /// Measures batch norm's statistics anew on `batches`: their mean for a built-in network, and their moving average for a module.
     pub(crate) fn update_batch_norm(&mut self, batches: impl Iterator<Item = Images>) -> Result<()> {
         for (seen, images) in batches.enumerate() {
             let of_batch = self.forward_training(images, seen as u64, false)?.statistics;
@@ -220,25 +230,38 @@ impl<H: HeadKind> ParamStore<H> {
         Ok(())
     }
 
-    /// For prediction on other implementations of its layers. `None` for a registered model.
+    /// For prediction on other implementations of its layers. `None` for any other model.
     pub fn unet(&self) -> Option<UNet> {
-        self.module.is_none().then(|| self.bind_unet(None, None, &PackedFilters::default()).0)
+        if let BuiltIn::UNet(unet) = self.built_in()? { Some(unet) } else { None }
     }
 
-    /// The UNet over these parameters. Its layers measure the batch if there are `statistics`.
-    pub(crate) fn bind_unet(
+    /// What each stage of a ConvNeXt makes of the images, as `[batch, height, width, channels]`. `None` for any other model.
+    pub fn convnext_features(&self, images: Images) -> Option<Vec<Tensor<4>>> {
+        let BuiltIn::ConvNeXt(network) = self.built_in()? else { return None };
+        let mut pass = ForwardPass::new(&self.engine, &images, self.architecture().head.erased(), false);
+        let padded = pass.padded(images, network.size_multiple());
+        Some(network.encode(&pass, padded))
+    }
+
+    /// For prediction. `None` for a registered model.
+    pub(crate) fn built_in(&self) -> Option<BuiltIn> {
+        self.module.is_none().then(|| self.bind(None, None, &PackedFilters::default()).0)
+    }
+
+    /// The network over these parameters. Its layers measure the batch if there are `statistics`.
+    pub(crate) fn bind(
         &self,
         statistics: Option<&GradBuffer>,
         gradient: Option<&GradBuffer>,
         filters: &PackedFilters,
-    ) -> (UNet, Vec<Leaf>) {
-        let mut binder = UNetBinder { store: self, statistics, gradient, filters, leaves: vec![] };
-        (UNet::new(self.architecture(), &mut binder), binder.leaves)
+    ) -> (BuiltIn, Vec<Leaf>) {
+        let mut binder = Binder { store: self, statistics, gradient, filters, leaves: vec![] };
+        (BuiltIn::new(&self.spec, &mut binder), binder.leaves)
     }
 }
 
 impl ParamLayout {
-    /// The UNet's batch statistics, which its layers gave by name.
+    /// A built-in network's batch statistics, which its layers gave by name.
     pub(crate) fn join_statistics(&self, buffer: GradBuffer, layers: Vec<(String, Statistics)>) -> Tensor<1> {
         buffer.join(layers.into_iter().flat_map(|(layer, Statistics { mean, variance })| {
             [("mean", mean), ("variance", variance)]
@@ -247,7 +270,7 @@ impl ParamLayout {
     }
 }
 
-struct UNetBinder<'a, H> {
+struct Binder<'a, H> {
     store: &'a ParamStore<H>,
     statistics: Option<&'a GradBuffer>,
     gradient: Option<&'a GradBuffer>,
@@ -255,9 +278,13 @@ struct UNetBinder<'a, H> {
     leaves: Vec<Leaf>,
 }
 
-impl<H> Source for UNetBinder<'_, H> {
+impl<H> Source for Binder<'_, H> {
     fn take<const D: usize>(&mut self, name: String, shape: [usize; D], init: Init) -> Parameter<D> {
-        let ParamStore { engine, layout, trained, statistics, .. } = self.store;
+        let ParamStore { engine, layout, trained, statistics, frozen, .. } = self.store;
+        if let Some((values, range)) = frozen.as_ref().and_then(|(layout, values)| Some((values, layout.find(&name)?)))
+        {
+            return engine.view(values, range).reshape(shape).into();
+        }
         if let Init::Statistic(_) = init {
             let range = layout.statistics.range(&name);
             let value = engine.view(statistics, range.clone()).reshape(shape);

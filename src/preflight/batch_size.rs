@@ -5,6 +5,7 @@ use crate::config::Plan;
 use crate::data::{CheckedDataset, Epoch, SampleCache, Split};
 use crate::device::{Kernels, Target, host};
 use crate::diagnostic::{Code, Result};
+use crate::model::ModelChoice;
 use crate::report::bench::{Row, Status};
 use crate::supervisor::Supervisor;
 use crate::supervisor::worker::Job;
@@ -31,8 +32,7 @@ pub struct Bench<'a> {
     pub device: &'a TestedDevice,
     pub kernels: Kernels,
     pub workload: Workload,
-    /// A registered model, in place of the UNet.
-    pub model: Option<String>,
+    pub model: ModelChoice,
     /// How long each size is timed, after its warm-up.
     pub seconds: f64,
     /// The samples of an epoch, if the data is at hand.
@@ -44,7 +44,7 @@ pub struct Bench<'a> {
 impl<'a> Bench<'a> {
     pub fn without_data(supervisor: &'a Supervisor, device: &'a TestedDevice, plan: &Plan) -> Result<Self> {
         let kernels = device.training_kernels(plan)?;
-        let model = plan.model_name().map(Into::into);
+        let model = ModelChoice::of(plan);
         Ok(Self {
             supervisor,
             device,
@@ -84,8 +84,9 @@ impl<'a> Bench<'a> {
 
     /// Whether the host has room. That can't be tried: the machine would swap, or kill some process.
     fn host_has_room(&self, batch: usize) -> bool {
-        let kernels = if self.model.is_some() { Kernels::Unfused } else { self.kernels };
-        let needed = Footprint::new(&self.workload, self.device.target, kernels).loading(batch).of(batch);
+        let Ok(spec) = self.model.spec(self.workload.architecture.clone()) else { return true };
+        let needed =
+            Footprint::of_model(&spec, self.workload.size, self.device.target, self.kernels).loading(batch).of(batch);
         let generated = 3 * batch * self.workload.size.pixels() * (self.workload.architecture.channels + 1);
         let needed = if self.device.shares_memory { needed } else { generated as u64 };
         host::memory().is_none_or(|memory| needed <= memory.free_bytes)

@@ -4,7 +4,7 @@ use crate::config::{HeadKind, Plan};
 use crate::device::ReadyDevice;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::loss::{Criterion, Loss};
-use crate::model::{Labels, ModelSpec, Registry};
+use crate::model::{Labels, ModelChoice, Registry};
 use crate::nn::Images;
 use crate::params::ParamStore;
 use crate::train::Trainer;
@@ -21,7 +21,7 @@ pub fn check_model(plan: &Plan, Workload { architecture, size, .. }: Workload) -
     }
     let head = architecture.head;
     let channels = architecture.channels;
-    let spec = ModelSpec::new(architecture, plan.model_name())?;
+    let spec = ModelChoice::of(plan).spec(architecture)?;
     let criterion: Arc<dyn Criterion> = match plan.loss_name() {
         Some(name) => Registry::loss(name, head)?,
         None => Arc::new(Loss::planned(head, &Default::default()).expect("there are no class weights")),

@@ -8,7 +8,6 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::ModelSpec;
 use crate::run::RunFolder;
 use crate::train::memory::{self, Footprint};
-use crate::train::trial::Workload;
 use std::path::Path;
 use surefoot_core::words::bytes;
 
@@ -37,10 +36,8 @@ impl TestedDevice {
     }
 
     fn footprint(&self, data: &CheckedDataset) -> Result<Footprint> {
-        // A registered model is taken to be like a UNet of its widths in Burn's own layers.
         let kernels = self.training_kernels(&data.plan)?;
-        let kernels = if data.plan.model_name().is_some() { Kernels::Unfused } else { kernels };
-        let footprint = Footprint::new(&Workload::of(data), self.target, kernels);
+        let footprint = Footprint::of_model(&ModelSpec::of(data)?, data.reading().size, self.target, kernels);
         Ok(footprint.loading(data.plan.train.batch_size.min(most_samples(data))))
     }
 

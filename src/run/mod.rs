@@ -11,16 +11,18 @@ mod replace;
 mod resume;
 mod samples;
 mod tensor_file;
+mod timm;
 
 #[doc(hidden)]
 pub use crate::compat::run::*;
 pub use checkpoint::{Checkpoint, EpochSoFar, State};
-pub use first_weights::{HubWeights, first_arrays};
+pub use first_weights::first_arrays;
 pub(crate) use folds::{fold_runs, trained_folds};
 pub use lock::{RunLock, Start};
 pub(crate) use model_file::StoredModel;
 pub use model_file::{Model, ModelCard, Postprocess, Selection};
 pub(crate) use parent::Parent;
+pub(crate) use timm::PublishedWeights;
 
 use crate::config::{Draft, Plan};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};

@@ -76,7 +76,7 @@ struct Description {
     #[serde(flatten)]
     card: ModelCard,
     selection: Selection,
-    /// A registered model's name.
+    /// A ConvNeXt's or a registered model's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     model: Option<String>,
     #[serde(default, skip_serializing_if = "ImageOptions::is_default")]

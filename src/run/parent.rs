@@ -1,7 +1,7 @@
 //! The model that a run is fine-tuned from: its weights, and what else the run takes from it.
 
 use super::{PARENT, Postprocess, RunFolder, StoredModel};
-use crate::config::{Encoder, Head, HeadKind, Task, setting};
+use crate::config::{Backbone, Head, HeadKind, Task, setting};
 use crate::data::{CheckedDataset, IntensityRange, Normalisation, Provenance, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Array, Arrays};
@@ -61,10 +61,11 @@ pub(super) fn take_weights(path: &Path, data: &CheckedDataset, arrays: &mut Arra
     let StoredModel { card, spec, arrays: earlier, .. } = StoredModel::read(path)?;
     let theirs = &spec.architecture;
     let differences = [
-        (spec.name() != plan.model_name()).then(|| setting("model.name", spec.name().unwrap_or("unet"))),
+        (spec.registered_name() != plan.model_name())
+            .then(|| setting("model.name", spec.registered_name().unwrap_or("unet"))),
         (theirs.widths != plan.widths).then(|| format!("model.widths = {:?}", theirs.widths)),
-        (theirs.encoder != plan.encoder)
-            .then(|| setting("model.encoder", theirs.encoder.map_or("none", Encoder::name))),
+        (spec.backbone() != plan.backbone())
+            .then(|| setting("model.encoder", spec.backbone().map_or("none", Backbone::name))),
         (theirs.norm != plan.norm).then(|| setting("model.norm", theirs.norm.name())),
     ];
     if differences.iter().any(Option::is_some) {

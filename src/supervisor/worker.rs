@@ -6,6 +6,7 @@ use crate::data::{CheckedDataset, Inputs, Progress, Sample, inspect};
 use crate::device::{Kernels, ReadyDevice, Target, cuda, nvrtc, wgpu};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::infer::{self, Order, Predictor};
+use crate::model::ModelChoice;
 use crate::preflight::self_test::{self, Coverage};
 use crate::report::{Example, Review};
 use crate::run::{Model, RunFolder};
@@ -57,7 +58,7 @@ pub(crate) enum Job {
     SelfTest(DeviceSpec, Coverage),
     Time {
         device_spec: DeviceSpec,
-        model: Option<String>,
+        model: ModelChoice,
         workload: Workload,
         batch_size: usize,
         seconds: f64,
@@ -217,7 +218,7 @@ fn work(job: Option<Job>, stop: Arc<AtomicBool>) -> Result<Value> {
         }
         Job::Time { device_spec, model, workload, batch_size, seconds } => device_spec.run(|device| {
             let alive = || QUIET.advance();
-            Ok(json!(trial::time_model(model.as_deref(), workload, batch_size, seconds, device, started, &alive)?))
+            Ok(json!(trial::time_model(&model, workload, batch_size, seconds, device, started, &alive)?))
         }),
         Job::Train { device_spec, run, signature, cache, micro_batch, scores } => device_spec.run(|device| {
             let run = signature.into_iter().fold(RunFolder::open(&run)?, RunFolder::claimed_by);

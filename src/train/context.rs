@@ -95,7 +95,8 @@ impl<'a> TrainContext<'a> {
                 (trainer.ok_or_else(misfit)?, state)
             }
         };
-        let trainer = trainer.with_seed(self.data.plan.seed);
+        let trainer =
+            trainer.with_seed(self.data.plan.seed).with_encoder_rate_share(self.data.plan.encoder_rate_share());
         Ok((trainer, State { device: self.device.target().to_string(), micro_batch: self.micro_batch, ..state }))
     }
 

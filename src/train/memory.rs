@@ -1,10 +1,10 @@
 //! How much memory a step needs, so that the CPU knows before the kernel kills the process.
 
 use super::trial::Workload;
-use crate::config::{HeadKind, Plan, Size, reduction};
+use crate::config::{Encoder, HeadKind, Plan, Size, reduction};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::model::{Architecture, resnet};
+use crate::model::{Architecture, ModelSpec, convnext, resnet};
 use surefoot_core::words::bytes;
 
 /// An estimate, a little on the high side.
@@ -18,7 +18,13 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn new(Workload { architecture, size, .. }: &Workload, target: Target, kernels: Kernels) -> Self {
+        Self::of_model(&architecture.clone().into(), *size, target, kernels)
+    }
+
+    /// A registered model is taken to be like a UNet of its widths in Burn's own layers.
+    pub(crate) fn of_model(spec: &ModelSpec, size: Size, target: Target, kernels: Kernels) -> Self {
         const PROGRAM: u64 = 64 << 20;
+        let kernels = if spec.registered_name().is_some() { Kernels::Unfused } else { kernels };
         // The maps that a level keeps for the backward pass, and their gradients, counted in `f32`s.
         let (maps, lanes) = match (target, kernels) {
             (_, Kernels::Unfused) => (24.0, 1),
@@ -27,10 +33,11 @@ impl Footprint {
             (_, Kernels::Bf16) => (7.0, 16),
             (_, Kernels::F32) => (14.0, 16),
         };
-        let Architecture { channels, widths, head, encoder, .. } = architecture;
+        let Architecture { channels, widths, head, encoder, .. } = &spec.architecture;
+        let finest = if spec.convnext().is_some() { 2 } else { 0 };
         let levels = widths
             .iter()
-            .zip(0..)
+            .zip(finest..)
             .map(|(width, level)| maps * width.next_multiple_of(lanes) as f64 / 4_f64.powi(level));
         // The stem, then each stage. A block keeps about half of what a level does, and a skip connection as much.
         let stages = encoder.iter().flat_map(|&encoder| {
@@ -39,14 +46,20 @@ impl Footprint {
         let stages = stages
             .zip(1..)
             .map(|((width, blocks), level)| maps * (width * (blocks + 1)) as f64 / 2.0 / 4_f64.powi(level));
-        let floats = levels.chain(stages).sum::<f64>() + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
-        let reduction = reduction(*encoder, widths);
+        // A ConvNeXt's block keeps 7 maps on the CPU, always in f32. The decoder and the backward pass take three blocks' worth.
+        let of_block = if target == Target::Cpu && kernels != Kernels::Unfused { 7.0 } else { 28.0 };
+        let convnext = spec.convnext().into_iter().flat_map(convnext::stages).zip(finest..);
+        let convnext =
+            convnext.map(|((width, blocks), level)| of_block * (width * (blocks + 3)) as f64 / 4_f64.powi(level));
+        let floats = levels.chain(stages).chain(convnext).sum::<f64>()
+            + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
+        let reduction = if spec.backbone().is_some() { 1 << Encoder::HALVINGS } else { reduction(None, widths) };
         let padded = size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
-        let fixed = PROGRAM + 4 * 16 * architecture.parameters() as u64;
+        let fixed = PROGRAM + 4 * 16 * spec.parameters() as u64;
         // One batch in use, one sent ahead, one waiting and one being made.
         let waiting = if target == Target::Cpu { 4 * padded * (4 * channels + 1) } else { 0 };
-        Self { fixed, each_sample: (4.0 * floats * padded as f64) as u64, each_waiting: waiting as u64, size: *size }
+        Self { fixed, each_sample: (4.0 * floats * padded as f64) as u64, each_waiting: waiting as u64, size }
     }
 
     /// With the loader's batches of `samples`, however many go through at a time.

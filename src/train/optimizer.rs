@@ -2,6 +2,7 @@
 
 use crate::nn::{Engine, Update};
 use burn::tensor::Tensor;
+use std::ops::Range;
 
 /// PyTorch's defaults.
 const BETAS: [f64; 2] = [0.9, 0.999];
@@ -13,6 +14,13 @@ pub struct StepSettings {
     pub weight_decay: f64,
     /// A gradient that is longer than this, over all weights, is scaled down to it.
     pub clip_norm: f64,
+}
+
+/// Weights that share a learning rate.
+pub struct Group {
+    pub range: Range<usize>,
+    /// Of the step's rate.
+    pub rate_share: f64,
 }
 
 pub struct AdamW {
@@ -27,7 +35,8 @@ impl AdamW {
     }
 
     /// For the `nth` update, counted from 1, without clipping.
-    pub fn update(nth: usize, StepSettings { rate, weight_decay, .. }: StepSettings) -> Update {
+    pub fn update(nth: usize, StepSettings { rate, weight_decay, .. }: StepSettings, group: &Group) -> Update {
+        let rate = rate * group.rate_share;
         let [first_correction, second_correction] = BETAS.map(|beta| 1.0 - beta.powf(nth as f64));
         Update {
             clip: 1.0,
@@ -47,14 +56,17 @@ impl AdamW {
         gradient: Tensor<1>,
         norm: f32,
         settings: StepSettings,
+        groups: &[Group],
     ) {
         self.updates += 1;
+        let clip = (settings.clip_norm as f32 / norm).min(1.0);
         let update =
-            Update { clip: (settings.clip_norm as f32 / norm).min(1.0), ..Self::update(self.updates, settings) };
+            |group: &Group| (group.range.clone(), Update { clip, ..Self::update(self.updates, settings, group) });
+        let updates = Vec::from_iter(groups.iter().map(update));
         // Handed over whole, so that the CPU can change them in place.
         let [mean, square] = &mut self.moments;
         let state = [&mut *weights, mean, square].map(|values| std::mem::replace(values, gradient.clone()));
-        let [updated, mean, square] = engine.adamw(update, gradient, state);
+        let [updated, mean, square] = engine.adamw_in_groups(&updates, gradient, state);
         *weights = updated;
         self.moments = [mean, square];
     }

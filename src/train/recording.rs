@@ -3,7 +3,7 @@
 //! The guard decides on the card, and the host hears of each step only after it has sent the next. A step that isn't finite
 //! changes nothing, and nor does any that was sent after it. Results equal those of plain steps, bit for bit.
 
-use super::optimizer::AdamW;
+use super::optimizer::{AdamW, Group};
 use super::trainer::{ema_share, verdict};
 use super::{Outcome, Parts, StepSettings, Trainer};
 use crate::backend::device_fault;
@@ -25,7 +25,8 @@ pub(crate) struct Recording<'a, H> {
     images: Images,
     /// By the step of each level that is scored.
     labels: BTreeMap<usize, Labels<H>>,
-    coefficients: Coefficients,
+    /// The guard and the averages read the first.
+    groups: Vec<(Group, Coefficients)>,
     _gate: Gate,
     guard: Buffer,
     /// Of the steps that were sent and not yet heard of.
@@ -36,7 +37,7 @@ impl<H: HeadKind> Trainer<H> {
     /// A registered model or loss may do anything on the host, and group norm takes a batch in parts.
     pub(crate) fn is_recordable(&self) -> bool {
         self.weights.engine().card().is_some_and(|card| card.gpu.can_record())
-            && self.weights.spec().name().is_none()
+            && self.weights.spec().registered_name().is_none()
             && self.criterion.as_builtin().is_some()
             && !self.weights.takes_single_images()
     }
@@ -66,7 +67,9 @@ impl<'a, H: HeadKind> Recording<'a, H> {
         let ema = ema_decay.and(trainer.ema.as_ref()).map(|ema| card.copy(ema));
         let state = [&weights.trained, &moments[0], &moments[1]].map(buffer);
 
-        let coefficients = gpu.coefficients(Update::default());
+        let groups =
+            Vec::from_iter(trainer.groups().into_iter().map(|group| (group, gpu.coefficients(Update::default()))));
+        let coefficients = &groups[0].1;
         let gate = gpu.open_gate(1.0);
         gpu.set_gate(&gate, false);
         let mut labels = BTreeMap::new();
@@ -79,11 +82,13 @@ impl<'a, H: HeadKind> Recording<'a, H> {
             });
             let gradient = buffer(&pass.backward.gradient(&loss)?);
             let statistics = buffer(&pass.statistics);
-            let guard = gpu.guard([&buffer(&loss), &gradient, &statistics], &coefficients, &gate);
-            gpu.adamw(&gradient, &state, &coefficients, &gate);
-            gpu.blend(&buffer(&weights.statistics), &statistics, 0, &coefficients, &gate);
+            let guard = gpu.guard([&buffer(&loss), &gradient, &statistics], coefficients, &gate);
+            for (group, own) in &groups {
+                gpu.adamw(group.range.clone(), &gradient, &state, own, &gate);
+            }
+            gpu.blend(&buffer(&weights.statistics), &statistics, 0, coefficients, &gate);
             if let Some(ema) = &ema {
-                gpu.blend(&buffer(ema), &state[0], 1, &coefficients, &gate);
+                gpu.blend(&buffer(ema), &state[0], 1, coefficients, &gate);
             }
             Ok(guard)
         };
@@ -101,7 +106,7 @@ impl<'a, H: HeadKind> Recording<'a, H> {
             graph,
             images,
             labels,
-            coefficients,
+            groups,
             _gate: gate,
             guard,
             pending: VecDeque::new(),
@@ -128,12 +133,14 @@ impl<'a, H: HeadKind> Recording<'a, H> {
             self.card.replace_masks(recorded.values(), next.values(), criterion.objective(next.counts()));
         }
         let nth = self.trainer.updates() + self.pending.len() + 1;
-        let update = Update {
-            clip_norm: settings.clip_norm as f32,
-            shares: [MOMENTUM, self.ema_decay.map_or(0.0, |decay| ema_share(decay, nth))],
-            ..device_update(AdamW::update(nth, settings))
-        };
-        gpu.set_coefficients(&self.coefficients, update);
+        for (group, coefficients) in &self.groups {
+            let update = Update {
+                clip_norm: settings.clip_norm as f32,
+                shares: [MOMENTUM, self.ema_decay.map_or(0.0, |decay| ema_share(decay, nth))],
+                ..device_update(AdamW::update(nth, settings, group))
+            };
+            gpu.set_coefficients(coefficients, update);
+        }
         self.graph.replay().map_err(device_fault)?;
         self.pending.push_back(gpu.start_reading(&self.guard));
         Ok(())

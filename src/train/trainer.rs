@@ -1,6 +1,6 @@
 //! One training step. Nothing is changed until the guard has seen that the whole step is finite.
 
-use super::optimizer::{AdamW, StepSettings};
+use super::optimizer::{AdamW, Group, StepSettings};
 use crate::config::HeadKind;
 use crate::diagnostic::Result;
 use crate::loss::{self, Criterion, Loss, SplitBatch};
@@ -53,6 +53,7 @@ pub struct Trainer<H> {
     /// The trained parameters' moving average, once [`Self::update_ema`] has been called.
     pub(super) ema: Option<Tensor<1>>,
     seed: u64,
+    encoder_rate_share: f64,
 }
 
 /// What a batch would change.
@@ -77,12 +78,25 @@ impl StepGradients {
 impl<H: HeadKind> Trainer<H> {
     pub fn new(weights: ParamStore<H>, criterion: impl Criterion<H> + 'static) -> Self {
         let optimizer = AdamW::new(weights.engine(), weights.layout().trained.length());
-        Self { criterion: Box::new(criterion), optimizer, weights, ema: None, seed: 0 }
+        Self { criterion: Box::new(criterion), optimizer, weights, ema: None, seed: 0, encoder_rate_share: 1.0 }
     }
 
     /// Dropout is a function of this seed and the number of updates.
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// A built-in encoder then learns at this share of each step's rate.
+    pub fn with_encoder_rate_share(self, encoder_rate_share: f64) -> Self {
+        Self { encoder_rate_share, ..self }
+    }
+
+    pub(super) fn groups(&self) -> Vec<Group> {
+        let layout = &self.weights.layout().trained;
+        let split = if self.encoder_rate_share == 1.0 { 0 } else { layout.decoder_start() };
+        let encoder = Group { range: 0..split, rate_share: self.encoder_rate_share };
+        let rest = Group { range: split..layout.length(), rate_share: 1.0 };
+        [encoder, rest].into_iter().filter(|group| !group.range.is_empty()).collect()
     }
 
     /// From [`Self::download`] and [`Self::updates`]. `None` if the arrays are another network's.
@@ -104,7 +118,7 @@ impl<H: HeadKind> Trainer<H> {
         let mut upload = |prefix| Some(engine.upload(layout.flatten(&mut rest, prefix)?, [layout.length()]));
         let optimizer = AdamW { moments: [upload(MOMENTS[0])?, upload(MOMENTS[1])?], updates };
         let ema = upload(EMA);
-        Some(Self { criterion: Box::new(criterion), weights, optimizer, ema, seed: 0 })
+        Some(Self { criterion: Box::new(criterion), weights, optimizer, ema, seed: 0, encoder_rate_share: 1.0 })
     }
 
     /// The weights, the moments and the average.
@@ -226,7 +240,8 @@ impl<H: HeadKind> Trainer<H> {
         let Some(gradients) = gradients else { return Ok(Outcome::NothingToLearn) };
         let Some([loss, norm]) = self.guard(&gradients)? else { return Ok(Outcome::NotFinite) };
         let engine = self.weights.engine().clone();
-        self.optimizer.step(&engine, &mut self.weights.trained, gradients.gradient, norm, settings);
+        let groups = self.groups();
+        self.optimizer.step(&engine, &mut self.weights.trained, gradients.gradient, norm, settings, &groups);
         self.weights.commit_statistics(gradients.statistics);
         Ok(Outcome::Learnt { loss })
     }

@@ -6,7 +6,7 @@ use crate::data::{CheckedDataset, Normalisation, Values};
 use crate::device::{ReadyDevice, Target, host};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::loss::Loss;
-use crate::model::{Architecture, Labels, ModelSpec};
+use crate::model::{Architecture, Labels, ModelChoice};
 use crate::nn::Images;
 use crate::params::ParamStore;
 use rand::Rng;
@@ -61,12 +61,12 @@ pub fn time(
     started: Instant,
     alive: &dyn Fn(),
 ) -> Result<Timing> {
-    time_model(None, workload, batch_size, seconds, device, started, alive)
+    time_model(&ModelChoice::default(), workload, batch_size, seconds, device, started, alive)
 }
 
-/// As [`time`], for the registered model of this name.
+/// As [`time`], for any model.
 pub(crate) fn time_model(
-    name: Option<&str>,
+    model: &ModelChoice,
     Workload { architecture, size, dice }: Workload,
     batch_size: usize,
     seconds: f64,
@@ -77,7 +77,7 @@ pub(crate) fn time_model(
     let engine = device.engine();
     let Architecture { head, channels, .. } = architecture;
     let loss = Loss::planned(head, &LossPlan { dice, ..LossPlan::default() }).expect("there are no class weights");
-    let mut trainer = Trainer::new(ParamStore::initial(ModelSpec::new(architecture, name)?, 0, engine), loss);
+    let mut trainer = Trainer::new(ParamStore::initial(model.spec(architecture)?, 0, engine), loss);
     let mut pixels = vec![0; size.pixels() * channels];
     random::stream(0, "trial", [0, 0]).fill_bytes(&mut pixels);
     let labels = Vec::from_iter(

@@ -13,7 +13,7 @@ model, image, mask, *runtimes = sys.argv[1:]
 onnx.checker.check_model(model, full_check=True)
 pixels = np.asarray(Image.open(image), np.float32).transpose(2, 0, 1)[None].copy()
 expected = np.asarray(Image.open(mask))
-assert len(np.unique(expected)) > 1
+assert len(np.unique(expected)) > 1, "the mask has one value"
 
 
 def by_opencv():

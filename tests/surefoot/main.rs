@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod commands;
 mod compile_fail;
+mod convnext;
 mod corrections;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod cuda;

@@ -30,6 +30,11 @@ fn onnx_runtime_gives_our_probabilities() {
             "model.encoder=resnet18 --set model.widths=[4,4,4,8,8] --set data.size=[50,70] --set train.learning_rate=0.001",
             2,
         ),
+        (
+            &multiclass,
+            "model.encoder=convnext-atto --set data.size=[50,70] --set train.learning_rate=0.001 --set train.epochs=2",
+            3,
+        ),
     ];
     for (place, setting, classes) in cases {
         place.json(&format!("train --config small.toml --overwrite --set model.widths=[4,8,8] --set {setting}"));
@@ -53,13 +58,14 @@ fn opencv_and_onnx_runtime_give_our_masks_from_a_file_of_one_size() {
             &binary,
             "loss.kind=bce --set loss.class_weights=[1,60] --set train.tune_masks=true --set data.val_fraction=0.4 --set train.epochs=2",
         ),
-        (&multiclass, "data.size=[21,30] --set data.rescale=true"),
+        (&multiclass, "data.size=[21,30] --set data.rescale=true --set train.epochs=25"),
         (&binary, "data.patch=128 --set model.norm=group --set data.standardise=true --set data.window=[5,210]"),
         (
             &binary,
             "model.encoder=resnet18 --set model.pretrained=false --set model.widths=[4,4,4,8,8] --set data.size=64 --set train.epochs=3",
         ),
-        (&multiclass, "data.folds=2 --fold all"),
+        (&binary, &format!("data.size=64 --set train.epochs=3 {}", crate::convnext::ATTO)),
+        (&multiclass, "data.folds=2 --fold all --set train.epochs=25"),
     ];
     for (nth, (place, setting)) in cases.into_iter().enumerate() {
         place.json(&format!("train --config small.toml --out run{nth} --set {setting}"));

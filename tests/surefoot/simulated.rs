@@ -115,6 +115,13 @@ fn a_resnet_follows_the_cpu() {
     assert_follows_the_cpu(&Workplace::with_discs(3, 64, 64), &format!("{encoder} {settings}"));
 }
 
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_convnext_follows_the_cpu() {
+    let rates = "--set train.learning_rate=0.001 --set train.encoder_learning_rate=0.0003";
+    assert_follows_the_cpu(&Workplace::with_discs(3, 61, 32), &format!("{} {rates}", crate::convnext::ATTO));
+}
+
 /// Which variant a layer takes depends on its size, so the presets run at their own, on the driver that executes nothing.
 #[test]
 #[ignore = "needs NVRTC"]

@@ -91,6 +91,12 @@ fn losses_on_wgpu_match_the_cpus() {
 
 #[test]
 #[ignore = "needs a Vulkan or Metal adapter"]
+fn a_convnexts_gradients_on_the_gpu_match_the_cpus() {
+    crate::convnext::compare_gradients(&on_wgpu()[0], &engines()[1]);
+}
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
 fn stock_and_fused_layers_train_together_on_the_gpu() {
     crate::custom_models::compare_mixed(&[engines().remove(0), on_wgpu().remove(0)]);
 }

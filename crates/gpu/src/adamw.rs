@@ -4,6 +4,7 @@
 use crate::buffers::{Buffer, Gpu, cube};
 use crate::launch::cubecl;
 use cubecl::prelude::*;
+use std::ops::Range;
 
 /// One step's coefficients, as the CPU's kernel has them.
 #[derive(Clone, Copy, Default)]
@@ -78,9 +79,17 @@ impl Gpu {
         self.write(&gate.0, f32::as_bytes(&[is_open.into(), 1.0]));
     }
 
-    /// `state` is the weights, the first moment and the second.
-    pub fn adamw(&self, gradient: &Buffer, state: &[Buffer; 3], update: &Coefficients, gate: &Gate) {
-        let [weights, mean, square] = state.each_ref().map(Buffer::arg);
+    /// On a `range` of the gradient and of `state`, which is the weights, the first moment and the second.
+    pub fn adamw(
+        &self,
+        range: Range<usize>,
+        gradient: &Buffer,
+        state: &[Buffer; 3],
+        update: &Coefficients,
+        gate: &Gate,
+    ) {
+        let gradient = gradient.view(range.clone());
+        let [weights, mean, square] = state.each_ref().map(|all| all.view(range.clone()).arg());
         let cubes = self.cubes_for(gradient.len());
         adamw::launch(&self.client, cubes, cube(), gradient.arg(), weights, mean, square, update.0.arg(), gate.0.arg());
     }

@@ -49,14 +49,23 @@ impl Layout {
                 return stored.fill(0.0);
             }
             let row = &values[(image * height + y) * width * self.channels..][..width * self.channels];
-            for channel in 0..self.channels {
-                for (to, from) in padded.chunks_exact_mut(stride).zip(row.chunks_exact(self.channels)) {
-                    to[channel] = from[channel];
-                }
+            if stride == self.channels {
+                padded[..row.len()].copy_from_slice(row);
+            } else {
+                copy_channels(self.channels, (row, self.channels), (padded, stride));
             }
             dispatch!(self.isa, simd => narrow(simd, padded, stored));
         });
         stored
+    }
+}
+
+/// The first `channels` of each pixel, between rows with so many values a pixel.
+fn copy_channels(channels: usize, (from, from_stride): (&[f32], usize), (to, to_stride): (&mut [f32], usize)) {
+    for channel in 0..channels {
+        for (to, from) in to.chunks_exact_mut(to_stride).zip(from.chunks_exact(from_stride)) {
+            to[channel] = from[channel];
+        }
     }
 }
 
@@ -182,9 +191,23 @@ impl<'a> Features<'a> {
 
     /// The activated values, `[batch, height, width, channels]`.
     pub fn export(&self) -> Vec<f32> {
-        let mut all = vec![0.0; self.layout.pixels() * self.layout.stride()];
-        dispatch!(self.layout.isa, simd => self.copy_to(simd, 0, &mut all));
-        all.chunks_exact(self.layout.stride()).flat_map(|pixel| &pixel[..self.layout.channels]).copied().collect()
+        self.unpadded().to_vec()
+    }
+
+    /// As [`Self::export`], in memory that is reused.
+    pub fn unpadded(&self) -> Buffer {
+        let Layout { width, channels, isa, .. } = self.layout;
+        let stride = self.layout.stride();
+        let mut plain = Buffer::dirty(self.layout.pixels() * channels);
+        let padded = || Buffer::dirty(width * stride);
+        plain.par_chunks_mut(width * channels).enumerate().for_each_init(padded, |padded, (row, plain)| {
+            if stride == channels {
+                return dispatch!(isa, simd => self.copy_to(simd, row * width, plain));
+            }
+            dispatch!(isa, simd => self.copy_to(simd, row * width, padded));
+            copy_channels(channels, (padded, stride), (plain, channels));
+        });
+        plain
     }
 
     /// A stored vector, and the same after the norm but before the floor.

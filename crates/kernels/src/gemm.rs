@@ -45,6 +45,12 @@ impl Panels {
         columns.div_ceil(self.width) * self.panel_stride
     }
 
+    /// Within a panel.
+    #[inline(always)]
+    pub fn row_start(self, row: usize) -> usize {
+        row * self.row_stride
+    }
+
     #[inline(always)]
     pub fn at(self, row: usize, column: usize) -> usize {
         column / self.width * self.panel_stride + row * self.row_stride + column % self.width

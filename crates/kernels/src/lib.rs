@@ -14,6 +14,7 @@ pub mod direct;
 pub mod head;
 pub mod loss;
 pub mod norm;
+pub mod plain;
 pub mod pool;
 pub mod residual;
 pub mod upconv;

@@ -12,6 +12,11 @@ pub fn pieces(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> + C
     (0..len).step_by(size).map(move |start| start..len.min(start + size))
 }
 
+/// `0..len` in the fewest pieces of at most `longest`, all about as long.
+pub fn even_pieces(len: usize, longest: usize) -> impl Iterator<Item = Range<usize>> {
+    pieces(len, len.div_ceil(len.div_ceil(longest)))
+}
+
 /// The size of the parts in which `len` items are summed.
 pub fn part_size(len: usize, at_least: usize) -> usize {
     len.div_ceil(MOST_PARTS).max(at_least).max(1)

@@ -3,6 +3,7 @@
 
 use crate::direct::Direct;
 use crate::norm::Backward;
+use crate::plain::{Depthwise, LayerNorm, Patches, Pointwise, Upsample};
 use crate::{Activation, Features, Isa, Layout, conv, head, pool, residual, upconv};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -79,6 +80,35 @@ impl Case {
         results.push(plain(&residual::rectify_backward(normed, &of_up.input), layout));
         let [pooled, winners] = residual::pool(inputs[1]);
         results.push(plain(&residual::pool_backward(layouts[1], &winners, &pooled), layouts[1]));
+        results.extend(self.plain_results(isa));
+        results
+    }
+
+    /// Those of a ConvNeXt's layers.
+    fn plain_results(self, isa: Isa) -> Vec<Vec<f32>> {
+        let [_, channels, outputs] = self.channels;
+        let shape = [self.batch, self.size[0], self.size[1], channels];
+        let input = noise(shape.iter().product(), 12);
+        let gradient = noise(input.len(), 13);
+        let mut results = Vec::new();
+        let mut note = |output: crate::Buffer, (first, others): (crate::Buffer, [Vec<f32>; 2])| {
+            results.extend([output.to_vec(), first.to_vec(), others.concat()]);
+        };
+
+        let depthwise = Depthwise { isa, shape, weights: &noise(channels * 49, 14) };
+        note(depthwise.forward(&input, &noise(channels, 15)), depthwise.backward(&input, &gradient));
+        let norm = LayerNorm { isa, gamma: &noise(channels, 16) };
+        note(norm.forward(&input, &noise(channels, 17)), norm.backward(&input, &gradient));
+
+        let [weights, bias, scale] = [outputs * channels, outputs, outputs].map(|len| noise(len, len));
+        let of_output = noise(input.len() / channels * outputs, 18);
+        let mut of_inputs = Vec::new();
+        for layer_scale in [None, Some(&scale[..])] {
+            let layer = Pointwise { isa, weights: &weights, bias: &bias, layer_scale };
+            note(layer.forward(&input, layer_scale.and(Some(&of_output))), layer.gradients(&input, &of_output));
+            of_inputs.push(layer.input_gradient(&input, &of_output).to_vec());
+        }
+        results.extend(of_inputs);
         results
     }
 
@@ -200,4 +230,34 @@ fn pooling_keeps_a_nan_from_any_corner() {
             isa.name()
         );
     }
+}
+
+#[test]
+fn gelu_is_exact_to_a_millionth_and_keeps_a_nan() {
+    let cases = [
+        (-60.0, 0.0),
+        (-4.0, -0.000_126_685),
+        (-1.0, -0.158_655_25),
+        (0.5, 0.345_731_23),
+        (3.0, 2.995_950_3),
+        (60.0, 60.0),
+    ];
+    let one = [1.0];
+    let layer = Pointwise { isa: Isa::best(), weights: &one, bias: &[0.0], layer_scale: Some(&one) };
+    for (x, expected) in cases {
+        assert_close(&layer.forward(&[x], None), &[expected], 1e-6, "GELU");
+    }
+    assert!(layer.forward(&[f32::NAN], None)[0].is_nan());
+}
+
+#[test]
+fn patches_are_laid_out_as_filters_and_upsampling_is_pytorchs() {
+    let patches = Patches { shape: [1, 2, 2, 2], side: 2 };
+    let pixels = [0.0, 10.0, 1.0, 11.0, 2.0, 12.0, 3.0, 13.0];
+    assert_eq!(*patches.gather(&pixels), [0.0, 1.0, 2.0, 3.0, 10.0, 11.0, 12.0, 13.0]);
+    assert_eq!(*patches.scatter(&patches.gather(&pixels)), pixels);
+
+    let upsample = Upsample { shape: [1, 1, 2, 1], factor: 4, size: [1, 7] };
+    assert_eq!(*upsample.forward(&[0.0, 8.0]), [0.0, 0.0, 1.0, 3.0, 5.0, 7.0, 8.0]);
+    assert_eq!(*upsample.backward(&[1.0; 7]), [4.0, 3.0]);
 }

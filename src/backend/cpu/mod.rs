@@ -1,5 +1,7 @@
 //! The fused layers: each is one kernel forward, and one node in Burn's graph.
 
+pub mod plain;
+
 mod bridge;
 
 use super::graph::{Handover, Parent, Primitive, node};
@@ -113,7 +115,10 @@ impl Map {
         let layout = Layout { batch, height, width, channels, isa };
         let stored = Stored::plain(layout.import(&Values::of(&tensor), [height, width]), layout);
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
-            [Some(Values::from_vec(Features::new(&gradient, layout, &Activation::identity(layout)).export(), shape))]
+            [Some(Values::from_buffer(
+                Features::new(&gradient, layout, &Activation::identity(layout)).unpadded(),
+                shape,
+            ))]
         });
         Self { tensor, stored }
     }
@@ -121,7 +126,7 @@ impl Map {
     /// `[batch, height, width, channels]`
     pub fn into_tensor(self) -> Tensor<4> {
         let layout @ Layout { batch, height, width, channels, .. } = self.stored.layout;
-        let values = Values::from_vec(self.stored.features().export(), [batch, height, width, channels]);
+        let values = Values::from_buffer(self.stored.features().unpadded(), [batch, height, width, channels]);
         node([Parent::new(&self.tensor)], values, move |gradient, _| {
             [Some(laid_out(layout.import(&gradient, [height, width]), layout))]
         })
@@ -251,10 +256,13 @@ pub fn sum_of_squares(values: Tensor<1>) -> Tensor<1> {
     Values::from_vec(vec![adamw::sum_of_squares(&Values::take(values))], [1]).into_tensor()
 }
 
-pub fn adamw(update: Update, gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+pub fn adamw(groups: &[(Range<usize>, Update)], gradient: Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+    let gradient = Values::take(gradient);
     let mut state = state.map(Values::take);
-    let [weights, mean, square] = state.each_mut().map(Values::make_mut);
-    update.apply(&Values::take(gradient), weights, mean, square);
+    for (range, update) in groups {
+        let [weights, mean, square] = state.each_mut().map(|all| &mut all.make_mut()[range.clone()]);
+        update.apply(&gradient[range.clone()], weights, mean, square);
+    }
     state.map(Values::into_tensor)
 }
 

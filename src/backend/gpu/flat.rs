@@ -41,10 +41,17 @@ impl FusedGpu {
         self.flat(&self.gpu.guard(results.map(buffer).each_ref(), &update, &self.gpu.open_gate(1.0)), 3)
     }
 
-    pub fn adamw(&self, update: Update, gradient: &Tensor<1>, state: [Tensor<1>; 3]) -> [Tensor<1>; 3] {
+    pub fn adamw(
+        &self,
+        groups: &[(Range<usize>, Update)],
+        gradient: &Tensor<1>,
+        state: [Tensor<1>; 3],
+    ) -> [Tensor<1>; 3] {
         let state = state.map(|values| self.unshared(values));
-        let coefficients = self.gpu.coefficients(device_update(update));
-        self.gpu.adamw(&buffer(gradient), &state, &coefficients, &self.gpu.open_gate(update.clip));
+        for (range, update) in groups {
+            let coefficients = self.gpu.coefficients(device_update(*update));
+            self.gpu.adamw(range.clone(), &buffer(gradient), &state, &coefficients, &self.gpu.open_gate(update.clip));
+        }
         state.map(|values| self.flat(&values, gradient.dims()[0]))
     }
 }

@@ -57,7 +57,7 @@ impl FusedGpu {
     }
 
     /// Where the kernels write what they find for a parameter.
-    fn place<const D: usize>(&self, parameter: &Parameter<D>) -> Buffer {
+    pub(super) fn place<const D: usize>(&self, parameter: &Parameter<D>) -> Buffer {
         parameter.place.as_ref().map_or_else(|| self.gpu.floats(parameter.val().shape().num_elements()), buffer)
     }
 
@@ -235,46 +235,56 @@ impl Map {
         let layout = Layout { height: 2 * from.height, width: 2 * from.width, channels: bias.val().dims()[0], ..from };
         let weights = card.weights(weight, Window { side: 2, stride: 2, padding: 0 }, from, vec![layout]);
         let stored = weights.filters.up(&input, &buffer(&bias.val()));
-        let tensor = self.affine_node(weight, bias, weights, card.map(&stored), move |gradient, weights| {
-            let gradient = gradient.map(layout);
-            weights.write_gradient(&input, &[gradient.clone().into()]);
-            let of_input = weights.filters.gradient_down(&gradient, sums.as_ref().map(|_| &input));
-            [hand_over(of_input, &sums).remove(0), gradient]
-        });
+        let tensor =
+            self.affine_node(weight, bias, weights, card.map(&stored), move |gradient, weights, needs_input| {
+                let gradient = gradient.map(layout);
+                weights.write_gradient(&input, &[gradient.clone().into()]);
+                let of_input =
+                    needs_input.then(|| weights.filters.gradient_down(&gradient, sums.as_ref().map(|_| &input)));
+                (of_input.map(|of_input| hand_over(of_input, &sums).remove(0)), gradient)
+            });
         card.shared(tensor, stored)
     }
 
-    pub fn conv1x1(self, weight: &Parameter<4>, bias: &Parameter<1>, Size { height, width }: Size) -> Tensor<4> {
+    /// A convolution whose stride is its side, as plain values that are cut to `size`.
+    pub fn patch_conv(self, weight: &Parameter<4>, bias: &Parameter<1>, Size { height, width }: Size) -> Tensor<4> {
         let (card, input, sums) = (self.card.clone(), self.features.clone(), self.sums.clone());
-        let layout = Layout { channels: bias.val().dims()[0], ..input.layout() };
-        let weights = card.weights(weight, Window { side: 1, stride: 1, padding: 0 }, layout, vec![input.layout()]);
-        let logits = card.gpu.export(&weights.filters.down(&input, &buffer(&bias.val())), [height, width]);
-        let logits = card.floats(&logits, [layout.batch, height, width, layout.channels]);
-        self.affine_node(weight, bias, weights, logits, move |gradient, weights| {
+        let [channels, _, side, _] = weight.val().dims();
+        let from = input.layout();
+        let layout = Layout { height: from.height / side, width: from.width / side, channels, ..from };
+        let weights = card.weights(weight, Window { side, stride: side, padding: 0 }, layout, vec![from]);
+        let output = card.gpu.export(&weights.filters.down(&input, &buffer(&bias.val())), [height, width]);
+        let output = card.floats(&output, [layout.batch, height, width, channels]);
+        self.affine_node(weight, bias, weights, output, move |gradient, weights, needs_input| {
             let gradient = card.gpu.import(&gradient.buffer(), None, [height, width], layout);
             weights.write_gradient(&gradient.clone().into(), std::slice::from_ref(&input));
-            let of_input = weights.filters.gradient_up(&gradient, sums.as_ref().map(|_| &input));
-            [hand_over(of_input, &sums).remove(0), gradient]
+            let of_input = needs_input.then(|| weights.filters.gradient_up(&gradient, sums.as_ref().map(|_| &input)));
+            (of_input.map(|of_input| hand_over(of_input, &sums).remove(0)), gradient)
         })
     }
 
-    /// `backward` writes the weights' gradient, and returns the input's and the output's as maps.
+    /// `backward` writes the weights' gradient. It returns the input's, if told that it is needed, and the output's as a map.
     fn affine_node(
         self,
         weight: &Parameter<4>,
         bias: &Parameter<1>,
         weights: Weights,
         output: Values,
-        backward: impl Fn(Values, &Weights) -> [surefoot_gpu::Map; 2] + Send + Sync + 'static,
+        backward: impl Fn(Values, &Weights, bool) -> (Option<surefoot_gpu::Map>, surefoot_gpu::Map) + Send + Sync + 'static,
     ) -> Tensor<4> {
         let Self { card, tensor, .. } = self;
         let of_bias = card.place(bias);
         let (weight, bias) = (weight.val(), bias.val());
         let shapes = (weight.dims(), bias.dims());
-        node([Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)], output, move |gradient, _| {
-            let [of_input, of_output] = backward(gradient, &weights);
+        let parents = [Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)];
+        node(parents, output, move |gradient, [needs_input, ..]| {
+            let (of_input, of_output) = backward(gradient, &weights, needs_input);
             card.gpu.channel_sums(&of_output, &of_bias);
-            [card.map(&of_input), card.floats(&weights.gradient, shapes.0), card.floats(&of_bias, shapes.1)].map(Some)
+            [
+                of_input.map(|map| card.map(&map)),
+                Some(card.floats(&weights.gradient, shapes.0)),
+                Some(card.floats(&of_bias, shapes.1)),
+            ]
         })
     }
 }

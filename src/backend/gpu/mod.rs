@@ -4,6 +4,7 @@ mod bridge;
 mod flat;
 mod layers;
 mod loss;
+mod plain;
 
 pub use bridge::{FusedGpu, buffer};
 pub use flat::device_update;

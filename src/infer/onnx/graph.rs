@@ -5,7 +5,7 @@ use super::wire::Wire;
 use super::{INPUT, MASK, OUTPUT};
 use crate::config::{HeadKind, ImageOptions, MaskValue, NoData, Size, Task};
 use crate::data::MaskStyle;
-use crate::model::{Norm, Segmenter};
+use crate::model::{BuiltIn, Norm};
 use crate::run::{Model, ModelCard};
 use std::cell::RefCell;
 
@@ -36,10 +36,7 @@ impl Wire<'_> {
     }
 
     fn resized(&self, shape: &Self, flags: Vec<Attribute>) -> Self {
-        let absent = Self { name: String::new(), ..*self };
-        // The second is the default, but OpenCV needs it said.
-        let mode = [Attribute::text("mode", "linear"), Attribute::text("coordinate_transformation_mode", "half_pixel")];
-        self.then("Resize", &[&absent, &absent, shape], flags.into_iter().chain(mode).collect())
+        self.bilinear(&[None, Some(shape)], flags)
     }
 
     /// This value's shape, with another `[height, width]`.
@@ -103,7 +100,7 @@ impl Wire<'_> {
     /// One model's, at this image's size, which is `fixed` or free.
     fn logits(&self, Model { card, weights, .. }: &Model, fixed: Option<Size>) -> Self {
         let ModelCard { architecture, framing, normalisation, .. } = card;
-        let (network, _) = weights.bind_unet(None, None, &Default::default());
+        let network = weights.built_in().expect("registered models were refused");
         let adjusted = self.adjusted(weights.spec().image_options());
         let image = if framing.rescale { adjusted.rescaled() } else { adjusted };
         let is_resized = !framing.tiled && fixed != Some(framing.size);
@@ -129,7 +126,11 @@ impl Wire<'_> {
                 (x.size(), self.ints(&[0; 6]).joined(&more))
             }
         };
-        let padded = network.run(x.then("Pad", &[&pads], vec![]), Norm::Running);
+        let x = x.then("Pad", &[&pads], vec![]);
+        let padded = match network {
+            BuiltIn::UNet(network) => network.run(x, Norm::Running),
+            BuiltIn::ConvNeXt(network) => network.run(self, x, Norm::Running),
+        };
         let logits = padded.then("Slice", &[&self.ints(&[0, 0]), &size, &self.ints(&[2, 3])], vec![]);
         match fixed.map(sides) {
             _ if !is_resized => logits,

@@ -1,8 +1,8 @@
-//! The UNet's layers, as ONNX's operators.
+//! The networks' layers, as ONNX's operators.
 
 use super::OPSET;
 use super::proto::{Attribute, FLOAT, Graph, INT64, Node, Tensor};
-use crate::nn::{ConvNorm, Layers, NORM_EPSILON, Skip, Statistics, download};
+use crate::nn::{Affine, ConvNorm, Layers, NORM_EPSILON, Operators, Skip, Statistics, download};
 use crate::params::Parameter;
 use std::cell::RefCell;
 
@@ -75,6 +75,25 @@ impl Wire<'_> {
             .then("Reshape", &[&self.ints(&[0, channels as i64, -1, 0])], vec![])
     }
 
+    /// Bilinear. `by` is the operator's inputs for the scales and for the sizes, of which the first may be absent.
+    pub fn bilinear(&self, by: &[Option<&Self>], flags: Vec<Attribute>) -> Self {
+        let absent = Self { name: String::new(), ..*self };
+        let inputs = Vec::from_iter([&absent].into_iter().chain(by.iter().map(|input| input.unwrap_or(&absent))));
+        // The second is the default, but OpenCV needs it said.
+        let mode = [Attribute::text("mode", "linear"), Attribute::text("coordinate_transformation_mode", "half_pixel")];
+        self.then("Resize", &inputs, flags.into_iter().chain(mode).collect())
+    }
+
+    /// With one number.
+    fn by_number(&self, operator: &str, number: f32) -> Self {
+        self.then(operator, &[&self.floats(&[1], vec![number])], vec![])
+    }
+
+    /// With a number for each channel.
+    fn by_channel(&self, operator: &str, numbers: &Parameter<1>) -> Self {
+        self.then(operator, &[&self.floats(&[1, numbers.val().dims()[0], 1, 1], values(numbers))], vec![])
+    }
+
     /// Makes the last value one of the graph's outputs.
     pub fn named(self, name: &str) {
         self.graph.borrow_mut().node.last_mut().into_iter().for_each(|last| last.output = vec![name.into()]);
@@ -141,10 +160,58 @@ impl Layers for Wire<'_> {
     }
 
     fn conv1x1(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
-        self.then(
-            "Conv",
-            &[&self.parameter(weight), &self.parameter(bias)],
-            vec![Attribute::ints("kernel_shape", &[1, 1])],
-        )
+        let side = weight.val().dims()[2] as i64;
+        let window = ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[side; 2]));
+        self.then("Conv", &[&self.parameter(weight), &self.parameter(bias)], window.into())
+    }
+}
+
+/// Any wire stands for its graph.
+impl Operators for Wire<'_> {
+    type Map = Self;
+    type Tensor = Self;
+
+    fn tensor_of(&self, map: Self) -> Self {
+        map
+    }
+
+    fn map_of(&self, x: Self) -> Self {
+        x
+    }
+
+    fn fork(&self, x: Self) -> [Self; 2] {
+        Layers::fork(x)
+    }
+
+    fn patch_conv(&self, x: Self, conv: &Affine) -> Self {
+        x.conv1x1(&conv.weight, &conv.bias)
+    }
+
+    fn depthwise_conv(&self, x: Self, conv: &Affine<3>) -> Self {
+        let [channels, side, _] = conv.weight.val().dims();
+        let window = vec![
+            Attribute::ints("kernel_shape", &[side as i64; 2]),
+            Attribute::ints("pads", &[side as i64 / 2; 4]),
+            Attribute::int("group", channels as i64),
+        ];
+        let weights = self.floats(&[channels, 1, side, side], values(&conv.weight));
+        x.then("Conv", &[&weights, &self.parameter(&conv.bias)], window)
+    }
+
+    fn layer_norm(&self, x: Self, norm: &Affine<1>) -> Self {
+        let centred = x.then("Sub", &[&x.reduced("ReduceMean", &[1])], vec![]);
+        let variance = centred.then("Mul", &[&centred], vec![]).reduced("ReduceMean", &[1]);
+        let deviation = variance.by_number("Add", surefoot_kernels::plain::EPSILON).then("Sqrt", &[], vec![]);
+        centred.then("Div", &[&deviation], vec![]).by_channel("Mul", &norm.weight).by_channel("Add", &norm.bias)
+    }
+
+    fn gelu_linear_add(&self, x: Self, linear: &Affine, scale: &Parameter<1>, residual: Self) -> Self {
+        let erf = x.by_number("Mul", std::f32::consts::FRAC_1_SQRT_2).then("Erf", &[], vec![]);
+        let gelu = x.then("Mul", &[&erf.by_number("Add", 1.0)], vec![]).by_number("Mul", 0.5);
+        self.patch_conv(gelu, linear).by_channel("Mul", scale).then("Add", &[&residual], vec![])
+    }
+
+    fn upsample(&self, x: Self, factor: usize) -> Self {
+        x.bilinear(&[Some(&self.floats(&[4], vec![1.0, 1.0, factor as f32, factor as f32]))], vec![])
     }
 }

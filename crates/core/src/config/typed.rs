@@ -3,7 +3,7 @@
 //! Each field is the key of that name in docs/config.md, and `None` leaves it to its default. Values are checked as a
 //! file's are, when the config is loaded. Later releases add fields, so end each struct in `..Default::default()`.
 
-use super::{Binary, Draft, Encoder, Flip, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
+use super::{Backbone, Binary, Draft, Flip, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
 use super::{MaskFiles, Multilabel, NoData, Polygons};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use serde::Serialize;
@@ -146,8 +146,9 @@ pub struct Augment {
 pub struct Model {
     pub name: Option<String>,
     pub widths: Option<Vec<usize>>,
-    pub encoder: Option<Encoder>,
+    pub encoder: Option<Backbone>,
     pub pretrained: Option<Pretrained>,
+    pub freeze_encoder: Option<bool>,
     pub norm: Option<NormKind>,
     pub deep_supervision: Option<bool>,
     pub start_at_prior: Option<bool>,
@@ -169,6 +170,7 @@ pub struct Train {
     pub max_steps: Option<usize>,
     pub batch_size: Option<OrAuto<usize>>,
     pub learning_rate: Option<f64>,
+    pub encoder_learning_rate: Option<f64>,
     pub weight_decay: Option<f64>,
     pub warmup: Option<f64>,
     pub clip_norm: Option<f64>,

@@ -189,13 +189,13 @@ fn a_typed_config_has_a_field_for_every_key() {
 #[test]
 fn a_typed_config_means_what_its_toml_does_and_is_checked_as_that_is() {
     use surefoot_core::config::typed::{Config, Labels, Loss, OrAuto, Pretrained, Stored};
-    use surefoot_core::config::{Draft, Encoder, Multiclass, Plan, Precision};
+    use surefoot_core::config::{Backbone, Draft, Encoder, Multiclass, Plan, Precision};
     let loss = Loss::cross_entropy(Multiclass::softmax::<3>()).with_tversky(0.7).with_class_weights(OrAuto::Auto);
     let mut config = Config::new("scans", loss);
     let colour = Stored::Text("#ff0000".into());
     config.data.labels = Some(Labels::Map(vec![vec![Stored::Number(0)], vec![Stored::Number(7)], vec![colour]]));
     config.data.size = Some([64, 96]);
-    config.model.encoder = Some(Encoder::Resnet18);
+    config.model.encoder = Some(Backbone::ResNet(Encoder::Resnet18));
     config.model.pretrained = Some(Pretrained::FromHub(false));
     config.train.batch_size = Some(OrAuto::Given(3));
     config.train.precision = Some(Precision::Bf16);

@@ -12,6 +12,7 @@ mod labels;
 mod layouts;
 mod loading;
 mod public_data;
+mod recipe;
 mod several;
 mod splits;
 mod stages;

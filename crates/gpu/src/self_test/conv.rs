@@ -140,11 +140,21 @@ impl Tester<'_> {
         self.convolution(&case(3, 2), &[ForwardWithMoments, InputGradient, WeightGradient])?;
         self.convolution(&case(1, 2), &[ForwardWithMoments, InputGradient, WeightGradient])?;
         self.convolution(&case(1, 1), &[ForwardWithMoments, WeightGradient])?;
-        self.convolution(&case(2, 2), &[TransposedWithBias, WeightGradient])?;
-        self.convolution(
-            &Case::new(3, 1, tile, Inputs::Joined { is_raw: false }),
-            &[ForwardWithMoments, WeightGradient],
-        )
+        self.convolution(&case(2, 2), &[TransposedWithBias, WeightGradient])
+    }
+
+    pub(super) fn convnext_convolutions(&mut self, tile: usize) -> Result {
+        use Use::*;
+        let case = |side| Case::new(side, side, tile, Inputs::Plain);
+        self.convolution(&case(4), &[ForwardWithBias, WeightGradient])?;
+        self.convolution(&case(2), &[ForwardWithBias, InputGradient, WeightGradient])?;
+        self.convolution(&case(1), &[ForwardWithBias, WeightGradient])
+    }
+
+    /// An encoder's skip connection has no norm left to apply.
+    pub(super) fn convolution_beside_encoder(&mut self, tile: usize) -> Result {
+        let case = Case::new(3, 1, tile, Inputs::Joined { is_raw: false });
+        self.convolution(&case, &[Use::ForwardWithMoments, Use::WeightGradient])
     }
 
     fn convolution(&mut self, case: &Case, uses: &[Use]) -> Result {

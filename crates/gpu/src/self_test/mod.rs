@@ -25,6 +25,15 @@ pub enum Failure {
 
 type Result<T = ()> = std::result::Result<T, Failure>;
 
+/// What is tested besides the UNet's kernels, and up to how many groups a tile has.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub widest_tile: usize,
+    pub resnet: bool,
+    pub convnext: bool,
+    pub group_norm: bool,
+}
+
 struct Tester<'a> {
     gpu: &'a Gpu,
     alive: &'a dyn Fn(),
@@ -32,9 +41,9 @@ struct Tester<'a> {
 }
 
 impl Gpu {
-    /// The largest error, as a share of the largest expected value. It tests the UNet's kernels with tiles of up to
-    /// `widest_tile` groups, and those of a ResNet and of group norm if asked. `alive` is called after each.
-    pub fn self_test(&self, widest_tile: usize, resnet: bool, group_norm: bool, alive: &dyn Fn()) -> Result<f32> {
+    /// The largest error, as a share of the largest expected value. `alive` is called after each kernel.
+    pub fn self_test(&self, scope: Scope, alive: &dyn Fn()) -> Result<f32> {
+        let Scope { widest_tile, resnet, convnext, group_norm } = scope;
         let mut tester = Tester { gpu: self, alive, largest_error: 0.0 };
         tester.transfers()?;
         tester.max_pool()?;
@@ -52,6 +61,12 @@ impl Gpu {
             tester.unet_convolutions(tile)?;
             if resnet {
                 tester.resnet_convolutions(tile)?;
+            }
+            if convnext {
+                tester.convnext_convolutions(tile)?;
+            }
+            if resnet || convnext {
+                tester.convolution_beside_encoder(tile)?;
             }
         }
         Ok(tester.largest_error)

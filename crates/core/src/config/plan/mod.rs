@@ -2,6 +2,7 @@
 
 mod augment;
 mod data;
+mod encoder;
 mod head;
 mod loss;
 mod model;
@@ -11,9 +12,10 @@ mod registered;
 
 pub use augment::{Augment, Flip};
 pub use data::*;
+pub use encoder::{Backbone, ConvNeXt, Encoder};
 pub(super) use head::lines as head_lines;
 pub use loss::LossPlan;
-pub use model::{Encoder, NormKind, Pretrained, reduction};
+pub use model::{NormKind, Pretrained, reduction};
 pub use reading::{ImageOptions, MaskFiles, MaskOptions, NoData, Polygons};
 pub use recipe::{Overlaps, Recipe};
 pub(super) use registered::Registered;
@@ -21,6 +23,7 @@ pub(super) use registered::Registered;
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, Task, VERSION, setting};
 use crate::diagnostic::{Code, Diagnostic, Origin, Result};
+use encoder::EncoderPlan;
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::PathBuf;
@@ -30,6 +33,7 @@ use std::path::PathBuf;
 pub struct Plan {
     settings: Settings,
     registered: Registered,
+    encoder_plan: EncoderPlan,
     images: ImageOptions,
     masks: MaskOptions,
     recipe: Recipe,
@@ -45,6 +49,7 @@ pub struct Settings {
     pub head: HeadChoice,
     /// The channels of each level of the UNet, from the finest.
     pub widths: Vec<usize>,
+    /// Set for a ResNet. [`Plan::backbone`] has any encoder.
     pub encoder: Option<Encoder>,
     pub pretrained: Pretrained,
     pub norm: NormKind,
@@ -96,7 +101,7 @@ pub enum Precision {
 }
 
 impl Settings {
-    fn read(reader: &mut Reader, task: Option<Task>) -> Self {
+    fn read(reader: &mut Reader, task: Option<Task>, backbone: Option<Backbone>) -> Self {
         let newest = format!("{VERSION}, the newest format that this release reads");
         reader.get("version", &newest, |value| value.as_integer().filter(|version| (1..=VERSION).contains(version)));
         let (head, dice) = head::read(reader, task);
@@ -107,8 +112,8 @@ impl Settings {
             data: DataPlan::read(reader),
             augment: Augment::read(reader),
             head,
-            widths: model::read_widths(reader),
-            encoder: model::read_encoder(reader),
+            widths: model::read_widths(reader, backbone),
+            encoder: backbone.and_then(Backbone::resnet),
             pretrained: model::read_pretrained(reader),
             norm: model::read_norm(reader),
             deep_supervision: reader.flag("model.deep_supervision").unwrap_or(false),
@@ -136,9 +141,11 @@ impl Plan {
 
     pub(super) fn read(reader: &mut Reader) -> Self {
         let task = head::read_task(reader);
-        let settings = Settings::read(reader, task);
+        let encoder_plan = EncoderPlan::read(reader);
+        let settings = Settings::read(reader, task, encoder_plan.backbone);
         Self {
-            registered: Registered::read(reader, &settings),
+            registered: Registered::read(reader, &settings, encoder_plan.backbone),
+            encoder_plan,
             images: ImageOptions::read(reader),
             masks: MaskOptions::read(reader),
             recipe: Recipe::read(reader, task),
@@ -221,7 +228,11 @@ impl Plan {
 
     /// How much smaller than the image the UNet's coarsest level is. A registered model pads for itself.
     pub fn reduction(&self) -> usize {
-        if self.model_name().is_some() { 1 } else { reduction(self.encoder, &self.widths) }
+        match self.backbone() {
+            _ if self.model_name().is_some() => 1,
+            Some(_) => 1 << Encoder::HALVINGS,
+            None => reduction(None, &self.widths),
+        }
     }
 
     /// Whether the coarsest level is a single pixel, which batch norm can't normalise alone.
@@ -245,7 +256,7 @@ impl Plan {
             .mark(self.origin("model.widths"), format!("{} levels", self.widths.len()))
             .note(cause)
             .fix("train at a larger size", [format!("{} = {}", self.data.size_key(), 2 * reduction)]);
-        Some(if side > 1 && self.encoder.is_none() {
+        Some(if side > 1 && self.backbone().is_none() {
             error.fix("or use fewer levels", [format!("model.widths = {:?}", &self.widths[..levels])])
         } else {
             error

@@ -1,7 +1,8 @@
 //! A model or a loss that a program has registered, in place of Surefoot's own.
 
-use super::{NormKind, Plan, Settings};
+use super::{Backbone, ConvNeXt, NormKind, Plan, Settings};
 use crate::config::read::Reader;
+use crate::config::setting;
 use crate::diagnostic::{Code, Diagnostic};
 
 /// What `model.name` and `loss.name` call Surefoot's own.
@@ -15,11 +16,16 @@ pub struct Registered {
 }
 
 impl Registered {
-    pub fn read(reader: &mut Reader, settings: &Settings) -> Self {
+    pub fn read(reader: &mut Reader, settings: &Settings, backbone: Option<Backbone>) -> Self {
         let model = reader.text("model.name").filter(|name| name != OWN_MODEL);
+        if let Some(variant) = model.as_deref().and_then(ConvNeXt::named) {
+            let error = Diagnostic::error(Code::Conflict, format!("`{}` is an encoder", variant.name()));
+            let lines = [setting("model.name", OWN_MODEL), setting("model.encoder", variant.name())];
+            reader.problems.push(error.mark(reader.draft.origin("model.name"), "named as a model").fix("set", lines));
+        }
         let loss = reader.text("loss.name").filter(|name| name != OWN_LOSS);
         let of_unet = [
-            ("model.encoder", settings.encoder.is_some()),
+            ("model.encoder", backbone.is_some()),
             ("model.norm", settings.norm != NormKind::Batch),
             ("model.deep_supervision", settings.deep_supervision),
         ];

@@ -1,6 +1,6 @@
 //! The settings that `init` derives from the data check and the machine, each with its reason.
 
-use crate::config::{Encoder, Plan, Size, setting};
+use crate::config::{Backbone, ConvNeXt, Encoder, Plan, Size, setting};
 use crate::data::audit::check::median_size;
 use crate::data::{DatasetSpec, Inspection, Split};
 use crate::diagnostic::Result;
@@ -13,7 +13,7 @@ pub trait Machine {
     }
 
     /// Whether an encoder's pretrained weights are here, or could be fetched.
-    fn has_weights(&self, _encoder: Encoder) -> bool {
+    fn has_weights(&self, _backbone: Backbone) -> bool {
         false
     }
 
@@ -38,6 +38,10 @@ const CPU_PATCHES: [usize; 4] = [96, 128, 192, 256];
 const GPU_PATCHES: [usize; 1] = [384];
 /// A time budget buys a larger size only once it covers so many steps.
 const ENOUGH_STEPS: f64 = 1500.0;
+/// A ConvNeXt learns in this share of the steps that the other models need.
+const CONVNEXT_STEPS: f64 = 0.3;
+/// Its logits are a quarter of the size, so it is chosen only where the thinnest class is at least this thick.
+const CONVNEXT_THICKNESS: f64 = 10.0;
 /// Under so many training images, ImageNet's features are worth their time.
 const FEW_IMAGES: usize = 2000;
 const VERY_FEW_IMAGES: usize = 200;
@@ -45,6 +49,19 @@ const MOST_PATCHES: usize = 16;
 
 fn choice(line: String, why: &str) -> Choice {
     (line, why.into())
+}
+
+fn is_convnext(plan: &Plan) -> bool {
+    plan.backbone().and_then(Backbone::convnext).is_some()
+}
+
+fn share_of_steps(plan: &Plan) -> f64 {
+    if is_convnext(plan) { CONVNEXT_STEPS } else { 1.0 }
+}
+
+/// Whether any time budget covers enough steps of this length.
+fn has_time(plan: &Plan, step_seconds: f64) -> bool {
+    plan.recipe().minutes.is_none_or(|minutes| share_of_steps(plan) * ENOUGH_STEPS * step_seconds <= 60.0 * minutes)
 }
 
 struct Facts<'a> {
@@ -64,7 +81,7 @@ pub fn derive(inspection: &Inspection, reading: &DatasetSpec, machine: &dyn Mach
         images: training.clone().count().max(1),
         with_object: training.filter(|sample| reading.has_object(sample)).count(),
     };
-    let mut choices = facts.model(machine);
+    let mut choices = facts.model(machine)?;
     let model = facts.plan_with(&choices)?;
     choices.extend(facts.view(&model, machine)?);
     let sized = facts.plan_with(&choices)?;
@@ -90,44 +107,84 @@ impl Facts<'_> {
         self.plan.with(choices.iter().map(|(line, _)| line.clone()).filter(|line| !is_made(self.plan, line)))
     }
 
-    fn model(&self, machine: &dyn Machine) -> Vec<Choice> {
-        let encoder = if machine.is_gpu() { Encoder::Resnet34 } else { Encoder::Resnet18 };
-        let name = encoder.name();
+    fn model(&self, machine: &dyn Machine) -> Result<Vec<Choice>> {
+        let keys = ["model.name", "model.widths", "model.norm", "model.init", "model.encoder"];
+        if keys.iter().any(|key| self.plan.origin(key).is_some()) {
+            return Ok(vec![]);
+        }
         let seen = self.plan.data.size.or(self.plan.data.patch).unwrap_or(self.stored);
-        let is_free = ["model.name", "model.widths", "model.norm", "model.init"]
-            .iter()
-            .all(|key| self.plan.origin(key).is_none());
-        let none = |why: String| (setting("model.encoder", "none"), why);
-        let chosen = if self.plan.encoder.is_some() {
-            None
-        } else if !is_free || self.plan.origin("model.encoder").is_some() {
-            return vec![];
-        } else if seen.height.min(seen.width) < CPU_SIDES[0] {
-            Some(none(format!("The images are too small for an encoder such as \"{name}\".")))
-        } else if self.images >= FEW_IMAGES && !machine.is_gpu() && self.plan.recipe().minutes.is_none() {
-            Some(none(format!(
-                "With {} images a small UNet learns enough. \"{name}\" is better, but slower.",
+        let resnet = Backbone::ResNet(if machine.is_gpu() { Encoder::Resnet34 } else { Encoder::Resnet18 });
+        let none = |why: String| Ok(vec![(setting("model.encoder", "none"), why)]);
+        if seen.height.min(seen.width) < CPU_SIDES[0] {
+            return none(format!("The images are too small for an encoder such as \"{}\".", resnet.name()));
+        }
+        let mut wanted = self.affordable_convnexts(machine)?;
+        wanted.push(resnet);
+        let best = wanted[0].name();
+        if self.images >= FEW_IMAGES && !machine.is_gpu() && self.plan.recipe().minutes.is_none() {
+            return none(format!(
+                "With {} images a small UNet learns enough. \"{best}\" is better, but slower.",
                 self.images
-            )))
-        } else if !machine.has_weights(encoder) {
-            Some(none(format!("\"{name}\" would have been chosen, but its pretrained weights can't be fetched here.")))
-        } else {
-            let why =
-                format!("From {} images, weights that were learnt on ImageNet give better masks sooner.", self.images);
-            let mut choices = vec![(setting("model.encoder", name), why)];
-            if !machine.is_gpu() {
-                choices.push(choice(
-                    "model.widths = [16, 16, 32, 64, 128]".into(),
-                    "A light decoder, since a CPU spends half of a step there.",
-                ));
-            }
-            return choices;
+            ));
+        }
+        let unfetched = format!("\"{best}\" would have been chosen, but its pretrained weights can't be fetched here.");
+        let Some(backbone) = wanted.iter().copied().find(|&backbone| machine.has_weights(backbone)) else {
+            return none(unfetched);
         };
-        chosen.into_iter().collect()
+        let why =
+            format!("From {} images, weights that were learnt on ImageNet give better masks sooner.", self.images);
+        let which = match backbone {
+            _ if backbone != wanted[0] => unfetched,
+            Backbone::ConvNeXt(_) => "It is the strongest encoder that this machine can afford.".into(),
+            Backbone::ResNet(_) if self.suits_convnext(machine) => "A ConvNeXt needs more time or memory.".into(),
+            Backbone::ResNet(_) => "A ConvNeXt's masks would be too coarse for the thinnest objects.".into(),
+        };
+        let mut choices = vec![(setting("model.encoder", backbone.name()), format!("{why}\n{which}"))];
+        if backbone == resnet && !machine.is_gpu() {
+            let why = "A light decoder, since a CPU spends half of a step there.";
+            choices.push(choice("model.widths = [16, 16, 32, 64, 128]".into(), why));
+        } else {
+            choices.push(choice(
+                format!("model.widths = {:?}", backbone.widths()),
+                "The channels of each level of the decoder.",
+            ));
+        }
+        Ok(choices)
+    }
+
+    /// Whether the thinnest class is thick enough at the largest size that the model may see.
+    fn suits_convnext(&self, machine: &dyn Machine) -> bool {
+        let largest = if machine.is_gpu() { GPU_SIDES[2] } else { CPU_SIDES[4] };
+        let pixels = match (self.plan.data.size, self.plan.data.patch) {
+            (_, Some(_)) => self.stored.pixels(),
+            (Some(size), _) => size.pixels(),
+            _ => self.stored.pixels().min(largest * largest),
+        };
+        let scale = (pixels as f64 / self.stored.pixels() as f64).sqrt();
+        !self.plan.deep_supervision && self.reading.finest.is_none_or(|finest| scale * finest >= CONVNEXT_THICKNESS)
+    }
+
+    /// The strongest first. With a time budget or on a GPU, each is timed at the smallest size that suits it.
+    fn affordable_convnexts(&self, machine: &dyn Machine) -> Result<Vec<Backbone>> {
+        if !self.suits_convnext(machine) {
+            return Ok(vec![]);
+        }
+        let mut variants = Vec::from([ConvNeXt::Tiny, ConvNeXt::Atto].map(Backbone::ConvNeXt));
+        while let Some(backbone) = variants.first().filter(|_| machine.is_gpu() || self.plan.recipe().minutes.is_some())
+        {
+            let model = self.plan.with([setting("model.encoder", backbone.name())])?;
+            let smallest = self.views(&model, machine.is_gpu()).into_iter().take(1).map(|(line, _)| line);
+            let plan = model.with(smallest.filter(|line| !is_made(&model, line)))?;
+            if machine.step_seconds(&plan, self.reading)?.is_some_and(|seconds| has_time(&plan, seconds)) {
+                break;
+            }
+            variants.remove(0);
+        }
+        Ok(variants)
     }
 
     /// The ways to show the images to the model, from the cheapest.
-    fn views(&self, is_gpu: bool) -> Vec<Choice> {
+    fn views(&self, model: &Plan, is_gpu: bool) -> Vec<Choice> {
         let pixels = self.stored.pixels() as f64;
         let needed = self.reading.finest.map_or(0.0, |finest| THICKNESS / finest).min(1.0);
         let is_large = |side: f64| pixels * needed * needed > side * side;
@@ -139,7 +196,14 @@ impl Facts<'_> {
         let sides = CPU_SIDES.iter().chain(GPU_SIDES.iter().filter(|_| is_gpu));
         let mut scales = Vec::from_iter(sides.map(|&side| (side as f64 / pixels.sqrt()).min(1.0)));
         scales.push(scales[scales.len() - 1].max(needed));
-        let sizes = scales.into_iter().filter(|&scale| 2.0 * scale >= needed).map(|scale| scaled(self.stored, scale));
+        let largest = scales[scales.len() - 1];
+        let least = if is_convnext(model) {
+            // Below this side, its coarsest level has too few pixels.
+            (needed * CONVNEXT_THICKNESS / THICKNESS).max(CPU_SIDES[1] as f64 / pixels.sqrt()).min(largest)
+        } else {
+            needed / 2.0
+        };
+        let sizes = scales.into_iter().filter(|&scale| scale >= least).map(|scale| scaled(self.stored, scale));
         let why = "[height, width] that images are resized to, chosen to keep the thinnest objects. Smaller is faster.";
         let mut views = Vec::from_iter(sizes.map(|size| choice(size.setting("data.size"), why)));
         views.dedup();
@@ -148,16 +212,15 @@ impl Facts<'_> {
 
     /// The largest that the machine can afford.
     fn view(&self, model: &Plan, machine: &dyn Machine) -> Result<Option<Choice>> {
-        let views = self.views(machine.is_gpu()).into_iter().filter(|(line, _)| !is_made(model, line));
+        let views = self.views(model, machine.is_gpu()).into_iter().filter(|(line, _)| !is_made(model, line));
         let mut views = views.filter_map(|view| Some((model.with([view.0.clone()]).ok()?, view)));
-        let minutes = model.recipe().minutes;
-        if minutes.is_none() && !machine.is_gpu() {
+        if model.recipe().minutes.is_none() && !machine.is_gpu() {
             return Ok(views.next_back().map(|(_, view)| view));
         }
         let mut chosen = None;
         for (plan, (line, why)) in views {
             let Some(seconds) = machine.step_seconds(&plan, self.reading)? else { break };
-            if chosen.is_some() && minutes.is_some_and(|minutes| ENOUGH_STEPS * seconds > 60.0 * minutes) {
+            if chosen.is_some() && !has_time(&plan, seconds) {
                 break;
             }
             chosen = Some((
@@ -173,12 +236,17 @@ impl Facts<'_> {
         let samples = patches.unwrap_or(1) * self.images;
         let batch_size = if samples < 64 { 4 } else { 8 };
         // More data needs more steps, but fewer passes over it.
-        let steps = 200.0 * (samples as f64).sqrt();
+        let steps = share_of_steps(plan) * 200.0 * (samples as f64).sqrt();
         let epochs = (steps / samples.div_ceil(batch_size) as f64).clamp(10.0, 300.0) as usize / 5 * 5;
+        let rate = match plan.backbone() {
+            Some(Backbone::ConvNeXt(_)) => 0.001,
+            Some(Backbone::ResNet(_)) => 0.0015,
+            None => 0.002,
+        };
         let mut choices = vec![
             choice(format!("train.batch_size = {batch_size}"), "Lower it if memory is short."),
             choice(format!("train.epochs = {epochs}"), "Chosen from the number of training samples."),
-            choice(setting("train.learning_rate", if plan.encoder.is_some() { 0.0015 } else { 0.002 }), ""),
+            choice(setting("train.learning_rate", rate), ""),
             choice(setting("train.average", 0.99), "The model is a moving average of the weights."),
             choice(
                 setting("train.tune_masks", true),

@@ -16,9 +16,10 @@ const PIXELS_A_TASK: usize = 96;
 const REGISTER_ROWS: usize = 6;
 /// Added to a row that is read across, so that its neighbours don't compete for a cache set.
 const STAGGER: usize = 16;
-/// A block of the weights' gradient sums over so many pixels, for so many outputs.
-const PIXELS_A_SUM: usize = 384;
+/// A block of the weights' gradient sums over so many pixels, for so many outputs. Both operands then stay in the first cache.
+const PIXELS_A_SUM: usize = 128;
 const OUTPUTS_A_SUM: usize = 48;
+const FEWEST_PIXELS_A_PART: usize = 768;
 
 #[derive(Clone, Copy)]
 pub struct Pointwise<'a> {
@@ -131,7 +132,7 @@ impl Pointwise<'_> {
         let pixels = input.len() / inputs;
         let columns = inputs.next_multiple_of(S::LANES);
         // Each part has sums of its own, which must cost little beside its products.
-        let longest = part_size(pixels, (inputs * outputs / 128).max(2 * PIXELS_A_SUM));
+        let longest = part_size(pixels, (inputs * outputs / 128).max(FEWEST_PIXELS_A_PART));
         let parts = Vec::from_iter(even_pieces(pixels, longest));
         let parts = parts.into_par_iter().map(|part| {
             let mut sums = Buffer::dirty(outputs * columns + outputs);

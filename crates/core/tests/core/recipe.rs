@@ -40,9 +40,9 @@ fn bars(thickness: u32) -> Project {
 #[test]
 fn the_encoder_follows_the_objects_the_time_and_the_weights_at_hand() {
     let cases = [
-        (60, "seed=1", true, ["encoder = \"convnext-tiny\"", "size = 224"]),
-        (60, "train.minutes=12", true, ["encoder = \"convnext-tiny\"", "size = 160"]),
-        (60, "train.minutes=2", true, ["encoder = \"convnext-atto\"", "size = 128"]),
+        (60, "seed=1", true, ["encoder = \"convnext-tiny\"", "size = [224, 224]"]),
+        (60, "train.minutes=12", true, ["encoder = \"convnext-tiny\"", "size = [160, 160]"]),
+        (60, "train.minutes=2", true, ["encoder = \"convnext-atto\"", "size = [128, 128]"]),
         (60, "train.minutes=1", true, ["encoder = \"resnet18\"", "needs more time"]),
         (60, "seed=1", false, ["encoder = \"resnet18\"", "\"convnext-tiny\" would have been chosen"]),
         (3, "seed=1", true, ["encoder = \"resnet18\"", "too coarse"]),

@@ -206,12 +206,13 @@ impl<H: HeadKind> ParamStore<H> {
     }
 
     /// Takes in the statistics of a batch's parts. A built-in network gives each part's own. A module has already blended them with
-    /// the running ones, at its own momentum.
-    pub(crate) fn commit_statistics(&mut self, of_parts: Vec<Tensor<1>>) {
+    /// the running ones, at its own momentum. A `share` below 1 lowers either momentum.
+    pub(crate) fn commit_statistics(&mut self, of_parts: Vec<Tensor<1>>, share: f32) {
         let before = self.statistics.clone();
         for (nth, of_part) in of_parts.into_iter().enumerate() {
             self.statistics = match self.module {
-                None => self.engine.blend(self.statistics.clone(), of_part, MOMENTUM),
+                None => self.engine.blend(self.statistics.clone(), of_part, share * MOMENTUM),
+                Some(_) if share < 1.0 => self.statistics.clone() + (of_part - before.clone()) * share,
                 Some(_) if nth == 0 => of_part,
                 Some(_) => self.statistics.clone() + (of_part - before.clone()),
             };

@@ -95,8 +95,9 @@ impl<'a> TrainContext<'a> {
                 (trainer.ok_or_else(misfit)?, state)
             }
         };
-        let trainer =
-            trainer.with_seed(self.data.plan.seed).with_encoder_rate_share(self.data.plan.encoder_rate_share());
+        let plan = &self.data.plan;
+        let trainer = trainer.with_seed(plan.seed).with_encoder_rate_share(plan.encoder_rate_share());
+        let trainer = if plan.init.is_some() { trainer.fine_tuning_at(plan.train.learning_rate) } else { trainer };
         Ok((trainer, State { device: self.device.target().to_string(), micro_batch: self.micro_batch, ..state }))
     }
 

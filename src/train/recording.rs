@@ -133,10 +133,12 @@ impl<'a, H: HeadKind> Recording<'a, H> {
             self.card.replace_masks(recorded.values(), next.values(), criterion.objective(next.counts()));
         }
         let nth = self.trainer.updates() + self.pending.len() + 1;
+        let of_average = self.ema_decay.map_or(0.0, |decay| ema_share(decay, nth));
+        let shares = [self.trainer.statistics_share * MOMENTUM, of_average];
         for (group, coefficients) in &self.groups {
             let update = Update {
                 clip_norm: settings.clip_norm as f32,
-                shares: [MOMENTUM, self.ema_decay.map_or(0.0, |decay| ema_share(decay, nth))],
+                shares,
                 ..device_update(AdamW::update(nth, settings, group))
             };
             gpu.set_coefficients(coefficients, update);

@@ -14,6 +14,7 @@ use surefoot_core::random;
 /// What stands before a weight's name in the names of its moments, and of its moving average.
 const MOMENTS: [&str; 2] = ["adamw.mean.", "adamw.square."];
 const EMA: &str = "average.";
+const LOWEST_USUAL_RATE: f64 = 1e-5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
@@ -54,6 +55,8 @@ pub struct Trainer<H> {
     pub(super) ema: Option<Tensor<1>>,
     seed: u64,
     encoder_rate_share: f64,
+    /// Of how far batch norm's statistics would move.
+    pub(super) statistics_share: f32,
 }
 
 /// What a batch would change.
@@ -78,7 +81,15 @@ impl StepGradients {
 impl<H: HeadKind> Trainer<H> {
     pub fn new(weights: ParamStore<H>, criterion: impl Criterion<H> + 'static) -> Self {
         let optimizer = AdamW::new(weights.engine(), weights.layout().trained.length());
-        Self { criterion: Box::new(criterion), optimizer, weights, ema: None, seed: 0, encoder_rate_share: 1.0 }
+        Self {
+            criterion: Box::new(criterion),
+            optimizer,
+            weights,
+            ema: None,
+            seed: 0,
+            encoder_rate_share: 1.0,
+            statistics_share: 1.0,
+        }
     }
 
     /// Dropout is a function of this seed and the number of updates.
@@ -89,6 +100,11 @@ impl<H: HeadKind> Trainer<H> {
     /// A built-in encoder then learns at this share of each step's rate.
     pub fn with_encoder_rate_share(self, encoder_rate_share: f64) -> Self {
         Self { encoder_rate_share, ..self }
+    }
+
+    /// For a model that has learnt before. At a rate that leaves its weights as they are, its norm statistics stay too.
+    pub(super) fn fine_tuning_at(self, peak_rate: f64) -> Self {
+        Self { statistics_share: (peak_rate / LOWEST_USUAL_RATE).min(1.0) as f32, ..self }
     }
 
     pub(super) fn groups(&self) -> Vec<Group> {
@@ -118,7 +134,15 @@ impl<H: HeadKind> Trainer<H> {
         let mut upload = |prefix| Some(engine.upload(layout.flatten(&mut rest, prefix)?, [layout.length()]));
         let optimizer = AdamW { moments: [upload(MOMENTS[0])?, upload(MOMENTS[1])?], updates };
         let ema = upload(EMA);
-        Some(Self { criterion: Box::new(criterion), weights, optimizer, ema, seed: 0, encoder_rate_share: 1.0 })
+        Some(Self {
+            criterion: Box::new(criterion),
+            weights,
+            optimizer,
+            ema,
+            seed: 0,
+            encoder_rate_share: 1.0,
+            statistics_share: 1.0,
+        })
     }
 
     /// The weights, the moments and the average.
@@ -154,6 +178,10 @@ impl<H: HeadKind> Trainer<H> {
             weights.trained = ema.clone();
             if !weights.takes_single_images() {
                 weights.update_batch_norm(batches)?;
+            }
+            if self.statistics_share < 1.0 {
+                let running = self.weights.statistics.clone();
+                weights.statistics = self.weights.engine().blend(running, weights.statistics, self.statistics_share);
             }
         }
         Ok(weights)
@@ -242,7 +270,7 @@ impl<H: HeadKind> Trainer<H> {
         let engine = self.weights.engine().clone();
         let groups = self.groups();
         self.optimizer.step(&engine, &mut self.weights.trained, gradients.gradient, norm, settings, &groups);
-        self.weights.commit_statistics(gradients.statistics);
+        self.weights.commit_statistics(gradients.statistics, self.statistics_share);
         Ok(Outcome::Learnt { loss })
     }
 

@@ -1,9 +1,7 @@
 //! ConvNeXts as the encoder, and how any encoder is trained.
 
 use crate::support::*;
-use ndarray::Array4;
 use surefoot::config::{Binary, Draft, Plan, Size};
-use surefoot::data::inspect;
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Arrays, Labels, ModelSpec};
 use surefoot::nn::{Engine, Images, Isa, download};
@@ -157,17 +155,7 @@ fn features_match_timms_for_any_number_of_channels() {
     let place = Workplace::empty();
     let size = Size { height: 96, width: 128 };
     for Case { encoder, channels, features } in cases {
-        let root = place.path(&format!("{encoder}-{channels}"));
-        let images = Array4::from_shape_vec([6, 64, 64, channels], noise(6 * 64 * 64 * channels, 0)).unwrap();
-        let masks = ndarray::Array3::from_shape_fn([6, 64, 64], |(nth, y, x)| u8::from(y > 20 + nth && x > 30));
-        std::fs::create_dir(&root).unwrap();
-        ndarray_npy::write_npy(root.join("data_train.npy"), &images).unwrap();
-        ndarray_npy::write_npy(root.join("mask_train.npy"), &masks).unwrap();
-        let mut draft = Draft::default();
-        draft.set_root(&root);
-        draft.set(&format!("model.encoder={encoder}"));
-        let data = inspect(Plan::new(draft).unwrap(), &place.path("cache"), &()).into_checked().unwrap();
-        surefoot::fetch::encoder(&data, &()).unwrap();
+        let data = crate::encoders::with_fetched_encoder(&place, &encoder, channels);
         let arrays = surefoot::run::first_arrays(&data).unwrap();
         let weights =
             ParamStore::upload(ModelSpec::of(&data).unwrap(), arrays, &Engine::fused_cpu(Isa::best())).unwrap();

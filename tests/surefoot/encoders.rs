@@ -4,7 +4,7 @@ use crate::server::{Reply, Server};
 use crate::support::*;
 use ndarray::Array4;
 use surefoot::config::{Draft, Plan, Size};
-use surefoot::data::inspect;
+use surefoot::data::{CheckedDataset, inspect};
 use surefoot::model::{Architecture, Norm};
 use surefoot::nn::{ConvNorm, Engine, FeatureMap, Images, Isa, Layers, Skip, Statistics, download};
 use surefoot::params::{ParamStore, Parameter};
@@ -78,6 +78,21 @@ impl Layers for Spy<'_> {
     fn conv1x1(self, _: &Parameter<4>, _: &Parameter<1>) {}
 }
 
+pub fn with_fetched_encoder(place: &Workplace, encoder: &str, channels: usize) -> CheckedDataset {
+    let root = place.path(&format!("{encoder}-{channels}"));
+    let images = Array4::from_shape_vec([6, 64, 64, channels], noise(6 * 64 * 64 * channels, 0)).unwrap();
+    let masks = ndarray::Array3::from_shape_fn([6, 64, 64], |(nth, y, x)| u8::from(y > 20 + nth && x > 30));
+    std::fs::create_dir(&root).unwrap();
+    ndarray_npy::write_npy(root.join("data_train.npy"), &images).unwrap();
+    ndarray_npy::write_npy(root.join("mask_train.npy"), &masks).unwrap();
+    let mut draft = Draft::default();
+    draft.set_root(&root);
+    draft.set(&format!("model.encoder={encoder}"));
+    let data = inspect(Plan::new(draft).unwrap(), &place.path("cache"), &()).into_checked().unwrap();
+    surefoot::fetch::encoder(&data, &()).unwrap();
+    data
+}
+
 #[test]
 #[ignore = "downloads timm's weights"]
 fn features_match_timms_for_any_number_of_channels() {
@@ -90,17 +105,7 @@ fn features_match_timms_for_any_number_of_channels() {
     let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(fixture("timm.json")).unwrap()).unwrap();
     let (place, engine, size) = (Workplace::empty(), Engine::fused_cpu(Isa::best()), Size { height: 96, width: 128 });
     for Case { encoder, channels, features } in cases {
-        let root = place.path(&format!("{encoder}-{channels}"));
-        let images = Array4::from_shape_vec([6, 64, 64, channels], noise(6 * 64 * 64 * channels, 0)).unwrap();
-        let masks = ndarray::Array3::from_shape_fn([6, 64, 64], |(nth, y, x)| u8::from(y > 20 + nth && x > 30));
-        std::fs::create_dir(&root).unwrap();
-        ndarray_npy::write_npy(root.join("data_train.npy"), &images).unwrap();
-        ndarray_npy::write_npy(root.join("mask_train.npy"), &masks).unwrap();
-        let mut draft = Draft::default();
-        draft.set_root(&root);
-        draft.set(&format!("model.encoder={encoder}"));
-        let data = inspect(Plan::new(draft).unwrap(), &place.path("cache"), &()).into_checked().unwrap();
-        surefoot::fetch::encoder(&data, &()).unwrap();
+        let data = with_fetched_encoder(&place, &encoder, channels);
         let weights =
             ParamStore::upload(Architecture::of(&data), surefoot::run::first_arrays(&data).unwrap(), &engine).unwrap();
 

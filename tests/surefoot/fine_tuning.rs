@@ -51,6 +51,29 @@ fn a_child_that_only_gets_worse_stays_its_parent_and_resumes_without_it() {
 }
 
 #[test]
+fn at_a_rate_of_nothing_dimmer_images_leave_the_norm_statistics_alone() {
+    let place = Workplace::with_discs(20, 32, 32);
+    place.json("train --config small.toml");
+    let parents = probabilities(&place, "runs/small");
+    for number in 0..16 {
+        let (mut image, mask) = disc_pair(100 + number, 32, 32);
+        image.iter_mut().for_each(|value| *value /= 2);
+        image.save(place.path(&format!("new/images/{number}.png"))).unwrap();
+        mask.save(place.path(&format!("new/masks/{number}.png"))).unwrap();
+    }
+    for average in [0.0, 0.9] {
+        let child = format!("train --data new {STILL} --set data.val_fraction=0 --set train.average={average}");
+        assert_eq!(place.json(&format!("{child} --out child --overwrite"))["best_epoch"], 1);
+        assert_close(
+            probabilities(&place, "child").as_slice().unwrap(),
+            parents.as_slice().unwrap(),
+            2e-3,
+            "probabilities",
+        );
+    }
+}
+
+#[test]
 fn classes_are_matched_by_name_and_those_that_new_masks_lack_are_kept() {
     let place = Workplace::with_halves(20, 32, 32);
     place.json("train --config small.toml --set data.names=['none','top','bottom'] --set train.epochs=20");

@@ -15,7 +15,8 @@ fn every_folder_goes_from_init_to_a_training_step() {
     assert_eq!(folders.len(), 17);
     for folder in folders {
         let place = Workplace::empty();
-        finish(place.command("init").arg(&folder)).exits(0, &[]);
+        // Offline it chooses the plain UNet, which can be made small.
+        finish(place.command("init").arg(&folder).env("HF_HUB_OFFLINE", "1")).exits(0, &[]);
         place
             .run("train --config surefoot.toml --set train.max_steps=1 --set model.widths=[4,8] --set data.size=96")
             .exits(0, &["Trained 1 step"]);

@@ -69,7 +69,8 @@ fn opencv_and_onnx_runtime_give_our_masks_from_a_file_of_one_size() {
     ];
     for (nth, (place, setting)) in cases.into_iter().enumerate() {
         place.json(&format!("train --config small.toml --out run{nth} --set {setting}"));
-        disc_pair(50, 101, 77).0.save(place.path("new.png")).unwrap();
+        let known = image::open(place.path("data/images/0.png")).unwrap();
+        known.resize_exact(101, 77, image::imageops::FilterType::Nearest).save(place.path("new.png")).unwrap();
         place.json(&format!("predict --run run{nth} new.png --overwrite"));
         for (size, runtimes) in [("", "onnxruntime"), (" --size 77x101", "onnxruntime opencv")] {
             let exported = place.json(&format!("export --run run{nth} --out model.onnx{size}"));

@@ -192,9 +192,9 @@ impl Plan {
             let levels = backbone.widths().len();
             let error =
                 self.encoder_conflict(format!("a {family} needs {levels} widths, one for each level of the decoder"));
-            return Some(
-                error.mark(self.origin("model.widths"), format!("{} given", self.widths.len())).fix("set", [widths]),
-            );
+            let error = error.mark(self.origin("model.widths"), format!("{} given", self.widths.len()));
+            let plain = [setting("model.encoder", "none"), setting("model.pretrained", false)];
+            return Some(error.fix("set", [widths]).fix("or keep the widths, for a plain UNet", plain));
         }
         match backbone {
             Backbone::ResNet(_) if self.norm == NormKind::Group => Some(

@@ -15,6 +15,8 @@ CASES = {
     "camvid": ["--batch-size", "4", "--height", "360", "--width", "480", "--outputs", "11"],
     "batch-1": ["--batch-size", "1"],
     "inference": ["--inference"],
+    "3d": ["--batch-size", "4", "--depth", "32", "--height", "48", "--width", "32", "--outputs", "3"],
+    "3d-large": ["--batch-size", "2", "--depth", "64", "--height", "64", "--width", "64", "--outputs", "3"],
     "resnet18": ["--encoder", "resnet18"],
     "resnet18-small": ["--encoder", "resnet18", "--batch-size", "16", "--height", "128", "--width", "160"],
     "resnet34": ["--encoder", "resnet34"],

@@ -3,7 +3,7 @@
 
 use clap::Parser;
 use std::time::Instant;
-use surefoot::config::{Backbone, Head, HeadKind, LossPlan, Size};
+use surefoot::config::{Backbone, Draft, Head, HeadKind, LossPlan, Plan, Size};
 use surefoot::loss::Loss;
 use surefoot::model::{Architecture, Labels, ModelSpec};
 use surefoot::nn::{Engine, Images, Isa};
@@ -18,6 +18,9 @@ struct Args {
     height: usize,
     #[arg(long, default_value_t = 256)]
     width: usize,
+    /// Above 1, the 3D UNet on volumes of one channel
+    #[arg(long, default_value_t = 1)]
+    depth: usize,
     #[arg(long, default_value_t = 1)]
     outputs: usize,
     #[arg(long, default_value_t = 10)]
@@ -37,6 +40,7 @@ struct Args {
 }
 
 const WARM_UP: usize = 3;
+const WIDTHS: [usize; 5] = [16, 32, 64, 128, 256];
 
 /// What a step spends on checking its labels, and its loss, gradients and statistics.
 fn guard_seconds(
@@ -63,19 +67,29 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
     let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
     let backbone = Backbone::all().find(|backbone| Some(backbone.name()) == args.encoder.as_deref());
-    let widths = backbone.map_or(vec![16, 32, 64, 128, 256], |backbone| backbone.widths().into());
+    let is_3d = args.depth > 1;
+    let (channels, levels) = if is_3d { (1, 4) } else { (3, 5) };
+    let widths = backbone.map_or(WIDTHS[..levels].into(), |backbone| backbone.widths().into());
     let architecture =
-        Architecture { encoder: backbone.and_then(Backbone::resnet), ..Architecture::new(3, widths, head) };
+        Architecture { encoder: backbone.and_then(Backbone::resnet), ..Architecture::new(channels, widths, head) };
     let name = backbone.and_then(Backbone::convnext).map(|variant| variant.name());
-    let weights = ParamStore::initial(ModelSpec::new(architecture, name)?, 42, &engine);
-    let loss = Loss::planned(head, &LossPlan { dice: head == Head::Binary, ..LossPlan::default() }).ok_or("no loss")?;
+    let mut spec = ModelSpec::new(architecture, name)?;
+    if is_3d {
+        let config = format!("data = {{ root = '.', patch = {:?} }}", [args.depth, args.height, args.width]);
+        spec = spec.reading(Plan::new(Draft::parse("bench", &config, None)?)?.image_options().clone());
+    }
+    let weights = ParamStore::initial(spec, 42, &engine);
+    let dice = head == Head::Binary || is_3d;
+    let loss = Loss::planned(head, &LossPlan { dice, ..LossPlan::default() }).ok_or("no loss")?;
     let mut trainer = Trainer::new(weights, loss);
 
+    let planes = args.batch_size * args.depth;
     let values: Vec<_> =
-        (0..args.batch_size * size.pixels() * 3).map(|index| (index as f64).powi(2).sin() as f32).collect();
+        (0..planes * size.pixels() * channels).map(|index| (index as f64).powi(2).sin() as f32).collect();
     let labels: Vec<_> =
-        values.iter().step_by(3).map(|value| ((value + 1.0) * 0.499 * head.classes() as f32) as u8).collect();
-    let images = Images::new(values, size, 3).ok_or("no images")?;
+        values.iter().step_by(channels).map(|value| ((value + 1.0) * 0.499 * head.classes() as f32) as u8).collect();
+    let images =
+        Images::new(values, size, channels).and_then(|images| images.in_volumes(args.depth)).ok_or("no images")?;
     let mut seconds = Vec::new();
     for _ in 0..WARM_UP + args.steps {
         let (images, labels, started) = (images.clone(), labels.clone(), Instant::now());
@@ -83,13 +97,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             trainer.weights().predict(images)?.download()?;
         } else {
             let settings = StepSettings { rate: 1e-3, weight_decay: 1e-2, clip_norm: 12.0 };
-            let outcome = trainer.step(images, &Labels::new(head, labels, args.batch_size)?, settings)?;
+            let outcome = trainer.step(images, &Labels::new(head, labels, planes)?, settings)?;
             assert!(matches!(outcome, Outcome::Learnt { .. }));
         }
         seconds.push(started.elapsed().as_secs_f64());
     }
-    let guard =
-        (!args.inference).then(|| guard_seconds(&trainer, head, images, labels, args.batch_size)).transpose()?;
+    let guard = (!args.inference).then(|| guard_seconds(&trainer, head, images, labels, planes)).transpose()?;
     let first = seconds[0];
     seconds[WARM_UP..].sort_by(f64::total_cmp);
     let median = seconds[WARM_UP + args.steps / 2];

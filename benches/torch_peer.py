@@ -44,6 +44,34 @@ class UNet(nn.Module):
         return logits[:, :, :height, :width]
 
 
+def double_conv3d(inputs: int, outputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for channels in (inputs, outputs):
+        layers += [nn.Conv3d(channels, outputs, 3, padding=1, bias=False), nn.BatchNorm3d(outputs), nn.ReLU(True)]
+    return nn.Sequential(*layers)
+
+
+class UNet3d(nn.Module):
+    """It pools and enlarges in PyTorch's usual way, each with one operator where Surefoot's way would take two."""
+
+    def __init__(self, outputs: int, widths: Sequence[int] = (16, 32, 64, 128)) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(double_conv3d(*pair) for pair in pairwise([1, *widths]))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose3d(below, width, 2, 2) for width, below in pairwise(widths))
+        self.merge = nn.ModuleList(double_conv3d(2 * width, width) for width in widths[:-1])
+        self.head = nn.Conv3d(widths[0], outputs, 1)
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        levels = [self.down[0](volumes)]
+        for level in range(1, len(self.down)):
+            levels.append(self.down[level](functional.max_pool3d(levels[-1], 2)))
+        x = levels.pop()
+        for level in reversed(range(len(self.merge))):
+            x = self.merge[level](torch.cat([self.enlarge[level](x), levels.pop()], 1))
+        logits: Tensor = self.head(x)
+        return logits.flatten(2, 3)
+
+
 class ConvNeXtUNet(nn.Module):
     def __init__(self, outputs: int, variant: str, widths: Sequence[int] = (32, 64, 128)) -> None:
         import timm
@@ -99,6 +127,7 @@ def main() -> None:
     for name, default in [("batch-size", 8), ("height", 256), ("width", 256), ("outputs", 1), ("steps", 10)]:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--encoder", help="a ResNet, under segmentation_models.pytorch's UNet, or a ConvNeXt")
+    parser.add_argument("--depth", type=int, default=1, help="above 1, the 3D UNet on volumes of one channel")
     parser.add_argument("--inference", action="store_true")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--device", default="cpu")
@@ -108,13 +137,16 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     kind = torch.device(args.device).type
 
-    model = network(args.outputs, args.encoder).train(not args.inference)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    is_3d = args.depth > 1
+    model = (UNet3d(args.outputs) if is_3d else network(args.outputs, args.encoder)).train(not args.inference)
+    layout = torch.channels_last_3d if is_3d else torch.channels_last
+    model.to(memory_format=layout)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     if args.compile:
         model.compile()
-    images = torch.randn(args.batch_size, 3, args.height, args.width).contiguous(memory_format=torch.channels_last)
-    labels = torch.randint(max(args.outputs, 2), (args.batch_size, args.height, args.width))
+    planes = (1, args.depth) if is_3d else (3,)
+    images = torch.randn(args.batch_size, *planes, args.height, args.width).contiguous(memory_format=layout)
+    labels = torch.randint(max(args.outputs, 2), (args.batch_size, args.depth * args.height, args.width))
     seconds = []
     for _ in range(WARM_UP + args.steps):
         start = time.perf_counter()
@@ -122,7 +154,7 @@ def main() -> None:
             logits = model(images).float()
         if not args.inference:
             optimizer.zero_grad()
-            torch.autograd.backward(loss(logits, labels, dice=args.outputs == 1))
+            torch.autograd.backward(loss(logits, labels, dice=args.outputs == 1 or is_3d))
             optimizer.step()
         if kind == "cuda":
             torch.cuda.synchronize(args.device)

@@ -85,9 +85,13 @@ impl Session {
 
         let framing = data.framing();
         let scoring = |split| {
-            let sizes = data.split(split).map(|sample| framing.size_for(sample.facts.image.size));
-            let tiles =
-                sizes.map(|size| size.height.div_ceil(framing.size.height) * size.width.div_ceil(framing.size.width));
+            let tiles = data.split(split).map(|sample| match sample.facts.place.volume().zip(data.plan.volumes()) {
+                Some((grid, volumes)) => grid.for_model(volumes).voxels().div_ceil(volumes.patch.iter().product()),
+                None => {
+                    let size = framing.size_for(sample.facts.image.size);
+                    size.height.div_ceil(framing.size.height) * size.width.div_ceil(framing.size.width)
+                }
+            });
             SCORING_SHARE * sample * tiles.sum::<usize>() as f64
         };
         let averaged = data.plan.train.average.map_or(0, |_| BATCH_NORM_BATCHES.min(steps_an_epoch) * batch);

@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::models::{ensemble, members};
-use crate::config::Size;
+use crate::config::{Size, VolumeOptions};
 use crate::data::{Split, inspect};
 use crate::device::ReadyDevice;
 use crate::diagnostic::Result;
@@ -34,8 +34,10 @@ pub struct Exported {
     pub card: ModelCard,
     /// `predict`'s. The file has its threshold.
     pub finish: Postprocess,
-    /// `None` without the first run's validation images.
+    /// `None` for volumes, and without the first run's validation images.
     pub disagreement: Option<Disagreement>,
+    /// Set if the file takes a volume, which must be on the model's grid.
+    pub volumes: Option<VolumeOptions>,
 }
 
 /// Between `predict`'s masks and those made by the file's steps, which have no tiles and no tidying.
@@ -60,8 +62,15 @@ impl Session {
         onnx::write(&models, size, &file)?;
         let card = models[0].card.clone();
         let finish = ensemble.options.finish(&Vec::from_iter(models.iter().map(|model| &model.card)));
-        let run = RunFolder::open(&members(&runs)[0]).ok();
-        Ok(Exported { file, card, finish, disagreement: run.and_then(|run| self.disagreement(&mut models, &run)) })
+        let volumes = models[0].weights.spec().image_options().volumes;
+        let run = RunFolder::open(&members(&runs)[0]).ok().filter(|_| volumes.is_none());
+        Ok(Exported {
+            file,
+            card,
+            finish,
+            volumes,
+            disagreement: run.and_then(|run| self.disagreement(&mut models, &run)),
+        })
     }
 
     fn disagreement(&self, models: &mut [Model], run: &RunFolder) -> Option<Disagreement> {

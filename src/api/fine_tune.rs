@@ -31,13 +31,15 @@ fn shape_and_framing(StoredModel { card, spec, .. }: &StoredModel, plan: &Plan) 
         spec.backbone().map(|backbone| setting("model.encoder", backbone.name())),
         (card.architecture.norm != plan.norm).then(|| setting("model.norm", card.architecture.norm.name())),
         (card.architecture.head.task() == Task::Multilabel).then(|| setting("model.task", Task::Multilabel.name())),
-        (!is_sized).then(|| card.framing.size.setting(if card.framing.tiled { "data.patch" } else { "data.size" })),
+        (!is_sized && spec.image_options().volumes.is_none())
+            .then(|| card.framing.size.setting(if card.framing.tiled { "data.patch" } else { "data.size" })),
         card.framing.rescale.then(|| setting("data.rescale", true)),
         (card.flip == Flip::None).then(|| setting("augment.flip", "none")),
         (card.flip == Flip::Horizontal).then(|| setting("augment.flip", "horizontal")),
     ];
     let of_values = spec.image_options().settings().into_iter();
-    let of_values = of_values.filter(|line| ["data.window", "data.standardise"].contains(&key_of(line)));
+    let keys = ["data.window", "data.standardise", "data.dimensions", "data.spacing", "data.patch"];
+    let of_values = of_values.filter(|line| keys.contains(&key_of(line)));
     unless_given(plan, lines.into_iter().flatten().chain(of_values))
 }
 

@@ -20,6 +20,8 @@ pub(super) enum Pixels {
 pub struct Images {
     pub(super) pixels: Pixels,
     shape: [usize; 4],
+    /// So many of the batch in a row are one volume's planes.
+    depth: usize,
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(super) sent: Sent,
 }
@@ -46,7 +48,21 @@ impl Images {
     fn shaped(len: usize, pixels: Pixels, size: Size, channels: usize) -> Option<Self> {
         let batch = len.checked_div(size.pixels() * channels)?;
         let shape = [batch, size.height, size.width, channels];
-        (batch > 0 && len == shape.iter().product::<usize>()).then(|| Self { pixels, shape, sent: Sent::default() })
+        (batch > 0 && len == shape.iter().product::<usize>()).then(|| Self {
+            pixels,
+            shape,
+            depth: 1,
+            sent: Sent::default(),
+        })
+    }
+
+    /// As volumes of `depth` planes each. `None` if they aren't a whole number of those.
+    pub fn in_volumes(self, depth: usize) -> Option<Self> {
+        (depth > 0 && self.batch().is_multiple_of(depth)).then_some(Self { depth, ..self })
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
     }
 
     pub fn size(&self) -> Size {
@@ -68,7 +84,7 @@ impl Images {
             Pixels::Normalised(values) => Pixels::Normalised(values[nth * len..][..len].into()),
             Pixels::Bytes(bytes, by) => Pixels::Bytes(bytes[nth * len..][..len].into(), by.clone()),
         };
-        (0..batch).map(|nth| Self { pixels: pixels(nth), shape, sent: Sent::default() }).collect()
+        (0..batch).map(|nth| Self { pixels: pixels(nth), shape, depth: 1, sent: Sent::default() }).collect()
     }
 
     /// Without its copy on the GPU.

@@ -12,6 +12,7 @@ use burn::tensor::{Tensor, s};
 use std::ops::Range;
 use surefoot_kernels::loss::LEAST_ONE_MINUS_P;
 use surefoot_kernels::norm::EPSILON;
+use surefoot_kernels::planes::Mix;
 
 pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
     let (shape @ [batch, .., channels], size) = (images.shape(), images.size());
@@ -53,6 +54,26 @@ pub fn conv_norm_relu(input: Tensor<4>, layer: ConvNorm) -> (Tensor<4>, Statisti
         }
     };
     (if layer.relu { relu(normed) } else { normed }, statistics)
+}
+
+/// Each plane's channels, between those of the plane before it and the plane after it.
+pub fn neighbours(input: Tensor<4>, depth: usize) -> Tensor<4> {
+    let [planes, channels, height, width] = input.dims();
+    let volumes = input.reshape([planes / depth, depth, channels, height * width]);
+    let end = volumes.clone().narrow(1, 0, 1).zeros_like();
+    let padded = Tensor::cat(vec![end.clone(), volumes, end], 1);
+    Tensor::cat((0..3).map(|tap| padded.clone().narrow(1, tap, depth)).collect(), 2).reshape([
+        planes,
+        3 * channels,
+        height,
+        width,
+    ])
+}
+
+pub fn mix_planes(input: Tensor<4>, mix: Mix) -> Tensor<4> {
+    let [planes, channels, height, width] = input.dims();
+    let sums = input.reshape([planes / mix.group, mix.group, channels * height * width]).sum_dim(1) * mix.scale;
+    Tensor::cat(vec![sums; mix.repeat], 1).reshape([mix.planes(planes), channels, height, width])
 }
 
 pub fn overlapping_pool(input: Tensor<4>) -> Tensor<4> {

@@ -4,6 +4,7 @@ use crate::api::{EvaluateRequest, Evaluated, Scored, Session};
 use crate::data::Split;
 use crate::diagnostic::Result;
 use crate::infer::TOLERANCE;
+use crate::metrics::{Millilitres, Unit};
 use crate::report::scores;
 use serde_json::json;
 use std::path::PathBuf;
@@ -30,8 +31,8 @@ pub struct Args {
     /// Write a page with the scores and the worst images
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// For NSD: how far apart two outlines may be and still agree
-    #[arg(long, value_name = "PIXELS", default_value_t = TOLERANCE, value_parser = |text: &str| text.parse::<f64>().ok().filter(|pixels| (0.0..1e6).contains(pixels)).ok_or("expected a number, 0 or more"))]
+    /// For NSD: how far apart two outlines may be and still agree, in pixels or, in a volume, millimetres
+    #[arg(long, value_name = "DISTANCE", default_value_t = TOLERANCE, value_parser = |text: &str| text.parse::<f64>().ok().filter(|pixels| (0.0..1e6).contains(pixels)).ok_or("expected a number, 0 or more"))]
     tolerance: f64,
     #[command(flatten)]
     options: ConfigOptions,
@@ -53,22 +54,31 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         options: args.masks.options(),
     };
     let own = request.scored.name();
-    let Evaluated { evaluation, findings, split, differences, worse, warnings, .. } =
+    let Evaluated { evaluation, findings, images, split, differences, worse, warnings, .. } =
         args.device.apply(session).evaluate(request)?;
 
     let place = split.map_or("all the data", Split::name);
     let mut lines =
         vec![format!("Scores on {place}: {}, at the masks' stored size", count(evaluation.images, "image"))];
     lines.extend(findings.lines().into_iter().chain([String::new()]));
-    lines.extend(scores::table(&evaluation, args.tolerance));
+    let unit = Unit::of(&images);
+    lines.extend(scores::table_in(unit, &evaluation, args.tolerance));
+    let classes = Vec::from_iter(evaluation.classes.iter().map(|class| class.name.clone()));
+    let volumes = scores::aligned(scores::volumes(&images, &classes));
+    lines.extend(volumes.first().map(|_| String::new()).into_iter().chain(volumes));
+
     let mut document = evaluation.json();
+    document["unit"] = unit.name().into();
+    for (id, millilitres) in Millilitres::means(&images).into_iter().enumerate() {
+        document["classes"][id]["millilitres"] = json!(millilitres);
+    }
     for (name, value) in findings.json() {
         document[name] = value;
     }
     if let Some((other, differences)) = args.against.zip(differences) {
         let other = printable(&other.to_string_lossy());
         lines.extend([String::new(), format!("{own} minus {other}, image by image")]);
-        lines.extend(scores::differences_of([&own, &other], &differences));
+        lines.extend(scores::differences_of([&own, &other], unit, &differences));
         if !worse.is_empty() {
             lines.extend([String::new()].into_iter().chain(scores::worse([&own, &other], &worse)));
         }

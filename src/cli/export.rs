@@ -30,12 +30,12 @@ fn size(text: &str) -> std::result::Result<Size, String> {
 }
 
 pub fn run(Args { run, out, size }: Args, session: Session, terminal: &Terminal) -> Result<()> {
-    let Exported { file: out, card: ModelCard { architecture, framing, .. }, finish, disagreement } =
+    let Exported { file: out, card: ModelCard { architecture, framing, .. }, finish, disagreement, volumes } =
         session.export(ExportRequest { runs: run, out, size })?;
     let channels = architecture.channels;
     let outputs = architecture.head.outputs();
-    let (opset, batch, sides) =
-        size.map_or((OPSET, "N", "H×W".into()), |size| (FIXED_OPSET, "1", format!("{}×{}", size.height, size.width)));
+    let free = if volumes.is_some() { (OPSET, "1", "D×H×W".into()) } else { (OPSET, "N", "H×W".into()) };
+    let (opset, batch, sides) = size.map_or(free, |size| (FIXED_OPSET, "1", format!("{}×{}", size.height, size.width)));
     let threshold = finish.threshold.map(|threshold| format!(", at a threshold of {threshold}")).unwrap_or_default();
     let mut lines = vec![
         format!("Wrote {}, in opset {opset}.", out.display()),
@@ -44,20 +44,28 @@ pub fn run(Args { run, out, size }: Args, session: Session, terminal: &Terminal)
         ),
         format!("It also gives `{MASK}`, with the values that `predict` writes{threshold}."),
     ];
-    if framing.tiled {
+    if let Some(volumes) = volumes {
+        let ([planes, rows, columns], spacing) = (volumes.axis_names(), volumes.model_spacing());
+        let (axes, spacing) = if volumes.is_3d() { ("D, H and W", &spacing[..]) } else { ("H and W", &spacing[1..]) };
+        lines.push(format!("Turn each volume so that D runs to the {planes}, H to the {rows} and W to the {columns}."));
+        lines.push(format!(
+            "Resample {axes} to {spacing:?} mm. It takes a volume whole, where `predict` takes patches."
+        ));
+    } else if framing.tiled {
         lines.push(format!("It takes an image whole, where `predict` takes tiles of {}.", framing.size));
     }
     let tidying = Postprocess { threshold: None, ..finish };
     if tidying != Postprocess::default() {
         lines.push(format!("It leaves out `predict`'s tidying: {tidying}."));
     }
-    lines.push(match disagreement {
-        Some(Disagreement { images, pixels }) => format!(
+    lines.extend(match disagreement {
+        Some(Disagreement { images, pixels }) => Some(format!(
             "On {}, masks made by its steps differ from `predict`'s in {:.3}% of the pixels.",
             count(images, "validation image"),
             100.0 * pixels
-        ),
-        None => "Its masks weren't compared with `predict`'s, which needs the run's validation images.".into(),
+        )),
+        None if volumes.is_some() => None,
+        None => Some("Its masks weren't compared with `predict`'s, which needs the run's validation images.".into()),
     });
     let document = serde_json::json!({
         "ok": true, "out": out.to_string_lossy(), "channels": channels, "outputs": outputs, "disagreement": disagreement,

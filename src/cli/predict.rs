@@ -12,7 +12,7 @@ pub struct Args {
     /// A run folder, a folder of folds or a model.safetensors; repeat it for an ensemble
     #[arg(long, value_name = "DIR", required = true)]
     run: Vec<PathBuf>,
-    /// Image files, or folders of them
+    /// Images or volumes, or folders of them
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
     /// The folder for the masks
@@ -30,6 +30,9 @@ pub struct Args {
     /// Also write polygons as coco.json
     #[arg(long)]
     coco: bool,
+    /// Also write a GeoTIFF's objects as GeoJSON, in geojson/
+    #[arg(long)]
+    geojson: bool,
     /// Also write objects.csv, with each connected object's size and place
     #[arg(long)]
     objects: bool,
@@ -60,6 +63,7 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         probabilities,
         labelme,
         coco,
+        geojson,
         objects,
         plain,
         tiles,
@@ -68,7 +72,7 @@ pub fn run(args: Args, session: Session, terminal: &Terminal) -> Result<()> {
         masks,
         device,
     } = args;
-    let extras = Extras { tiles, plain, labelme, coco, objects, resume };
+    let extras = Extras { tiles, plain, labelme, coco, objects, resume, geojson };
     let outputs = Outputs { folder: out.clone(), overlays, probabilities, overwrite };
     let predicted = device.apply(session).predict(PredictRequest {
         runs: run,

@@ -5,6 +5,7 @@ pub mod onnx;
 mod annotations;
 mod confidence;
 mod ensemble;
+mod geojson;
 mod network;
 mod outline;
 mod outputs;
@@ -18,6 +19,7 @@ mod tidy;
 mod tiles;
 mod tune;
 mod unfamiliar;
+mod volume_tiles;
 
 pub(crate) use ensemble::{disagreements, ensemble_checksum, weights_checksum};
 pub use network::Network;

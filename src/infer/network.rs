@@ -3,8 +3,8 @@
 use super::Prediction;
 use super::resize::Resized;
 use super::tiles::Tiles;
-use crate::config::{Flip, Head, HeadKind, Size};
-use crate::data::{Image, Preprocess, SampleCache, Values};
+use crate::config::{Flip, Head, HeadKind, Size, VolumeOptions};
+use crate::data::{Grid, Image, Preprocess, Resampling, SampleCache, Values};
 use crate::diagnostic::Result;
 use crate::metrics::{self, Scores};
 use crate::nn::Images;
@@ -30,6 +30,15 @@ pub(super) enum Rows<'a> {
     Whole(Vec<f32>, Size),
     Resized(Resized),
     Tiled(Box<Tiles<'a>>),
+    /// On the model's grid, with the way from there, and the next row.
+    Volume(Vec<f32>, Resampling, usize),
+}
+
+/// An image as a model takes it.
+pub(super) struct Framed {
+    pub image: Image,
+    /// For a volume: the grid that it is on, and the one that its logits are wanted on.
+    pub grids: Option<[Grid; 2]>,
 }
 
 impl Rows<'_> {
@@ -40,23 +49,24 @@ impl Rows<'_> {
         match self {
             Self::Resized(rows) => rows.add_next(row),
             Self::Tiled(tiles) => tiles.add_next(row)?,
+            Self::Volume(logits, resampling, next) => {
+                resampling.add_row(logits, *next, row);
+                *next += 1;
+            }
             Self::Whole(..) => {}
         }
         Ok(())
     }
 }
 
-/// For each of `[batch, height, width, channels]`, the value that a flip puts there.
-fn flipped(
-    len: usize,
-    Size { height, width }: Size,
-    channels: usize,
-    [upend, mirror]: [bool; 2],
-) -> impl Iterator<Item = usize> {
+/// For each of `[batch, depth, height, width, channels]`, the value that a flip puts there.
+fn flipped(len: usize, shape: [usize; 3], channels: usize, flip: [bool; 3]) -> impl Iterator<Item = usize> {
+    let strides = [shape[1] * shape[2], shape[2], 1];
     (0..len / channels).flat_map(move |pixel| {
-        let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
-        let source =
-            (image * height + if upend { height - 1 - y } else { y }) * width + if mirror { width - 1 - x } else { x };
+        let source = (0..3).filter(|&axis| flip[axis]).fold(pixel, |source, axis| {
+            let at = pixel / strides[axis] % shape[axis];
+            source - at * strides[axis] + (shape[axis] - 1 - at) * strides[axis]
+        });
         source * channels..(source + 1) * channels
     })
 }
@@ -86,11 +96,26 @@ impl<'a> Network<'a> {
         self.card.architecture.head.outputs()
     }
 
-    /// `[batch, height, width, outputs]`
-    pub(super) fn logits(&self, values: Values, size: Size) -> Result<Vec<f32>> {
+    pub(super) fn volumes(&self) -> Option<VolumeOptions> {
+        self.weights.spec().image_options().volumes
+    }
+
+    /// Each way of flipping that is averaged with the image as it is.
+    fn flips(&self) -> impl Iterator<Item = [bool; 3]> {
+        let flip = if self.flips { self.card.flip } else { Flip::None };
+        let axes = self
+            .volumes()
+            .map_or([false, flip == Flip::Both, flip != Flip::None], |volumes| volumes.flipped_axes(flip));
+        let all = (1..8).map(|bits| [4, 2, 1].map(|bit| bits & bit != 0));
+        all.filter(move |own| (0..3).all(|axis| axes[axis] || !own[axis]))
+    }
+
+    /// `[batch, depth, height, width, outputs]`
+    pub(super) fn logits(&self, values: Values, size: Size, depth: usize) -> Result<Vec<f32>> {
         let forward = |values| {
             let images =
-                Images::stored(values, size, &self.card.normalisation).expect("the images were framed for this model");
+                Images::stored(values, size, &self.card.normalisation).and_then(|images| images.in_volumes(depth));
+            let images = images.expect("the images were framed for this model");
             // Joined on the host, where that needs no kernel.
             let batches = if self.weights.takes_single_images() { images.each() } else { vec![images] };
             let mut logits = batches.into_iter().map(|images| self.weights.predict(images)?.download());
@@ -100,16 +125,16 @@ impl<'a> Network<'a> {
                 Ok(all)
             })
         };
-        let flips: &[[bool; 2]] = match self.card.flip {
-            Flip::Horizontal if self.flips => &[[false, true]],
-            Flip::Both if self.flips => &[[false, true], [true, false], [true, true]],
-            _ => return forward(values),
-        };
+        let flips = Vec::from_iter(self.flips());
+        if flips.is_empty() {
+            return forward(values);
+        }
+        let shape = [depth, size.height, size.width];
         let mut mean = forward(values.clone())?;
-        for &flip in flips {
-            let logits = forward(values.gather(flipped(values.count(), size, self.card.framing.channels, flip)))?;
+        for &flip in &flips {
+            let logits = forward(values.gather(flipped(values.count(), shape, self.card.framing.channels, flip)))?;
             mean.iter_mut()
-                .zip(flipped(logits.len(), size, self.outputs(), flip))
+                .zip(flipped(logits.len(), shape, self.outputs(), flip))
                 .for_each(|(sum, at)| *sum += logits[at]);
         }
         mean.iter_mut().for_each(|sum| *sum /= (1 + flips.len()) as f32);
@@ -117,14 +142,22 @@ impl<'a> Network<'a> {
     }
 
     /// Resized images go through the device now, and tiles as their rows are asked for.
-    pub(super) fn rows(&'a self, framed: Vec<Image>) -> Result<Vec<Rows<'a>>> {
+    pub(super) fn rows(&'a self, framed: Vec<Framed>) -> Result<Vec<Rows<'a>>> {
+        if let Some(options) = self.volumes() {
+            let of_volume = |Framed { image, grids }| {
+                let [own, wanted] = grids.expect("only volumes are framed for this model");
+                Ok(Rows::Volume(self.volume_logits(&image, own.shape, options)?, Resampling::new(&own, &wanted), 0))
+            };
+            return framed.into_iter().map(of_volume).collect();
+        }
+        let framed = Vec::from_iter(framed.into_iter().map(|framed| framed.image));
         let size = self.card.framing.size;
         if self.view.is_some() {
             return framed.into_iter().map(|image| self.whole_from_tiles(image)).collect();
         } else if self.card.framing.tiled || framed.is_empty() {
             return Ok(framed.into_iter().map(|image| Rows::Tiled(Tiles::new(self, image).into())).collect());
         }
-        let logits = self.logits(Values::concat(framed.into_iter().map(|image| image.values).collect()), size)?;
+        let logits = self.logits(Values::concat(framed.into_iter().map(|image| image.values).collect()), size, 1)?;
         Ok(logits.chunks(size.pixels() * self.outputs()).map(|own| Rows::Whole(own.into(), size)).collect())
     }
 
@@ -138,9 +171,14 @@ impl<'a> Network<'a> {
     ) -> Result<Vec<T>> {
         let mut results = Vec::new();
         for samples in samples.chunks(if self.card.framing.tiled { 1 } else { self.batch_size }) {
-            let rows = self.rows(samples.iter().map(|&sample| store.image(sample)).collect())?;
+            let framed =
+                |&sample| Framed { image: store.image(sample), grids: store.grid(sample).map(|grid| [grid; 2]) };
+            let rows = self.rows(samples.iter().map(framed).collect())?;
             let finish = |(rows, &sample)| {
-                finish(sample, Prediction::plain(rows, store.size(sample), self.card.architecture.head))
+                finish(
+                    sample,
+                    Prediction::plain(rows, store.size(sample), store.grid(sample), self.card.architecture.head),
+                )
             };
             // A lone image stays on this thread, as tiles on a GPU must.
             results.extend(rows.into_par_iter().zip(samples).map(finish).collect::<Result<Vec<_>>>()?);

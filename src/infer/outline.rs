@@ -58,14 +58,29 @@ fn simplify(path: &[Corner], tolerance: f64, polygon: &mut Vec<Corner>) {
     }
 }
 
-/// `runs` are one object's, in reading order.
-fn polygon(labels: &[u8], size: Size, runs: &[&Run]) -> Vec<Corner> {
+/// Gives the ring that starts at a run's left edge, unless it has given that ring before.
+fn tracer(labels: &[u8], size: Size) -> impl FnMut(&Run) -> Option<Vec<Corner>> {
     let mut traced = HashSet::new();
-    let mut trace = |run: &Run| {
+    move |run| {
         let ring = (!traced.contains(&[run.start as i64, run.y as i64])).then(|| ring(labels, size, run))?;
         traced.extend(ring.array_windows().filter(|[from, to]| to[1] < from[1]).map(|[_, to]| *to));
         Some(ring)
+    }
+}
+
+/// One object's exact outline, and then its holes, each closed. `runs` are in reading order.
+pub fn rings(labels: &[u8], size: Size, runs: &[&Run]) -> Vec<Vec<Corner>> {
+    let turns = |ring: Vec<Corner>| {
+        let is_turn = |[before, _, after]: &&[Corner; 3]| before[0] != after[0] && before[1] != after[1];
+        let inner = ring.array_windows().filter(is_turn).map(|[_, corner, _]| *corner);
+        [ring[0]].into_iter().chain(inner).chain([ring[0]]).collect()
     };
+    runs.iter().copied().filter_map(tracer(labels, size)).map(turns).collect()
+}
+
+/// `runs` are one object's, in reading order.
+fn polygon(labels: &[u8], size: Size, runs: &[&Run]) -> Vec<Corner> {
+    let mut trace = tracer(labels, size);
     let outer = trace(runs[0]).unwrap_or_default();
     // From the right, so that the run which borders a hole ends on a ring that is already joined.
     let mut from_right = runs.to_vec();

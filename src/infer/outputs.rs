@@ -3,7 +3,8 @@
 use super::Options;
 use super::annotations::Annotation;
 use crate::data::{
-    AREAS, COCO, CONFIDENCE, Input, Inputs, LABELME, MaskStyle, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
+    AREAS, COCO, CONFIDENCE, GEOJSON, Input, Inputs, LABELME, MaskFormat, MaskStyle, OBJECTS, OVERLAYS, PROBABILITIES,
+    areas_rows,
 };
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::ModelCard;
@@ -37,6 +38,9 @@ pub struct Extras {
     pub objects: bool,
     /// Leave out the inputs whose results are there already.
     pub resume: bool,
+    /// Polygons in a map's own projection.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub geojson: bool,
 }
 
 /// All that is asked of one `predict`.
@@ -73,15 +77,21 @@ pub(super) struct Names {
     pub overlay: String,
     pub probabilities: String,
     pub labelme: String,
+    pub geojson: String,
 }
 
 impl Names {
-    pub fn of(stem: &str) -> Self {
+    pub fn of(input: &Input) -> Self {
+        Self { mask: input.mask_name(), ..Self::of_picture(&input.name) }
+    }
+
+    fn of_picture(stem: &str) -> Self {
         Self {
             mask: format!("{stem}.png"),
             overlay: format!("{OVERLAYS}/{stem}.jpg"),
             probabilities: format!("{PROBABILITIES}/{stem}.npy"),
             labelme: format!("{LABELME}/{stem}.json"),
+            geojson: format!("{GEOJSON}/{stem}.geojson"),
         }
     }
 }
@@ -98,7 +108,7 @@ impl Outputs {
         let rows = areas_rows(&self.folder.join(AREAS));
         let is_table = rows.is_some();
         let listed = rows.iter().flatten().skip(1).filter(|row| !in_ledger.contains(mask_of(row)));
-        let listed = listed.filter_map(|row| mask_of(row).strip_suffix(".png")).map(Names::of);
+        let listed = listed.filter_map(|row| mask_of(row).strip_suffix(".png")).map(Names::of_picture);
         let extras = HashSet::<_>::from_iter(listed.flat_map(|names| [names.overlay, names.probabilities]));
         SharedFolder::open(&self.folder, move |path, name| match name {
             AREAS => is_table,
@@ -128,11 +138,12 @@ impl std::ops::Deref for Order {
 
 impl Order {
     /// An image's files besides its mask, each with whether it is wanted.
-    pub(super) fn companions(&self, names: Names) -> [(String, bool); 3] {
+    pub(super) fn companions(&self, names: Names) -> [(String, bool); 4] {
         [
             (names.overlay, self.overlays),
             (names.probabilities, self.probabilities),
             (names.labelme, self.extras.labelme),
+            (names.geojson, self.extras.geojson),
         ]
     }
 
@@ -152,7 +163,7 @@ impl Order {
     pub fn left_to_do(&self, inputs: &Inputs, model: u64) -> Vec<usize> {
         let folder = self.open();
         let is_done = |input: &Input| {
-            let names = Names::of(&input.name);
+            let names = Names::of(input);
             mask_note(&folder, &names.mask).is_some_and(|note| note.model == model && note.job == Some(self.job(input)))
                 && self.companions(names).iter().all(|(name, is_wanted)| !is_wanted || self.folder.join(name).exists())
         };
@@ -163,12 +174,13 @@ impl Order {
     }
 
     fn wanted(&self, input: &Input) -> impl Iterator<Item = String> {
-        let names = Names::of(&input.name);
+        let names = Names::of(input);
         [(names.mask.clone(), true)].into_iter().chain(self.companions(names)).filter(|own| own.1).map(|own| own.0)
     }
 
     /// As [`Outputs::check`], for the `chosen` inputs.
     pub fn check(&self, inputs: &Inputs, chosen: &[usize]) -> Result<()> {
+        self.check_formats(inputs)?;
         let refuse = |message: String, files: &[PathBuf], help: &str| {
             let error = Diagnostic::error(Code::OutputExists, message).files(files.iter().map(|path| path.display()));
             if files.is_empty() { Ok(()) } else { Err(Diagnostics::from(error.help(help))) }
@@ -200,11 +212,34 @@ impl Order {
         )
     }
 
+    fn check_formats(&self, inputs: &Inputs) -> Result<()> {
+        let Extras { labelme, coco, objects, geojson, .. } = self.extras;
+        let refuse = |is_unfit: &dyn Fn(&Input) -> bool, message: &str, help: &str| {
+            let files = Vec::from_iter(inputs.images.iter().filter(|input| is_unfit(input)).map(Input::file));
+            if files.is_empty() {
+                Ok(())
+            } else {
+                Err(Diagnostics::from(Diagnostic::error(Code::Usage, message).files(files).help(help)))
+            }
+        };
+        refuse(
+            &|input| (labelme || coco || objects) && input.file().is_volume(),
+            "polygons and the table of objects are for pictures, and these are volumes",
+            "leave out `--labelme`, `--coco` and `--objects`",
+        )?;
+        refuse(
+            &|input| geojson && *input.format() != MaskFormat::GeoTiff,
+            "GeoJSON needs images that are georeferenced",
+            "leave out `--geojson`; `--coco` and `--labelme` give polygons in pixels",
+        )?;
+        Ok(())
+    }
+
     /// Fails if masks of another model would be left beside the new ones.
     pub(crate) fn check_one_model(&self, inputs: &Inputs, model: u64) -> Result<()> {
         let folder = self.open();
         let replaced = inputs.images.iter().filter(|_| !self.extras.resume);
-        let replaced = HashSet::<_>::from_iter(replaced.map(|input| Names::of(&input.name).mask));
+        let replaced = HashSet::<_>::from_iter(replaced.map(|input| Names::of(input).mask));
         let is_others = |name: &String| mask_note(&folder, name).is_some_and(|note| note.model != model);
         let left: Vec<_> =
             folder.names().into_par_iter().filter(|name| !replaced.contains(name) && is_others(name)).collect();
@@ -220,5 +255,5 @@ impl Order {
 }
 
 pub(super) fn mask_note(folder: &SharedFolder, name: &str) -> Option<MaskNote> {
-    MaskNote::of(&folder.written(Some(name).filter(|name| name.ends_with(".png"))?)?)
+    MaskNote::of(&folder.written(Some(name).filter(|name| MaskFormat::has_ending(name))?)?)
 }

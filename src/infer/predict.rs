@@ -6,8 +6,8 @@ use super::outputs::{MaskNote, Names};
 use super::unfamiliar::Unfamiliar;
 use super::{Order, Outputs, Predicted, Prediction, Predictor};
 use crate::config::{HeadKind, ImageOptions, Size, Task};
-use crate::data::picture::Picture;
-use crate::data::{CLASSES, Image, Input, Inputs, MaskStyle, Progress, flattened};
+use crate::data::picture::{Picture, shown};
+use crate::data::{CLASSES, Decoded, Grid, IGNORE, Input, Inputs, MaskFormat, MaskStyle, Place, Progress, flattened};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::metrics::{Counts, count_planes};
 use crate::model::activate;
@@ -61,7 +61,13 @@ pub fn predict<'a>(
 ) -> Result<Predicted> {
     let order = Order::from(outputs);
     let written = write_masks(predictor, &Vec::from_iter(&inputs.images), &order, cache, progress)?;
-    order.conclude(predictor.card(), predictor.identity()?, inputs, written)
+    order.conclude(
+        predictor.card(),
+        predictor.image_options().volumes.is_some(),
+        predictor.identity()?,
+        inputs,
+        written,
+    )
 }
 
 pub(crate) fn write_masks<'a>(
@@ -83,14 +89,14 @@ pub(crate) fn write_masks<'a>(
     };
     let written = Mutex::new(MasksWritten::default());
     let load = |input: &&Input| {
-        let image = input.decode_with(&card.intake, predictor.image_options(), cache)?;
+        let Decoded { image, place, .. } = input.decode_placed(&card.intake, predictor.image_options(), cache)?;
         let file = input.file().to_string();
         let unfamiliar = Unfamiliar::of(predictor, &image, &file);
         written.lock().unwrap_or_else(PoisonError::into_inner).unfamiliar.add(unfamiliar);
-        Ok((image, file))
+        Ok((image, place.volume(), file))
     };
     progress.start("predicting", inputs.len());
-    let results = predictor.each(inputs, progress, load, |input, prediction| writer.write(input, prediction));
+    let results = predictor.each_placed(inputs, progress, load, |input, prediction| writer.write(input, prediction));
     progress.finish();
 
     let mut written = written.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -116,10 +122,10 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Returns how many outdated files it removed.
     fn write(&self, input: &Input, prediction: Prediction) -> Result<usize> {
-        let names = Names::of(&input.name);
-        let size = prediction.size;
+        let names = Names::of(input);
+        let (size, grid) = (prediction.size, prediction.grid);
         let mut confidence = Confidence::new(self.card.architecture.head, size);
-        let planes = if self.order.probabilities {
+        let mut planes = if self.order.probabilities {
             self.write_probabilities(&names.probabilities, prediction, &mut confidence)?
         } else {
             prediction.labels_with(|row| {
@@ -127,20 +133,24 @@ impl Writer<'_> {
                 Ok(())
             })?
         };
-        let annotation = self.annotate(input, &names.labelme, &planes, size)?;
-        if self.card.architecture.head.task() == Task::Multilabel {
-            self.write_planes(&input.name, &planes, size)?;
+        if *input.format() == MaskFormat::GeoTiff {
+            self.finish_map(input, &names.geojson, &mut planes)?;
         }
-        let row = self.row(input, &names.mask, &planes, size);
+        let annotation = self.annotate(input, &names.labelme, &planes, size)?;
+        let encoded = |labels: &[u8], style: &MaskStyle| input.format().encode(input.file(), grid, labels, size, style);
+        if self.card.architecture.head.task() == Task::Multilabel {
+            let style = MaskStyle::black_and_white();
+            for (folder, plane) in self.card.labels.folders().iter().zip(planes.chunks(size.pixels())) {
+                let name = format!("{CLASSES}/{folder}/{}", names.mask);
+                self.folder.write_with(&name, Value::Null, |file| file.write_all(&encoded(plane, &style)?))?;
+            }
+        }
+        let row = self.row(input, &names.mask, &planes, size, grid);
         let labels = if planes.len() == size.pixels() { planes } else { flattened(&planes, size.pixels()) };
         if self.order.overlays {
-            // Decoded again, so that a batch of photographs needn't be held.
-            self.write_overlay(
-                &names.overlay,
-                &self.images.adjust(input.decode_with(&self.card.intake, self.images, self.cache)?),
-                &labels,
-            )?;
+            self.write_overlay(input, &names.overlay, &labels)?;
         }
+
         let earlier = self.folder.written(&names.mask);
         let note = MaskNote {
             model: self.model,
@@ -149,9 +159,8 @@ impl Writer<'_> {
             confidence: Some(confidence.value()),
             annotation,
         };
-        let checksum = self.folder.write_with(&names.mask, json!(note), |file| {
-            file.write_all(&self.style.encode(&labels, size).map_err(io::Error::other)?)
-        })?;
+        let checksum =
+            self.folder.write_with(&names.mask, json!(note), |file| file.write_all(&encoded(&labels, &self.style)?))?;
 
         let is_same = earlier.is_some_and(|earlier| {
             earlier.checksum == checksum && MaskNote::of(&earlier).is_some_and(|note| note.model == self.model)
@@ -182,34 +191,58 @@ impl Writer<'_> {
         Ok(is_summed_up.then_some(annotation))
     }
 
-    fn write_planes(&self, stem: &str, planes: &[u8], size: Size) -> Result<()> {
-        for (folder, plane) in self.card.labels.folders().iter().zip(planes.chunks(size.pixels())) {
-            let write = |file: &mut std::fs::File| {
-                file.write_all(&MaskStyle::black_and_white().encode(plane, size).map_err(io::Error::other)?)
-            };
-            self.folder.write_with(&format!("{CLASSES}/{folder}/{stem}.png"), Value::Null, write)?;
+    /// Again, so that a batch of large images needn't be held.
+    fn decode(&self, input: &Input) -> Result<Decoded> {
+        input.decode_placed(&self.card.intake, self.images, self.cache)
+    }
+
+    /// Takes the labels off the pixels that hold no data, and writes any GeoJSON.
+    fn finish_map(&self, input: &Input, name: &str, planes: &mut [u8]) -> Result<()> {
+        let Decoded { place, missing, .. } = self.decode(input)?;
+        let gaps = planes.iter_mut().zip(missing.iter().flatten().cycle());
+        gaps.filter(|(_, is_missing)| **is_missing).for_each(|(label, _)| *label = IGNORE);
+        if let (Place::Map(grid, projection), true) = (place, self.order.extras.geojson) {
+            let text = super::geojson::collection(planes, &grid, projection, &self.card.labels.names()).to_string();
+            self.folder.write_with(name, Value::Null, |file| file.write_all(text.as_bytes()))?;
         }
         Ok(())
     }
 
-    fn row(&self, input: &Input, mask: &str, planes: &[u8], size: Size) -> Vec<String> {
+    fn row(&self, input: &Input, mask: &str, planes: &[u8], size: Size, volume: Option<Grid>) -> Vec<String> {
         let areas = count_planes(planes, planes, size.pixels(), self.card.labels.classes.len());
         let areas = areas.into_iter().map(Counts::predicted);
-        let numbers = [size.width, size.height].into_iter().chain(areas).map(|count| count.to_string());
-        [cell(&input.file().to_string()), cell(mask)].into_iter().chain(numbers).collect()
+        let sides = volume.map_or(vec![size.width, size.height], |grid| grid.shape.into_iter().rev().collect());
+        let numbers = sides.into_iter().chain(areas.clone()).map(|count| count.to_string());
+        let millilitres = volume.into_iter().flat_map(|grid| {
+            areas.clone().map(move |voxels| ((voxels as f64 * grid.voxel_volume() / 1e3) as f32).to_string())
+        });
+        [cell(&input.file().to_string()), cell(mask)].into_iter().chain(numbers).chain(millilitres).collect()
     }
 
-    fn write_overlay(&self, name: &str, image: &Image, labels: &[u8]) -> Result<()> {
-        let picture = Picture::new(image, image.size).painted(labels);
+    fn write_overlay(&self, input: &Input, name: &str, labels: &[u8]) -> Result<()> {
+        const VOLUME_SIDE: usize = 1024;
+        let Decoded { image, place, .. } = self.decode(input)?;
+        let image = self.images.adjust(image);
+        let picture = match place.volume() {
+            None => Picture::new(&image, image.size).painted(labels),
+            volume => {
+                let (picture, [labels]) = shown(&image, volume, [labels], VOLUME_SIDE);
+                picture.painted(&labels)
+            }
+        };
         let write = |file: &mut std::fs::File| file.write_all(&picture.jpeg().map_err(io::Error::other)?);
         self.folder.write_with(name, Value::Null, write).map(drop)
     }
 
-    /// Streams a .npy of `[height, width]` for one output, or else `[height, width, outputs]`, and returns the labels.
+    /// Streams a .npy of `[height, width]` for one output, or else `[height, width, outputs]`, and returns the labels. A
+    /// volume's has its planes first.
     fn write_probabilities(&self, name: &str, prediction: Prediction, confidence: &mut Confidence) -> Result<Vec<u8>> {
         let Size { height, width } = prediction.size;
         let outputs = self.card.architecture.head.outputs();
-        let shape = if outputs == 1 { format!("{height}, {width}") } else { format!("{height}, {width}, {outputs}") };
+        let sides = prediction.grid.map_or(vec![height, width], |grid| grid.shape.into());
+        let shape =
+            Vec::from_iter(sides.into_iter().chain((outputs > 1).then_some(outputs)).map(|len| len.to_string()))
+                .join(", ");
         let order = if cfg!(target_endian = "big") { '>' } else { '<' };
         let header =
             format!("{:<117}\n", format!("{{'descr': '{order}f4', 'fortran_order': False, 'shape': ({shape})}}"));

@@ -3,14 +3,16 @@
 use super::network::Rows;
 use super::tidy;
 use crate::config::{Head, HeadKind, Size, Task};
-use crate::data::IGNORE;
+use crate::data::{Grid, IGNORE};
 use crate::diagnostic::Result;
 use crate::model::activate;
 use crate::run::Postprocess;
 
 /// One image's logits, not yet all computed.
 pub struct Prediction<'a> {
+    /// A volume's planes lie one below the other.
     pub size: Size,
+    pub(super) grid: Option<Grid>,
     pub(super) head: Head,
     /// Of each model.
     pub(super) rows: Vec<Rows<'a>>,
@@ -18,8 +20,8 @@ pub struct Prediction<'a> {
 }
 
 impl<'a> Prediction<'a> {
-    pub(super) fn plain(rows: Rows<'a>, size: Size, head: Head) -> Self {
-        Self { size, head, rows: vec![rows], finish: Postprocess::default() }
+    pub(super) fn plain(rows: Rows<'a>, size: Size, grid: Option<Grid>, head: Head) -> Self {
+        Self { size, grid, head, rows: vec![rows], finish: Postprocess::default() }
     }
 
     /// As the head's planes.
@@ -51,7 +53,7 @@ impl<'a> Prediction<'a> {
 
     /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
     pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
-        let Self { size, head, finish, .. } = self;
+        let Self { size, grid, head, finish, .. } = self;
         let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * head.outputs()]);
         for _ in 0..size.height {
             row.fill(0.0);
@@ -61,7 +63,7 @@ impl<'a> Prediction<'a> {
             label(&row, head, finish.threshold, &mut labels);
             each_row(&mut row)?;
         }
-        Ok(finished(labels, size, finish))
+        Ok(finished(labels, size, grid, finish))
     }
 }
 
@@ -79,11 +81,11 @@ pub(super) fn label(logits: &[f32], head: Head, threshold: Option<f64>, labels: 
 }
 
 /// From what [`label`] gave to the head's planes.
-pub(super) fn finished(mut labels: Vec<u8>, size: Size, finish: Postprocess) -> Vec<u8> {
+pub(super) fn finished(mut labels: Vec<u8>, size: Size, grid: Option<Grid>, finish: Postprocess) -> Vec<u8> {
     let planes = labels.len() / size.pixels();
     if planes > 1 {
         labels = (0..planes).flat_map(|plane| labels[plane..].iter().step_by(planes)).copied().collect();
     }
-    tidy::apply(&mut labels, size, finish);
+    tidy::apply(&mut labels, size, grid, finish);
     labels
 }

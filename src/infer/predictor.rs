@@ -1,8 +1,9 @@
 //! From images as files store them to labels at their own size, by one model or by several together.
 
+use super::network::Framed;
 use super::{Network, Prediction, ensemble_checksum, weights_checksum};
-use crate::config::{HeadKind, ImageOptions, Size};
-use crate::data::{Image, Progress, Provenance};
+use crate::config::{HeadKind, ImageOptions};
+use crate::data::{Grid, Image, Progress, Provenance, check_resampled};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::{Model, ModelCard, Postprocess};
 use rayon::prelude::*;
@@ -78,7 +79,7 @@ impl<'a> Predictor<'a> {
         if models.iter().any(|model| !model.weights.spec().image_options().decodes_like(images)) {
             let error = Diagnostic::error(Code::Usage, "these models differ in how they read files");
             return Err(error
-                .help("an ensemble needs the same `data.channels`, `data.alpha` and `data.no_data`")
+                .help("an ensemble needs the same `data.channels`, `data.alpha` and `data.no_data`, and all or none on volumes")
                 .into());
         }
         let network = |model| Network { flips: options.flips, ..Self::plain(model, batch_size).networks.remove(0) };
@@ -124,22 +125,33 @@ impl<'a> Predictor<'a> {
     }
 
     /// The image for each model.
-    fn frame(&self, image: Image, file: impl Display) -> Result<(Size, Vec<Image>)> {
+    fn frame(&self, image: Image, grid: Option<Grid>, file: impl Display) -> Result<Vec<Framed>> {
         let (size, channels) = (image.size, image.channels);
+        if grid.is_some() != self.image_options().volumes.is_some() {
+            let [trained, given] = if grid.is_some() { ["pictures", "volumes"] } else { ["volumes", "pictures"] };
+            let error =
+                Diagnostic::error(Code::Volumes, format!("the model was trained on {trained}, and these are {given}"));
+            return Err(error.file(file).help(format!("give it {trained}, or train a model on {given}")).into());
+        }
         let framed = |(network, image): (&Network, Image)| {
-            network.framing(size).exactly(network.weights.spec().image_options().adjust(image)).ok_or_else(|| {
-                let message = format!(
-                    "the model takes {}, and these images have {channels}",
-                    count(network.card.framing.channels, "channel")
-                );
-                Diagnostic::error(Code::MixedChannels, message)
-                    .file(&file)
-                    .help("convert them as the training images were")
-                    .into()
-            })
+            let image = network
+                .framing(size)
+                .exactly(network.weights.spec().image_options().adjust(image))
+                .ok_or_else(|| {
+                    let message = format!(
+                        "the model takes {}, and these images have {channels}",
+                        count(network.card.framing.channels, "channel")
+                    );
+                    Diagnostic::error(Code::MixedChannels, message)
+                        .file(&file)
+                        .help("convert them as the training images were")
+                })?;
+            let Some((grid, options)) = grid.zip(network.volumes()) else { return Ok(Framed { image, grids: None }) };
+            let own = check_resampled(&grid, image.channels, options, &file)?;
+            Ok(Framed { image: image.resampled(&grid, &own), grids: Some([own, grid]) })
         };
         let copies = std::iter::repeat_n(image, self.networks.len());
-        Ok((size, self.networks.iter().zip(copies).map(framed).collect::<Result<_>>()?))
+        self.networks.iter().zip(copies).map(framed).collect()
     }
 
     /// Loads, predicts and finishes each item, a batch at a time. A fault in an item's data fails that item alone.
@@ -151,21 +163,36 @@ impl<'a> Predictor<'a> {
         load: impl Fn(&I) -> Result<(Image, F)> + Sync,
         finish: impl Fn(&I, Prediction) -> Result<T> + Sync,
     ) -> Result<Vec<Result<T>>> {
+        self.each_placed(items, progress, |item| load(item).map(|(image, file)| (image, None, file)), finish)
+    }
+
+    /// As [`Self::each`], where `load` also gives a volume's grid.
+    pub fn each_placed<I: Sync, F: Display, T: Send>(
+        &'a self,
+        items: &[I],
+        progress: &dyn Progress,
+        load: impl Fn(&I) -> Result<(Image, Option<Grid>, F)> + Sync,
+        finish: impl Fn(&I, Prediction) -> Result<T> + Sync,
+    ) -> Result<Vec<Result<T>>> {
         // Tiles make their own batches, and on this thread, where a lone item stays.
         let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled || network.view.is_some());
         let (head, mut results) = (self.card().architecture.head, Vec::with_capacity(items.len()));
         for items in items.chunks(if is_tiled { 1 } else { self.networks[0].batch_size }) {
-            let framed = items.par_iter().map(|item| load(item).and_then(|(image, file)| self.frame(image, file)));
-            let mut framed: Vec<_> = framed.collect();
+            let framed = items.par_iter().map(|item| {
+                let (image, grid, file) = load(item)?;
+                Ok(((image.size, grid), self.frame(image, grid, file)?))
+            });
+            let mut framed: Vec<Result<_>> = framed.collect();
             let mut rows = Vec::new();
             for network in &self.networks {
                 let images = framed.iter_mut().flatten().map(|(_, images)| images.remove(0));
                 rows.push(network.rows(images.collect())?.into_iter());
             }
             let predictions = Vec::from_iter(framed.into_iter().map(|framed| {
-                let size = framed?.0;
+                let (size, grid) = framed?.0;
                 Ok(Prediction {
                     size,
+                    grid,
                     head,
                     rows: rows.iter_mut().filter_map(Iterator::next).collect(),
                     finish: self.finish,

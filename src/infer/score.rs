@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostics, Result};
 use crate::metrics::{self, Measured, Scores};
 use rayon::prelude::*;
 
-/// In pixels: how far apart two outlines may be and still agree, unless the user says.
+/// In pixels or, in a volume, millimetres: how far apart two outlines may be and still agree, unless the user says.
 pub const TOLERANCE: f64 = 2.0;
 
 impl<'a> Predictor<'a> {
@@ -19,8 +19,10 @@ impl<'a> Predictor<'a> {
         finish: impl Fn(&Sample, Vec<u8>, &[u8]) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         progress.start("scoring", samples.len());
-        let load = |sample: &&Sample| Ok((data.load_image(sample)?, sample.pair.image.to_string()));
-        let results = self.each(samples, progress, load, |sample, prediction| {
+        let load = |sample: &&Sample| {
+            Ok((data.load_image(sample)?, sample.facts.place.volume(), sample.pair.image.to_string()))
+        };
+        let results = self.each_placed(samples, progress, load, |sample, prediction| {
             let truth = data.load_labels(sample, &self.card().labels, prediction.size)?;
             finish(sample, prediction.labels()?, &truth)
         });
@@ -47,8 +49,8 @@ impl<'a> Predictor<'a> {
         progress: &dyn Progress,
     ) -> Result<Vec<Measured>> {
         let classes = self.card().labels.classes.len();
-        self.against_truth(data, samples, progress, |Sample { pair, facts }, predicted, truth| {
-            Ok(Measured::new(pair.name.clone(), predicted, truth, facts.image.size, classes, tolerance))
+        self.against_truth(data, samples, progress, |sample, predicted, truth| {
+            Ok(Measured::of_sample(sample, predicted, truth, classes, tolerance))
         })
     }
 }
@@ -66,7 +68,7 @@ pub fn measure_predictions(
         let size = sample.facts.mask.size;
         let (predicted, truth) = (predictions.labels(nth)?, data.load_labels(sample, labels, size)?);
         progress.advance();
-        Ok(Measured::new(sample.pair.name.clone(), predicted, &truth, size, labels.classes.len(), tolerance))
+        Ok(Measured::of_sample(sample, predicted, &truth, labels.classes.len(), tolerance))
     });
     let measured = measured.collect();
     progress.finish();

@@ -4,7 +4,7 @@ use super::outputs::{MaskNote, mask_note, mask_of};
 use super::{MasksWritten, Order, annotations};
 use crate::config::MaskValue;
 use crate::data::picture::class_colour;
-use crate::data::{AREAS, COCO, CONFIDENCE, Inputs, OBJECTS, areas_rows};
+use crate::data::{AREAS, COCO, CONFIDENCE, Inputs, MaskFormat, OBJECTS, areas_rows};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::run::ModelCard;
 use maud::html;
@@ -33,14 +33,15 @@ impl Order {
     pub(crate) fn conclude(
         &self,
         card: &ModelCard,
+        is_of_volumes: bool,
         model: u64,
         inputs: Inputs,
         written: MasksWritten,
     ) -> Result<Predicted> {
         let folder = self.open();
         let areas = self.folder.join(AREAS);
-        let names = card.labels.classes.iter().map(|class| cell(&format!("{} pixels", class.name)));
-        let header = Vec::from_iter(["image", "mask", "width", "height"].map(String::from).into_iter().chain(names));
+        let formats = Vec::from_iter(inputs.images.iter().map(|input| input.format().clone()));
+        let header = header(card, is_of_volumes);
         let mut rows = earlier_rows(&folder, &areas, &header);
         let notes: Vec<_> =
             folder.names().into_par_iter().filter_map(|name| Some((mask_note(&folder, &name)?, name))).collect();
@@ -58,7 +59,11 @@ impl Order {
             let warning = Diagnostic::warning(Code::OutputExists, message).files(left);
             diagnostics.push(warning.help("the table leaves them out: delete them, or predict their images again"));
         }
-        let style = self.style(card).describe().into();
+        let style = match formats.first().filter(|first| formats.iter().all(|format| format == *first)) {
+            None | Some(MaskFormat::Png) if !is_of_volumes => self.style(card).describe().into(),
+            Some(MaskFormat::GeoTiff) => "GeoTIFFs with their images' georeferencing".into(),
+            _ => "volumes on their images' own grids".into(),
+        };
         Ok(Predicted { masks: written.masks, style, areas, diagnostics: diagnostics.merged() })
     }
 
@@ -85,6 +90,14 @@ impl Order {
         }
         Ok(())
     }
+}
+
+fn header(card: &ModelCard, is_of_volumes: bool) -> Vec<String> {
+    let (depth, units): (&[_], &[_]) = if is_of_volumes { (&["depth"], &["voxels", "ml"]) } else { (&[], &["pixels"]) };
+    let amounts = units
+        .iter()
+        .flat_map(|unit| card.labels.classes.iter().map(move |class| cell(&format!("{} {unit}", class.name))));
+    ["image", "mask", "width", "height"].iter().chain(depth).map(|&name| name.into()).chain(amounts).collect()
 }
 
 /// The table's rows for masks that are still there. Those that 0.1 wrote, or that were corrected by hand, have no other.

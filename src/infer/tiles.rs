@@ -6,11 +6,11 @@ use crate::data::{Image, Values};
 use crate::diagnostic::Result;
 
 /// Where a tile starts along one axis, and how much each of its positions counts.
-type Placed = (usize, Vec<f32>);
+pub(super) type Placed = (usize, Vec<f32>);
 
 /// Spread evenly, at most `step` apart. The weights are Gaussian, because a tile's edges lack context, and they add up to
 /// 1 at each position.
-fn place(len: usize, tile: usize, step: usize) -> Vec<Placed> {
+pub(super) fn place(len: usize, tile: usize, step: usize) -> Vec<Placed> {
     let gaps = (len - tile).div_ceil(step);
     let starts = (0..=gaps).map(|nth| (len - tile) * nth / gaps.max(1));
     let bell = Vec::from_iter((0..tile).map(|at| (-32.0 * ((at as f32 + 0.5) / tile as f32 - 0.5).powi(2)).exp()));
@@ -62,7 +62,7 @@ impl<'a> Tiles<'a> {
         let (tile, outputs) = (self.tile, self.network.outputs());
         for columns in self.columns.chunks(self.network.batch_size) {
             let crops = columns.iter().map(|(left, _)| self.image.crop([*top, *left], tile));
-            let logits = self.network.logits(Values::concat(crops.collect()), tile)?;
+            let logits = self.network.logits(Values::concat(crops.collect()), tile, 1)?;
             for ((left, across), logits) in columns.iter().zip(logits.chunks_exact(tile.pixels() * outputs)) {
                 for (y, (logits, down)) in (*top..).zip(logits.chunks_exact(tile.width * outputs).zip(down)) {
                     let sums = &mut self.sums[(y % tile.height * self.image.size.width + left) * outputs..];

@@ -21,7 +21,7 @@ fn contradicts(finish: Postprocess, store: &SampleCache) -> bool {
     (0..store.names().len()).into_par_iter().any(|sample| {
         let truth = store.truth(sample);
         let mut tidied = truth.to_vec();
-        tidy::apply(&mut tidied, store.size(sample), finish);
+        tidy::apply(&mut tidied, store.size(sample), store.grid(sample), finish);
         let changed = truth.iter().zip(tidied).filter(|&(&own, tidied)| own != tidied && own != IGNORE).count();
         100 * changed > truth.iter().filter(|&&own| own != 0 && own != IGNORE).count()
     })
@@ -77,7 +77,12 @@ impl<'a> Network<'a> {
             })?;
             let truth = val.truth(sample);
             let count = |(mask, &finish)| {
-                metrics::count_planes(&finished(mask, size, finish), &truth, size.pixels(), classes.len())
+                metrics::count_planes(
+                    &finished(mask, size, val.grid(sample), finish),
+                    &truth,
+                    size.pixels(),
+                    classes.len(),
+                )
             };
             Ok(Vec::from_iter(masks.into_iter().zip(&candidates).map(count)))
         })?;

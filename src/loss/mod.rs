@@ -44,7 +44,12 @@ pub(crate) fn planned(data: &CheckedDataset) -> Result<Arc<dyn Criterion>> {
         None => {
             let loss =
                 Loss::planned(spec.head, &spec.loss).expect("the data check compared the class weights with the head");
-            Ok(Arc::new(if data.plan.recipe().pools_dice { loss.pooled() } else { loss }))
+            // Each plane is a sample of the batch, and many are empty.
+            Ok(Arc::new(if data.plan.recipe().pools_dice || data.plan.volumes().is_some() {
+                loss.pooled()
+            } else {
+                loss
+            }))
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Every score of one image.
 
 use super::objects::Matches;
-use super::surface::{Surface, outlines};
-use super::{Counts, count_planes, first_scored};
+use super::surface::{self, Surface};
+use super::{Counts, count_planes, first_scored, volume_surface};
 use crate::config::Size;
-use crate::data::IGNORE;
+use crate::data::{Grid, IGNORE, Sample};
 use serde::{Deserialize, Serialize};
 
 /// ISIC 2018 counts a Jaccard index below this as 0.
@@ -42,8 +42,51 @@ impl Metric {
             [self as usize]
     }
 
+    pub fn name_in(self, unit: Unit) -> &'static str {
+        if (self, unit) == (Self::Hd95, Unit::Millimetres) { "HD95, mm" } else { self.name() }
+    }
+
     pub fn show(self, value: f64) -> String {
         if self == Self::Hd95 { format!("{value:.1}") } else { format!("{value:.4}") }
+    }
+}
+
+/// Of distances.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unit {
+    Pixels,
+    Millimetres,
+}
+
+impl Unit {
+    pub fn of(images: &[Measured]) -> Self {
+        if images.iter().any(|image| image.voxel_millilitres.is_some()) { Self::Millimetres } else { Self::Pixels }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["pixels", "mm"][self as usize]
+    }
+}
+
+/// One class's volume.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Millilitres {
+    pub predicted: f64,
+    pub truth: f64,
+}
+
+impl Millilitres {
+    /// Each class's mean over the volumes. Empty for pictures.
+    pub fn means(images: &[Measured]) -> Vec<Self> {
+        let mut means = Vec::from_iter(images.iter().take(1).flat_map(Measured::millilitres).map(|_| Self::default()));
+        for image in images {
+            for (mean, own) in means.iter_mut().zip(image.millilitres()) {
+                mean.predicted += own.predicted / images.len() as f64;
+                mean.truth += own.truth / images.len() as f64;
+            }
+        }
+        means
     }
 }
 
@@ -90,18 +133,44 @@ pub struct Measured {
     pub(super) objects: Matches,
     /// That aren't ignored.
     pixels: u64,
+    /// Set for a volume, whose distances are in millimetres.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    voxel_millilitres: Option<f64>,
 }
 
 impl Measured {
     /// The labels are a head's planes. An outline's pixel is near the other outline if it is within `tolerance` pixels of it.
-    pub fn new(name: String, mut predicted: Vec<u8>, truth: &[u8], size: Size, classes: usize, tolerance: f64) -> Self {
+    pub fn new(name: String, predicted: Vec<u8>, truth: &[u8], size: Size, classes: usize, tolerance: f64) -> Self {
+        Self::with_grid(name, predicted, truth, size, None, classes, tolerance)
+    }
+
+    /// As [`Self::new`]. If the sample is a volume, the `tolerance` is in millimetres.
+    pub fn of_sample(
+        Sample { pair, facts }: &Sample,
+        predicted: Vec<u8>,
+        truth: &[u8],
+        classes: usize,
+        tolerance: f64,
+    ) -> Self {
+        Self::with_grid(pair.name.clone(), predicted, truth, facts.mask.size, facts.place.volume(), classes, tolerance)
+    }
+
+    fn with_grid(
+        name: String,
+        mut predicted: Vec<u8>,
+        truth: &[u8],
+        size: Size,
+        volume: Option<Grid>,
+        classes: usize,
+        tolerance: f64,
+    ) -> Self {
+        let shape = volume.map_or([1, size.height, size.width], |grid| grid.shape);
         predicted.iter_mut().zip(truth).filter(|(_, truth)| **truth == IGNORE).for_each(|(label, _)| *label = IGNORE);
         let pixels = size.pixels();
         let planes = || predicted.chunks(pixels).zip(truth.chunks(pixels));
-        let of_plane = |(predicted, truth): (&[u8], &[u8]), classes| {
-            let [of_predicted, of_truth] = [predicted, truth].map(|labels| outlines(labels, size, classes));
-            let pairs = of_predicted.iter().zip(&of_truth);
-            Vec::from_iter(pairs.map(|(predicted, truth)| Surface::new(predicted, truth, size, tolerance)))
+        let of_plane = |(predicted, truth): (&[u8], &[u8]), classes| match &volume {
+            Some(grid) => volume_surface::compare(predicted, truth, grid, classes, tolerance),
+            None => surface::compare(predicted, truth, size, classes, tolerance),
         };
         let surfaces = match truth.len() / pixels {
             1 => of_plane((&predicted, truth), classes),
@@ -111,9 +180,19 @@ impl Measured {
             name,
             counts: count_planes(&predicted, truth, pixels, classes),
             surfaces,
-            objects: Matches::sum(planes().map(|(predicted, truth)| Matches::new(predicted, truth, size))),
+            objects: Matches::sum(planes().map(|(predicted, truth)| Matches::new(predicted, truth, shape))),
+            voxel_millilitres: volume.map(|grid| grid.voxel_volume() / 1e3),
             pixels: truth[..pixels].iter().filter(|&&label| usize::from(label) < classes).count() as u64,
         }
+    }
+
+    /// Of each class. Empty for a picture.
+    pub fn millilitres(&self) -> Vec<Millilitres> {
+        let of_class = |counts: &Counts| {
+            let each = self.voxel_millilitres?;
+            Some(Millilitres { predicted: each * counts.predicted as f64, truth: each * counts.truth as f64 })
+        };
+        self.counts.iter().filter_map(of_class).collect()
     }
 
     pub(super) fn sums(&self) -> Vec<Sums> {

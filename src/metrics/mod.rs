@@ -9,11 +9,12 @@ mod findings;
 mod measure;
 pub(crate) mod objects;
 mod surface;
+mod volume_surface;
 
 pub use evaluation::{Difference, Estimate, Evaluation, Line, RESAMPLES, Worse, compare, worse};
 pub(crate) use findings::never_predicted;
 pub use findings::{Detection, Findings};
-pub use measure::{Measured, Metric};
+pub use measure::{Measured, Metric, Millilitres, Unit};
 pub use objects::Matches;
 
 use crate::data::flattened;

@@ -42,34 +42,46 @@ impl Objects {
 
     /// In the order of their first pixels.
     pub fn new(labels: &[u8], size: Size) -> Self {
+        Self::in_volume(labels, [1, size.height, size.width])
+    }
+
+    /// Rows are counted through all planes.
+    pub fn in_volume(labels: &[u8], [_, height, width]: [usize; 3]) -> Self {
         let mut runs: Vec<Run> = Vec::new();
-        let mut parents = Vec::new();
-        let class = |run: &Run| labels[run.y * size.width + run.start];
-        let mut above = 0;
-        for (y, row) in labels.chunks_exact(size.width).enumerate() {
-            let first = runs.len();
+        let mut row_starts = vec![0];
+        for (y, row) in labels.chunks_exact(width).enumerate() {
             let mut end = 0;
             for same in row.chunk_by(|a, b| a == b) {
-                let start = end;
                 end += same.len();
-                if same[0] == 0 || same[0] == IGNORE {
-                    continue;
-                }
-                parents.push(runs.len());
-                while above < first && runs[above].end < start {
-                    above += 1;
-                }
-                for other in (above..first)
-                    .take_while(|&other| runs[other].start <= end)
-                    .filter(|&other| class(&runs[other]) == same[0])
+                runs.extend((same[0] != 0 && same[0] != IGNORE).then_some(Run {
+                    y,
+                    start: end - same.len(),
+                    end,
+                    object: 0,
+                }));
+            }
+            row_starts.push(runs.len());
+        }
+
+        let class = |run: &Run| labels[run.y * width + run.start];
+        let mut parents = Vec::from_iter(0..runs.len());
+        for (nth, run) in runs.iter().enumerate() {
+            let (plane, y) = (run.y / height, run.y % height);
+            let in_plane_before =
+                (y.saturating_sub(1)..(y + 2).min(height)).filter_map(|y| Some(plane.checked_sub(1)? * height + y));
+            for row in in_plane_before.chain((y > 0).then(|| run.y - 1)) {
+                let (first, end) = (row_starts[row], row_starts[row + 1]);
+                let first = first + runs[first..end].partition_point(|other| other.end < run.start);
+                for other in (first..end)
+                    .take_while(|&other| runs[other].start <= run.end)
+                    .filter(|&other| class(&runs[other]) == class(run))
                 {
-                    let roots = [other, runs.len()].map(|run| root(&mut parents, run));
+                    let roots = [other, nth].map(|run| root(&mut parents, run));
                     parents[roots[0].max(roots[1])] = roots[0].min(roots[1]);
                 }
-                runs.push(Run { y, start, end, object: 0 });
             }
-            above = first;
         }
+
         let mut all = Vec::new();
         for nth in 0..runs.len() {
             let first = root(&mut parents, nth);
@@ -93,8 +105,8 @@ pub struct Matches {
 }
 
 impl Matches {
-    pub(super) fn new(predicted: &[u8], truth: &[u8], size: Size) -> Self {
-        let [predicted, truth] = [predicted, truth].map(|labels| Objects::new(labels, size));
+    pub(super) fn new(predicted: &[u8], truth: &[u8], shape: [usize; 3]) -> Self {
+        let [predicted, truth] = [predicted, truth].map(|labels| Objects::in_volume(labels, shape));
         let mut shared = HashMap::<_, usize>::new();
         let (mut ours, mut theirs) = (predicted.runs.iter().peekable(), truth.runs.iter().peekable());
         while let (Some(&own), Some(&other)) = (ours.peek(), theirs.peek()) {

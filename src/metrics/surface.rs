@@ -16,7 +16,7 @@ pub struct Surface {
 type Outline = Vec<[u32; 2]>;
 
 /// Each class's pixels that share a side with another label, or with the image's edge.
-pub fn outlines(labels: &[u8], Size { height, width }: Size, classes: usize) -> Vec<Outline> {
+fn outlines(labels: &[u8], Size { height, width }: Size, classes: usize) -> Vec<Outline> {
     let mut outlines = vec![Vec::new(); classes];
     for (y, row) in labels.chunks_exact(width).enumerate() {
         for (x, &label) in row.iter().enumerate() {
@@ -33,8 +33,8 @@ pub fn outlines(labels: &[u8], Size { height, width }: Size, classes: usize) -> 
 
 /// From each pixel of `from` to the nearest of `to`, exactly: along a row, each column's nearest pixel gives a parabola,
 /// and the lowest of those is the squared distance (Felzenszwalb and Huttenlocher).
-fn distances(from: &Outline, to: &Outline) -> Vec<f64> {
-    let mut by_column = to.clone();
+fn distances(from: &[[u32; 2]], to: &[[u32; 2]]) -> Vec<f64> {
+    let mut by_column = to.to_vec();
     by_column.sort_by_key(|&[_, x]| x);
     let mut columns = Vec::from_iter(by_column.chunk_by(|a, b| a[1] == b[1]));
     // Each parabola's column, its height there, and where it becomes the lowest.
@@ -67,16 +67,29 @@ pub fn percentile(values: &mut [f64], share: f64) -> f64 {
     values[at as usize] + at.fract() * (values[at.ceil() as usize] - values[at as usize])
 }
 
+/// Of each class.
+pub fn compare(predicted: &[u8], truth: &[u8], size: Size, classes: usize, tolerance: f64) -> Vec<Option<Surface>> {
+    let diagonal = (size.height as f64).hypot(size.width as f64);
+    let [predicted, truth] = [predicted, truth].map(|labels| outlines(labels, size, classes));
+    predicted
+        .iter()
+        .zip(&truth)
+        .map(|(predicted, truth)| Surface::between(predicted, truth, distances, diagonal, tolerance))
+        .collect()
+}
+
 impl Surface {
-    /// `None` if there is neither outline.
-    pub fn new(predicted: &Outline, truth: &Outline, size: Size, tolerance: f64) -> Option<Self> {
+    /// `None` if there is neither outline. `distances` gives those from each of its first points to the nearest of its second.
+    pub fn between<P>(
+        predicted: &[P],
+        truth: &[P],
+        distances: impl Fn(&[P], &[P]) -> Vec<f64>,
+        diagonal: f64,
+        tolerance: f64,
+    ) -> Option<Self> {
         let outline = (predicted.len() + truth.len()) as u64;
         if predicted.is_empty() || truth.is_empty() {
-            return (outline > 0).then(|| Self {
-                hd95: (size.height as f64).hypot(size.width as f64),
-                outline,
-                near: 0,
-            });
+            return (outline > 0).then_some(Self { hd95: diagonal, outline, near: 0 });
         }
         let mut both = [distances(predicted, truth), distances(truth, predicted)];
         let near = both.iter().flatten().filter(|&&distance| distance <= tolerance).count() as u64;

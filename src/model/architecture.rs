@@ -1,10 +1,9 @@
 //! A network's shape, as a model file stores it.
 
-use super::UNet;
+use super::ModelSpec;
 use crate::config::{Encoder, Head, HeadKind, NormKind, Plan};
 use crate::data::CheckedDataset;
-use crate::params::layout::Initial;
-use crate::params::{Arrays, ParamLayout};
+use crate::params::Arrays;
 use serde::{Deserialize, Serialize};
 
 /// All that decides which weights a network has.
@@ -61,26 +60,18 @@ impl Architecture<Head> {
     }
 }
 
-/// These take it as the UNet. [`super::ModelSpec`] has them for any model.
+/// These take it as the UNet. [`ModelSpec`] has them for any model.
 impl<H: HeadKind> Architecture<H> {
-    pub(crate) fn layout(&self) -> ParamLayout {
-        let mut layout = ParamLayout::default();
-        UNet::new(self, &mut layout);
-        layout
-    }
-
     pub fn parameters(&self) -> usize {
-        self.layout().parameters()
+        ModelSpec::from(self.clone()).parameters()
     }
 
     pub fn initial(&self, seed: u64) -> Arrays {
-        let mut initial = Initial { seed, arrays: Arrays::new() };
-        UNet::new(self, &mut initial);
-        initial.arrays
+        ModelSpec::from(self.clone()).initial(seed)
     }
 
     pub fn fits(&self, arrays: &Arrays) -> bool {
-        self.is_valid() && self.layout().fits(arrays)
+        ModelSpec::from(self.clone()).fits(arrays)
     }
 
     /// A file can say anything, so this is asked before a network is built from one.

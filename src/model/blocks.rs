@@ -74,10 +74,14 @@ impl Conv {
     }
 
     pub fn forward<L: Layers>(&self, x: L, skip: Option<Skip<L>>, norm: &mut Norm) -> L {
+        self.apply(norm, |layer| x.conv_norm_relu(skip, layer))
+    }
+
+    /// `convolve` runs the layer.
+    pub fn apply<L>(&self, norm: &mut Norm, convolve: impl FnOnce(ConvNorm) -> (L, Statistics)) -> L {
         let &Self { ref name, ref weight, ref gamma, ref beta, ref mean, ref variance, stride, relu, group } = self;
         let of_batch = group.is_some() || matches!(norm, Norm::Batch(_));
-        let (x, statistics) =
-            x.conv_norm_relu(skip, ConvNorm { weight, gamma, beta, mean, variance, of_batch, stride, group, relu });
+        let (x, statistics) = convolve(ConvNorm { weight, gamma, beta, mean, variance, of_batch, stride, group, relu });
         if let Norm::Batch(collected) = norm {
             collected.push((name.clone(), statistics));
         }

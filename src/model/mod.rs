@@ -12,6 +12,7 @@ mod registry;
 mod segmenter;
 mod spec;
 mod unet;
+mod unet3d;
 
 #[doc(hidden)]
 pub use crate::compat::model::*;

@@ -25,6 +25,8 @@ pub struct ForwardPass {
     pub(crate) size: Size,
     padded_size: Size,
     batch: usize,
+    /// The planes of each volume.
+    pub(crate) depth: usize,
     head: Head,
     is_training: bool,
     /// Those of the UNet's layers, by name.
@@ -57,6 +59,7 @@ impl ForwardPass {
             size,
             padded_size: size,
             batch,
+            depth: images.depth(),
             head,
             is_training,
             batch_statistics: vec![],

@@ -2,7 +2,7 @@
 
 use super::registry::{BuildModel, Registry};
 use super::{Architecture, Arrays, BuiltIn};
-use crate::config::{Backbone, ConvNeXt, Head, HeadKind, ImageOptions, Plan};
+use crate::config::{Backbone, ConvNeXt, Head, HeadKind, ImageOptions, NormKind, Plan, VolumeOptions};
 use crate::data::{CheckedDataset, Provenance};
 use crate::diagnostic::Result;
 use crate::params::ParamLayout;
@@ -17,17 +17,29 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub struct ModelChoice {
     name: Option<String>,
     freezes_encoder: bool,
+    #[serde(default)]
+    images: ImageOptions,
 }
 
 impl ModelChoice {
     pub fn of(plan: &Plan) -> Self {
         let convnext = plan.backbone().and_then(Backbone::convnext).map(ConvNeXt::name);
-        Self { name: plan.model_name().or(convnext).map(Into::into), freezes_encoder: plan.freezes_encoder() }
+        Self {
+            name: plan.model_name().or(convnext).map(Into::into),
+            freezes_encoder: plan.freezes_encoder(),
+            images: plan.image_options().clone(),
+        }
     }
 
     /// Fails as [`ModelSpec::new`] does.
     pub fn spec<H: HeadKind>(&self, architecture: Architecture<H>) -> Result<ModelSpec<H>> {
-        Ok(ModelSpec { freezes_encoder: self.freezes_encoder, ..ModelSpec::new(architecture, self.name.as_deref())? })
+        let spec = ModelSpec::new(architecture, self.name.as_deref())?.reading(self.images.clone());
+        Ok(ModelSpec { freezes_encoder: self.freezes_encoder, ..spec })
+    }
+
+    /// The planes of one sample.
+    pub(crate) fn depth(&self) -> usize {
+        self.images.depth()
     }
 }
 
@@ -59,7 +71,7 @@ impl<H> From<Architecture<H>> for ModelSpec<H> {
 impl ModelSpec {
     /// The one that a plan and its data call for.
     pub fn of(data: &CheckedDataset) -> Result<Self> {
-        Ok(ModelChoice::of(&data.plan).spec(Architecture::of(data))?.reading(data.plan.image_options().clone()))
+        ModelChoice::of(&data.plan).spec(Architecture::of(data))
     }
 }
 
@@ -81,6 +93,23 @@ impl<H: HeadKind> ModelSpec<H> {
 
     pub fn image_options(&self) -> &ImageOptions {
         &self.images
+    }
+
+    /// Without what only training uses.
+    pub(crate) fn for_inference(&self) -> Self {
+        Self { architecture: self.architecture.clone().for_inference(), ..self.clone() }
+    }
+
+    /// Set for the 3D UNet.
+    pub(crate) fn volumes_in_3d(&self) -> Option<VolumeOptions> {
+        self.images.volumes.filter(|volumes| volumes.is_3d())
+    }
+
+    /// What a volume's planes must be a multiple of.
+    pub(crate) fn depth_multiple(&self) -> usize {
+        let levels =
+            self.volumes_in_3d().into_iter().flat_map(|volumes| volumes.levels(self.architecture.widths.len()));
+        1 << levels.filter(|level| level.halves_planes).count()
     }
 
     pub(crate) fn trained_on(self, provenance: Option<Provenance>) -> Self {
@@ -153,7 +182,9 @@ impl<H: HeadKind> ModelSpec<H> {
 
     /// Whether `arrays` are exactly this model's.
     pub fn fits(&self, arrays: &Arrays) -> bool {
+        let is_plain = self.name().is_none() && self.backbone().is_none() && self.architecture.norm == NormKind::Batch;
         self.architecture.is_valid()
+            && self.images.volumes.is_none_or(|volumes| volumes.is_valid() && (is_plain || !volumes.is_3d()))
             && self.backbone().is_none_or(|backbone| backbone.widths().len() == self.architecture.widths.len())
             && self.layout().fits(arrays)
     }
@@ -162,6 +193,7 @@ impl<H: HeadKind> ModelSpec<H> {
 impl<H> std::fmt::Display for ModelSpec<H> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.network {
+            Network::UNet if self.images.depth() > 1 => write!(f, "3D {}", self.architecture),
             Network::UNet => self.architecture.fmt(f),
             Network::ConvNeXt(variant) => write!(f, "{} on {}", self.architecture, variant.name()),
             Network::Registered(name, _) => f.write_str(name),

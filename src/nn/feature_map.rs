@@ -7,6 +7,7 @@ use crate::config::Size;
 use crate::model::ForwardPass;
 use crate::params::Parameter;
 use burn::tensor::Tensor;
+use surefoot_kernels::conv::Reach;
 
 /// Each channel's mean and unbiased variance.
 #[derive(Clone, Debug)]
@@ -145,8 +146,8 @@ impl Layers for FeatureMap {
             (Form::Portable(map), Some(Form::Portable(skip))) => {
                 portable(portable::conv_norm_relu(Tensor::cat(vec![map, skip], 1), layer))
             }
-            (Form::Cpu(map), None) => cpu(cpu::conv_norm_relu(vec![map], layer)),
-            (Form::Cpu(map), Some(Form::Cpu(skip))) => cpu(cpu::conv_norm_relu(vec![map, skip], layer)),
+            (Form::Cpu(map), None) => cpu(cpu::conv_norm_relu(vec![map], Reach::Plane, layer)),
+            (Form::Cpu(map), Some(Form::Cpu(skip))) => cpu(cpu::conv_norm_relu(vec![map, skip], Reach::Plane, layer)),
             #[cfg(feature = "gpu")]
             (Form::Gpu(map), None) => gpu(gpu::conv_norm_relu(vec![*map], layer)),
             #[cfg(feature = "gpu")]

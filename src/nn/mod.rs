@@ -5,6 +5,7 @@ pub(crate) mod feature_map;
 
 mod modules;
 mod operators;
+mod volume_layers;
 
 #[cfg(feature = "gpu")]
 pub use crate::backend::Arithmetic;
@@ -12,3 +13,4 @@ pub use crate::backend::{Engine, Images, Isa, Masks, NORM_EPSILON, Update, downl
 pub use feature_map::{ConvNorm, FeatureMap, Layers, Skip, Statistics};
 pub use modules::{ConvNormRelu, UpConv};
 pub(crate) use operators::{Affine, Operators};
+pub(crate) use volume_layers::VolumeLayers;

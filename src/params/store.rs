@@ -147,6 +147,7 @@ impl<H: HeadKind> ParamStore<H> {
 
     /// Images of any size will do: they are padded to what the model needs, and the logits are cut back.
     pub fn predict(&self, images: Images) -> Result<Logits<H>> {
+        self.check_depth(&images)?;
         let head = self.architecture().head;
         if self.takes_single_images() && images.batch() > 1 {
             let each = images.each().into_iter().map(|image| Ok(self.predict(image)?.into_tensor()));
@@ -167,6 +168,7 @@ impl<H: HeadKind> ParamStore<H> {
     /// With batch statistics, and with dropout drawn from `seed`. If it `needs_gradient`, Burn keeps the graph, with all
     /// its maps, until the backward pass.
     pub(crate) fn forward_training(&self, images: Images, seed: u64, needs_gradient: bool) -> Result<TrainingPass<H>> {
+        self.check_depth(&images)?;
         let mut pass = ForwardPass::new(&self.engine, &images, self.architecture().head.erased(), true);
         let [trained_len, statistics_len] = [&self.layout.trained, &self.layout.statistics].map(|flat| flat.length());
         let (logits, statistics, buffer, leaves, filters);
@@ -195,6 +197,24 @@ impl<H: HeadKind> ParamStore<H> {
             statistics,
             backward: Backward { layout: self.layout.clone(), buffer, leaves, filters },
         })
+    }
+
+    /// What a volume's planes, rows and columns are padded to multiples of.
+    pub(crate) fn multiples(&self) -> [usize; 3] {
+        let in_plane = self.built_in().map_or(1, |network| network.size_multiple());
+        [self.spec.depth_multiple(), in_plane, in_plane]
+    }
+
+    fn check_depth(&self, images: &Images) -> Result<()> {
+        let multiple = self.spec.depth_multiple();
+        if images.depth().is_multiple_of(multiple) {
+            return Ok(());
+        }
+        let message =
+            format!("the 3D UNet takes volumes of a multiple of {multiple} planes, not of {}", images.depth());
+        Err(Diagnostic::error(Code::Model, message)
+            .help("pad them, and give their depth to `Images::in_volumes`")
+            .into())
     }
 
     fn packed_filters(&self) -> PackedFilters {

@@ -87,7 +87,8 @@ impl<'a> Bench<'a> {
         let Ok(spec) = self.model.spec(self.workload.architecture.clone()) else { return true };
         let needed =
             Footprint::of_model(&spec, self.workload.size, self.device.target, self.kernels).loading(batch).of(batch);
-        let generated = 3 * batch * self.workload.size.pixels() * (self.workload.architecture.channels + 1);
+        let generated =
+            3 * batch * self.model.depth() * self.workload.size.pixels() * (self.workload.architecture.channels + 1);
         let needed = if self.device.shares_memory { needed } else { generated as u64 };
         host::memory().is_none_or(|memory| needed <= memory.free_bytes)
     }

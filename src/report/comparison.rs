@@ -2,17 +2,22 @@
 
 use super::page::RunData;
 use super::sections::estimate;
-use crate::metrics::{Metric, compare};
+use crate::metrics::{Metric, Unit, compare};
 use maud::{Markup, html};
 use surefoot_core::words::{count, printable};
 
 const SHOWN: [Metric; 4] = [Metric::Dice, Metric::Iou, Metric::Hd95, Metric::Nsd];
 
+fn unit(stories: &[RunData]) -> Unit {
+    stories.iter().find_map(|story| story.review.as_ref()).map_or(Unit::Pixels, |review| Unit::of(review.measured()))
+}
+
 pub(super) fn outcomes(stories: &[RunData]) -> Markup {
+    let unit = unit(stories);
     html! {
         section.outcome.scroll {
             table {
-                tr { th { "On validation" } th { "score" } @for metric in SHOWN { th { "mean " (metric.name()) } } th { "trained" } }
+                tr { th { "On validation" } th { "score" } @for metric in SHOWN { th { "mean " (metric.name_in(unit)) } } th { "trained" } }
                 @for story in stories {
                     tr {
                         th { (story.name) }
@@ -30,6 +35,7 @@ pub(super) fn outcomes(stories: &[RunData]) -> Markup {
 }
 
 pub(super) fn differences(stories: &[RunData]) -> Markup {
+    let unit = unit(stories);
     let [first, others @ ..] = stories else { return html! {} };
     let against = |other: &RunData| {
         let reviews = other.review.as_ref().zip(first.review.as_ref());
@@ -46,7 +52,7 @@ pub(super) fn differences(stories: &[RunData]) -> Markup {
                 @for difference in differences {
                     @let [higher, equal, lower] = difference.signs;
                     tr {
-                        th { (difference.metric.name()) }
+                        th { (difference.metric.name_in(unit)) }
                         td { (estimate(Some(difference.mean), difference.metric)) }
                         td { "higher on " (higher) " of " (count(higher + equal + lower, "image")) }
                         td { (difference.verdict_on([&other.name, &first.name])) }

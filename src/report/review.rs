@@ -1,8 +1,10 @@
 //! review.json: what a run's model does on its data, kept so that a report needs neither the data nor a device.
 
 use crate::config::{HeadKind, Size};
-use crate::data::picture::{COLOURS, Picture, fitted, resize_labels};
-use crate::data::{CheckedDataset, Epoch, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split, flattened};
+use crate::data::picture::{COLOURS, Picture, shown};
+use crate::data::{
+    CheckedDataset, Epoch, Grid, IGNORE, Image, LabelMap, Progress, Sample, SampleCache, Split, flattened,
+};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::infer::{Network, Predictor, TOLERANCE};
 use crate::metrics::{Measured, Metric, Scores};
@@ -53,12 +55,9 @@ fn encoded(picture: Picture) -> Result<String> {
     Ok(BASE64_STANDARD.encode(picture.jpeg().map_err(|cause| Diagnostic::error(Code::Bug, cause.to_string()))?))
 }
 
-fn pictures(image: &Image, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>> {
-    let size = fitted(image.size, SIDE);
-    let (picture, [truth, predicted]) = (
-        Picture::new(image, size),
-        [truth, predicted].map(|labels| resize_labels(&flattened(labels, image.size.pixels()), image.size, size)),
-    );
+fn pictures(image: &Image, volume: Option<Grid>, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>> {
+    let [truth, predicted] = [truth, predicted].map(|labels| flattened(labels, image.size.pixels()));
+    let (picture, [truth, predicted]) = shown(image, volume, [&truth, &predicted], SIDE);
     let errors = picture.clone().marked(|pixel| match (truth[pixel], predicted[pixel]) {
         (truth, predicted) if truth == predicted || truth == IGNORE => None,
         (_, 0) => Some(ERRORS[0].1),
@@ -71,7 +70,7 @@ fn pictures(image: &Image, truth: &[u8], predicted: &[u8]) -> Result<Vec<String>
 impl Example {
     /// Without a caption.
     pub fn new(data: &CheckedDataset, sample: &Sample, truth: &[u8], predicted: &[u8]) -> Result<Self> {
-        let pictures = pictures(&data.load_image(sample)?, truth, predicted)?;
+        let pictures = pictures(&data.load_image(sample)?, sample.facts.place.volume(), truth, predicted)?;
         Ok(Self { name: sample.pair.name.clone(), caption: String::new(), pictures })
     }
 }
@@ -87,16 +86,15 @@ impl Review {
         run.check_same_data(data)?;
         let (samples, predictor) = (Vec::from_iter(data.split(Split::Val)), Predictor::plain(model, batch_size));
         let classes = model.card.labels.classes.len();
-        let shown = if classes <= MOST_CONFUSED && model.card.architecture.head.planes() == 1 { classes } else { 0 };
-        let confusion = Mutex::new(vec![vec![0; shown]; shown]);
-        let measured =
-            predictor.against_truth(data, &samples, progress, |Sample { pair, facts }, predicted, truth| {
-                let mut all = confusion.lock().unwrap_or_else(PoisonError::into_inner);
-                let pairs = truth.iter().zip(&predicted).filter(|(truth, _)| usize::from(**truth) < shown);
-                pairs.for_each(|(&truth, &predicted)| all[usize::from(truth)][usize::from(predicted)] += 1);
-                drop(all);
-                Ok(Measured::new(pair.name.clone(), predicted, truth, facts.image.size, classes, TOLERANCE))
-            })?;
+        let listed = if classes <= MOST_CONFUSED && model.card.architecture.head.planes() == 1 { classes } else { 0 };
+        let confusion = Mutex::new(vec![vec![0; listed]; listed]);
+        let measured = predictor.against_truth(data, &samples, progress, |sample, predicted, truth| {
+            let mut all = confusion.lock().unwrap_or_else(PoisonError::into_inner);
+            let pairs = truth.iter().zip(&predicted).filter(|(truth, _)| usize::from(**truth) < listed);
+            pairs.for_each(|(&truth, &predicted)| all[usize::from(truth)][usize::from(predicted)] += 1);
+            drop(all);
+            Ok(Measured::of_sample(sample, predicted, truth, classes, TOLERANCE))
+        })?;
         let store = SampleCache::open(data, Split::Train, progress)?;
         Ok(Self {
             version: VERSION,
@@ -171,7 +169,7 @@ fn suspects<'a>(
     order.sort_by(|&a, &b| losses[b].total_cmp(&losses[a]));
     order.truncate(SUSPECTS);
     network.each_stored(store, &order, &mut || (), |sample, prediction| {
-        let pictures = pictures(&store.image(sample), &store.truth(sample), &prediction.labels()?)?;
+        let pictures = pictures(&store.image(sample), store.grid(sample), &store.truth(sample), &prediction.labels()?)?;
         Ok(Example {
             name: samples[sample].pair.name.clone(),
             caption: format!("cross-entropy {:.3}", losses[sample]),
@@ -182,16 +180,18 @@ fn suspects<'a>(
 
 fn augmented(data: &CheckedDataset, store: &SampleCache) -> Result<Vec<String>> {
     let (framing, epoch) = (store.framing(), Epoch::training(store, &data.plan, 1));
-    let (size, shown): (Size, _) = (framing.size, fitted(framing.size, SIDE));
+    let depth = data.plan.image_options().depth();
+    let size = Size { height: depth * framing.size.height, ..framing.size };
     epoch.run(|batches| {
         let draw = |sample: crate::data::Batch| {
+            let grid =
+                store.grid(sample.samples[0]).map(|grid| grid.with_shape([depth, framing.size.height, size.width]));
+            let planes = sample.labels.chunks(sample.labels.len() / depth);
+            let labels = Vec::from_iter(planes.flat_map(|plane| flattened(plane, framing.size.pixels())));
             let image =
                 Image { size, channels: framing.channels, values: sample.images, had_alpha: false, orientation: 1 };
-            encoded(Picture::new(&image, shown).painted(&resize_labels(
-                &flattened(&sample.labels, size.pixels()),
-                size,
-                shown,
-            )))
+            let (picture, [labels]) = shown(&image, grid, [&labels], SIDE);
+            encoded(picture.painted(&labels))
         };
         batches.flat_map(|batch| batch.split(1)).take(AUGMENTED).map(draw).collect()
     })

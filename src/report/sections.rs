@@ -6,7 +6,7 @@ use super::review::{ERRORS, Example};
 use crate::data::picture::class_colour;
 use crate::diagnostic::Diagnostics;
 use crate::infer::TOLERANCE;
-use crate::metrics::{Estimate, Evaluation, Findings, Measured, Metric};
+use crate::metrics::{Estimate, Evaluation, Findings, Measured, Metric, Unit};
 use crate::run::EpochRecord;
 use indicatif::HumanDuration;
 use maud::{Markup, html};
@@ -121,18 +121,20 @@ pub(super) fn curves(stories: &[RunData]) -> Markup {
 
 pub(super) fn score_tables(evaluation: &Evaluation, images: &[Measured], classes: &[String], tolerance: f64) -> Markup {
     let overall = &evaluation.overall;
+    let unit = Unit::of(images);
+    let volumes = super::scores::volumes(images, classes);
     html! {
         p { (Findings::new(images, classes).lines().join(" ")) }
         div.scroll { table {
             tr { th {} th { "mean over images" } th { "pooled over pixels" } }
             @for metric in Metric::ALL {
-                tr { th { (metric.name()) } @for column in [&overall.mean, &overall.pooled] { td { (estimate(column[metric as usize], metric)) } } }
+                tr { th { (metric.name_in(unit)) } @for column in [&overall.mean, &overall.pooled] { td { (estimate(column[metric as usize], metric)) } } }
             }
         } }
         @if classes.len() > 2 {
             h3 { "By class" }
             div.scroll { table {
-                tr { th {} th { "pooled IoU" } @for metric in Metric::ALL { th { "mean " (metric.name()) } } }
+                tr { th {} th { "pooled IoU" } @for metric in Metric::ALL { th { "mean " (metric.name_in(unit)) } } }
                 @for line in &evaluation.classes {
                     tr {
                         th { (printable(&line.name)) }
@@ -142,7 +144,13 @@ pub(super) fn score_tables(evaluation: &Evaluation, images: &[Measured], classes
                 }
             } }
         }
-        p.faint { (evaluation.rules().join(" ")) " NSD is the share of both outlines within " (tolerance) " pixels of the other." }
+        @if let [header, rows @ ..] = &volumes[..] {
+            div.scroll { table {
+                tr { @for cell in header { th { (cell) } } }
+                @for row in rows { tr { th { (row[0]) } @for cell in &row[1..] { td { (cell) } } } }
+            } }
+        }
+        p.faint { (evaluation.rules().join(" ")) " NSD is the share of both outlines within " (tolerance) " " (unit.name()) " of the other." }
     }
 }
 

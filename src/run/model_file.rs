@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use surefoot_core::files;
 
-pub(super) const FORMAT: Format = Format { name: "model", version: 3 };
-/// Most UNets need nothing of version 3, so that earlier releases can open it.
+pub(super) const FORMAT: Format = Format { name: "model", version: 4 };
+// A model is written in the oldest version that can hold it, so that earlier releases can open it.
+const PICTURE_FORMAT: Format = Format { version: 3, ..FORMAT };
 const UNET_FORMAT: Format = Format { version: 2, ..FORMAT };
 
 /// How a model reads images, and what its outputs mean.
@@ -112,10 +113,16 @@ impl ModelCard {
 
     fn encode(&self, weights: &ParamStore<Head>, selection: Selection) -> Result<Vec<u8>> {
         let name = weights.spec().name();
-        let arrays = ModelSpec::new(self.architecture.clone(), name)?.layout().select(weights.download()?);
+        let arrays = weights.spec().for_inference().layout().select(weights.download()?);
         let images = weights.spec().image_options().clone();
         let is_multilabel = self.architecture.head.task() == Task::Multilabel;
-        let format = if name.is_some() || !images.is_default() || is_multilabel { FORMAT } else { UNET_FORMAT };
+        let format = if images.volumes.is_some() {
+            FORMAT
+        } else if name.is_some() || !images.is_default() || is_multilabel {
+            PICTURE_FORMAT
+        } else {
+            UNET_FORMAT
+        };
         let provenance = weights.spec().provenance().cloned();
         format.encode(
             &Description { card: self.clone(), selection, model: name.map(Into::into), images, provenance },

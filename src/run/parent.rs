@@ -1,7 +1,7 @@
 //! The model that a run is fine-tuned from: its weights, and what else the run takes from it.
 
 use super::{PARENT, Postprocess, RunFolder, StoredModel};
-use crate::config::{Backbone, Head, HeadKind, Task, setting};
+use crate::config::{Backbone, Head, HeadKind, ImageOptions, Task, setting};
 use crate::data::{CheckedDataset, IntensityRange, Normalisation, Provenance, Split};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::{Array, Arrays};
@@ -60,6 +60,11 @@ pub(super) fn take_weights(path: &Path, data: &CheckedDataset, arrays: &mut Arra
     let plan = &data.plan;
     let StoredModel { card, spec, arrays: earlier, .. } = StoredModel::read(path)?;
     let theirs = &spec.architecture;
+    let levels =
+        |options: &ImageOptions| options.volumes.filter(|own| own.is_3d()).map(|own| own.levels(theirs.widths.len()));
+    let of_volumes = (levels(spec.image_options()) != levels(plan.image_options())).then(|| {
+        spec.image_options().volumes.map_or_else(|| vec![setting("data.dimensions", 2)], |own| own.settings().into())
+    });
     let differences = [
         (spec.registered_name() != plan.model_name())
             .then(|| setting("model.name", spec.registered_name().unwrap_or("unet"))),
@@ -68,10 +73,11 @@ pub(super) fn take_weights(path: &Path, data: &CheckedDataset, arrays: &mut Arra
             .then(|| setting("model.encoder", spec.backbone().map_or("none", Backbone::name))),
         (theirs.norm != plan.norm).then(|| setting("model.norm", theirs.norm.name())),
     ];
-    if differences.iter().any(Option::is_some) {
+    let differences = Vec::from_iter(differences.into_iter().flatten().chain(of_volumes.into_iter().flatten()));
+    if !differences.is_empty() {
         let error = Diagnostic::error(Code::Conflict, "the model to start from has another shape");
         let error = error.mark(plan.origin("model.init"), format!("is a {spec}"));
-        return Err(error.fix("set", differences.into_iter().flatten()).into());
+        return Err(error.fix("set", differences).into());
     }
     let heads = [theirs.head, data.reading().head];
     let places = data.reading().labels.places_in(&card.labels);

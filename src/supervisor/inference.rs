@@ -181,7 +181,7 @@ impl Supervisor<'_> {
             let message = format!("left out {} whose results are there already", count(done, "image"));
             written.diagnostics.push(Diagnostic::remark(Code::OutputExists, message));
         }
-        order.conclude(card, model, inputs, written)
+        order.conclude(card, spec.image_options().volumes.is_some(), model, inputs, written)
     }
 
     /// Looks at what the run's model does, for its report. `root` is where its data is now, if that has moved.

@@ -158,9 +158,12 @@ impl<'a> TrainContext<'a> {
         let ModelCard { architecture, framing, normalisation, .. } = &self.card;
         // A last sample that joined the batch before it is not to be parted from it again.
         let samples = if samples == self.data.plan.train.batch_size { batch.samples.len() } else { samples };
+        let depth = self.spec.image_options().depth();
         let part = |Batch { images, labels, samples }| {
-            let images = Images::stored(images, framing.size, normalisation).expect("the store framed these images");
-            Ok((images, Labels::new(architecture.head, labels, samples.len())?))
+            let images =
+                Images::stored(images, framing.size, normalisation).and_then(|images| images.in_volumes(depth));
+            let labels = Labels::new(architecture.head, labels, samples.len() * depth)?;
+            Ok((images.expect("the store framed these images"), labels))
         };
         batch.split(samples).into_iter().map(part).collect()
     }

@@ -1,7 +1,7 @@
 //! How much memory a step needs, so that the CPU knows before the kernel kills the process.
 
 use super::trial::Workload;
-use crate::config::{Encoder, HeadKind, Plan, Size, reduction};
+use crate::config::{Encoder, HeadKind, Plan, Size, VolumeOptions, reduction};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::model::{Architecture, ModelSpec, convnext, resnet};
@@ -14,6 +14,7 @@ pub struct Footprint {
     each_sample: u64,
     each_waiting: u64,
     size: Size,
+    depth: usize,
 }
 
 impl Footprint {
@@ -33,6 +34,9 @@ impl Footprint {
             (_, Kernels::Bf16) => (7.0, 16),
             (_, Kernels::F32) => (14.0, 16),
         };
+        let depth = spec.image_options().depth();
+        // Only the CPU's kernels read a plane's neighbours without a copy.
+        let maps = if depth > 1 && target != Target::Cpu { 2.5 * maps } else { maps };
         let Architecture { channels, widths, head, encoder, .. } = &spec.architecture;
         let finest = if spec.convnext().is_some() { 2 } else { 0 };
         let levels = widths
@@ -54,12 +58,12 @@ impl Footprint {
         let floats = levels.chain(stages).chain(convnext).sum::<f64>()
             + (channels.next_multiple_of(lanes) + 4 * head.classes()) as f64;
         let reduction = if spec.backbone().is_some() { 1 << Encoder::HALVINGS } else { reduction(None, widths) };
-        let padded = size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
+        let padded = depth * size.height.next_multiple_of(reduction) * size.width.next_multiple_of(reduction);
         // Weights, moments and gradients; their copies in a checkpoint; and the widest layer's transformed filters.
         let fixed = PROGRAM + 4 * 16 * spec.parameters() as u64;
         // One batch in use, one sent ahead, one waiting and one being made.
         let waiting = if target == Target::Cpu { 4 * padded * (4 * channels + 1) } else { 0 };
-        Self { fixed, each_sample: (4.0 * floats * padded as f64) as u64, each_waiting: waiting as u64, size }
+        Self { fixed, each_sample: (4.0 * floats * padded as f64) as u64, each_waiting: waiting as u64, size, depth }
     }
 
     /// With the loader's batches of `samples`, however many go through at a time.
@@ -82,12 +86,18 @@ impl Footprint {
         let share = free.map_or(0.25, |free| (0.8 * free as f64 / self.of(1) as f64).min(0.5));
         let side = |side: usize| ((side as f64 * share.sqrt()) as usize / 32 * 32).max(32);
         let free = free.map_or_else(String::new, |free| format!(", and {} is free", bytes(free)));
-        Diagnostic::error(Code::Memory, format!("even one sample of {} pixels doesn't fit in {whose}", self.size))
+        let smaller = Size { height: side(self.size.height), width: side(self.size.width) };
+        let (sample, line) = match self.depth {
+            1 => (format!("{} pixels", self.size), smaller.setting(key)),
+            depth => {
+                let patch =
+                    [(depth / 2).max(2), smaller.height.min(self.size.height), smaller.width.min(self.size.width)];
+                (format!("{}×{depth} voxels", self.size), VolumeOptions::patch_setting(patch))
+            }
+        };
+        Diagnostic::error(Code::Memory, format!("even one sample of {sample} doesn't fit in {whose}"))
             .note(format!("it needs about {}{free}", bytes(self.of(1))))
-            .fix(
-                "free some memory, or set",
-                [Size { height: side(self.size.height), width: side(self.size.width) }.setting(key)],
-            )
+            .fix("free some memory, or set", [line])
     }
 }
 

@@ -27,7 +27,7 @@ use crate::device::{ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::infer::{Network, Predictor};
 use crate::metrics::Scores;
-use crate::model::ModelSpec;
+
 use crate::run::{EpochRecord, Model, Postprocess, RunFolder, Selection, State};
 use context::TrainContext;
 use serde::{Deserialize, Serialize};
@@ -145,7 +145,7 @@ pub(crate) fn train_and_score(
     emit(Event::Started {
         step: state.step,
         steps: context.last_step,
-        parameters: ModelSpec::new(context.card.architecture.clone(), context.spec.name())?.parameters(),
+        parameters: context.spec.for_inference().parameters(),
     });
 
     let mut training = Training {

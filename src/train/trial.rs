@@ -33,12 +33,17 @@ impl Workload {
         Self { architecture: Architecture::of(data), size: data.reading().size, dice: data.plan.loss.dice }
     }
 
-    /// Without data: RGB and, where the plan is silent, 256×256 pixels and two classes.
+    /// Without data: RGB, or one channel for volumes, and, where the plan is silent, 256×256 pixels and two classes.
     pub fn assumed(plan: &Plan) -> Self {
         let classes = plan.head.classes().or(plan.data.names.as_ref().map(Vec::len)).unwrap_or(2);
         let head = plan.head_for(classes).unwrap_or(Head::Binary);
-        let size = plan.data.patch.or(plan.data.size).unwrap_or(Size { height: 256, width: 256 });
-        Self { architecture: Architecture::planned(plan, 3, head), size, dice: plan.loss.dice }
+        let patch = plan.volumes().map(|volumes| Size { height: volumes.patch[1], width: volumes.patch[2] });
+        let size = patch.or(plan.data.patch).or(plan.data.size).unwrap_or(Size { height: 256, width: 256 });
+        Self {
+            architecture: Architecture::planned(plan, if patch.is_some() { 1 } else { 3 }, head),
+            size,
+            dice: plan.loss.dice,
+        }
     }
 }
 
@@ -84,9 +89,11 @@ pub(crate) fn time_model(
         pixels.iter().step_by(channels).map(|&value| (usize::from(value) * head.classes_a_plane() / 256) as u8),
     );
     let normalisation = Normalisation { mean: vec![127.5; channels], deviation: vec![74.0; channels] };
+    let planes = batch_size * model.depth();
     let batch = || -> Result<_> {
-        let images = Images::stored(Values::U8(pixels.repeat(batch_size)), size, &normalisation).expect("whole images");
-        Ok(vec![(images, Labels::new(head, labels.repeat(batch_size * head.planes()), batch_size)?)])
+        let images = Images::stored(Values::U8(pixels.repeat(planes)), size, &normalisation);
+        let images = images.and_then(|images| images.in_volumes(model.depth())).expect("whole images");
+        Ok(vec![(images, Labels::new(head, labels.repeat(planes * head.planes()), planes)?)])
     };
 
     // A step ends when its guard is read, so on a GPU too these are the times between finished steps.

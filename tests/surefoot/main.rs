@@ -31,11 +31,15 @@ mod public_data;
 mod readers;
 mod recipes;
 mod report;
+#[expect(dead_code, reason = "the core's tests use the rest")]
+#[path = "../../crates/core/tests/core/scans.rs"]
+mod scans;
 mod server;
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 mod simulated;
 mod stored;
 mod support;
 mod sweep;
+mod volumes;
 #[cfg(feature = "wgpu")]
 mod vulkan;

@@ -3,7 +3,7 @@
 use crate::support::*;
 use std::path::PathBuf;
 
-fn public(folder: &str) -> PathBuf {
+pub fn public(folder: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("SUREFOOT_TEST_DATA").expect("SUREFOOT_TEST_DATA is set")).join(folder)
 }
 

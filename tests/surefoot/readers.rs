@@ -168,3 +168,70 @@ fn the_schema_accepts_the_presets_and_what_init_writes_and_refuses_mistakes() {
     let found = python(&place, "read_schema.py", "schema.json good bad");
     assert_eq!(found, serde_json::json!([[surefoot::config::PRESETS.len() + 2, 0], [0, mistakes.len()]]));
 }
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn nibabel_and_simpleitk_find_our_masks_on_their_images_and_scipy_gives_our_distances() {
+    let place = crate::volumes::with_scans(8);
+    // A short training leaves errors to measure.
+    place.json("train --config small.toml --set train.epochs=1 --set data.spacing=[2,1.5,1.5]");
+    place.json("predict --run runs/small data/images");
+    let ours = place.json("eval --pred predictions --data data");
+    let theirs = python(&place, "read_volumes.py", "data/images predictions data/masks");
+    for key in ["dice", "hd95", "nsd"] {
+        assert!(
+            number(&theirs[key]) > 0.0 && (number(&ours[key]) - number(&theirs[key])).abs() < 1e-4,
+            "{ours}\n{theirs}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON and SUREFOOT_TEST_DATA"]
+fn the_masks_of_real_volumes_lie_on_their_grids() {
+    let place = crate::volumes::with_scans(4);
+    place.json("train --config small.toml --set train.epochs=1 --set data.spacing=[5,5,5]");
+    let samples = [
+        "nifti-oriented/t2/t2.nii.gz",
+        "nifti-oriented/t2s/t2s_uncropped.nii.gz",
+        "nifti-oriented/mt/t1w.nii.gz",
+        "nrrd/brain2_image.nrrd",
+        "slicer-seg-nrrd/CTChest4.nrrd",
+        "metaimage/3DCT_lung_baseline_small.mha",
+        "dicom-rtstruct/MR_T1/image",
+        "dicom-seg/ct",
+    ];
+    for sample in samples.map(|name| crate::public_data::public("volumes-and-maps").join(name)) {
+        std::os::unix::fs::symlink(&sample, place.path("real/.").join(sample.file_name().unwrap())).unwrap();
+    }
+    place.json("predict --run runs/small real");
+    assert_eq!(python(&place, "read_volumes.py", "real predictions")["masks"], samples.len());
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON"]
+fn onnx_runtime_gives_our_probabilities_of_a_volume() {
+    for patch in ["[16,20,24]", "[20,24]"] {
+        let place = crate::volumes::with_scans(4);
+        place.json(&format!("train --config small.toml --set train.epochs=2 --set model.widths=[4,8,8] --set data.patch={patch} --set data.spacing=[1.25,0.8,0.8]"));
+        place.json("predict --run runs/small data/images/0.nii.gz --probabilities");
+        place.json("export --run runs/small --out model.onnx");
+        let difference =
+            python(&place, "read_onnx_volume.py", "model.onnx data/images/0.nii.gz predictions/probabilities/0.npy");
+        assert!(number(&difference) < 1e-4, "{patch}: {difference}");
+    }
+}
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_PYTHON and SUREFOOT_TEST_DATA"]
+fn rasterio_finds_our_mask_and_polygons_on_their_map() {
+    let place = Workplace::empty();
+    let sample = crate::public_data::public("volumes-and-maps/geotiff-geojson");
+    let settings = "--set model.widths=[4,8] --set data.patch=64 --set data.foreground=0.9 --set train.epochs=3 --set train.learning_rate=0.03";
+    finish(place.command(&format!("train --out run {settings}")).arg("--data").arg(&sample)).exits(0, &[]);
+    place.write("map.tif", std::fs::read(sample.join("sample_geotiff.tif")).unwrap());
+    let predict =
+        format!("{} predict --run run --device cpu --geojson --threshold 0.2", env!("CARGO_BIN_EXE_surefoot"));
+    let found = python(&place, "read_map.py", &format!("map.tif {predict}"));
+    assert!(number(&found["foreground"]) > 1000.0 && found["no_data"] == 5000, "{found}");
+}

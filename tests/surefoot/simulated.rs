@@ -58,7 +58,9 @@ fn assert_follows_the_cpu(place: &Workplace, settings: &str) {
         assert_close(&losses(place, precision), &losses(place, "cpu"), tolerance, precision);
     }
 
-    let predict = "predict --run bf16 data/images/0.png data/images/1.png --probabilities";
+    let images = place.files("data/images").into_keys().map(|path| path.file_name().unwrap().display().to_string());
+    let images = Vec::from_iter(images.filter(|name| name.starts_with(['0', '1'])));
+    let predict = format!("predict --run bf16 data/images/{} data/images/{} --probabilities", images[0], images[1]);
     place.run(&format!("{predict} --out by-cpu")).exits(0, &[]);
     finish(&mut surefoot(place, &format!("{predict} --out by-card"))).exits(0, &[]);
     for name in ["0", "1"] {
@@ -120,6 +122,12 @@ fn a_resnet_follows_the_cpu() {
 fn a_convnext_follows_the_cpu() {
     let rates = "--set train.learning_rate=0.001 --set train.encoder_learning_rate=0.0003";
     assert_follows_the_cpu(&Workplace::with_discs(3, 61, 32), &format!("{} {rates}", crate::convnext::ATTO));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_3d_unet_follows_the_cpu() {
+    assert_follows_the_cpu(&crate::volumes::with_scans(3), "--set data.patch=[4,8,8] --set data.spacing=[2.5,2,2]");
 }
 
 /// Which variant a layer takes depends on its size, so the presets run at their own, on the driver that executes nothing.

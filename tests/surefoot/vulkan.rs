@@ -100,3 +100,9 @@ fn a_convnexts_gradients_on_the_gpu_match_the_cpus() {
 fn stock_and_fused_layers_train_together_on_the_gpu() {
     crate::custom_models::compare_mixed(&[engines().remove(0), on_wgpu().remove(0)]);
 }
+
+#[test]
+#[ignore = "needs a Vulkan or Metal adapter"]
+fn the_3d_unet_on_the_gpu_matches_the_cpus() {
+    crate::volumes::compare_steps(&engines()[1], &on_wgpu()[..1]);
+}

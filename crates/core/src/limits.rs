@@ -1,5 +1,6 @@
 //! What Surefoot refuses from a file's header or size, before reading it. docs/data.md lists these for users.
 
+/// Or voxels.
 pub const PIXELS: usize = 1 << 28;
 /// Pixels times channels.
 pub const VALUES: usize = 1 << 30;
@@ -16,3 +17,5 @@ pub const CONFIG_BYTES: u64 = 1 << 20;
 pub const TEXT_BYTES: u64 = 256 << 20;
 pub const JSON_BYTES: u64 = 1 << 30;
 pub const NPY_HEADER_BYTES: usize = 4096;
+/// Of NRRD and MetaImage.
+pub const VOLUME_HEADER_BYTES: u64 = 16 << 20;

@@ -17,6 +17,7 @@ mod launch;
 mod loss;
 mod norm;
 mod plain;
+mod planes;
 mod pool;
 mod recording;
 mod reduce;

@@ -66,19 +66,19 @@ fn main() {
             let channels: usize = inputs.iter().sum();
             let (weights, gradient) = (noise(9 * channels * width), map(width));
 
-            let (raw, statistics) = conv::forward(&features, &weights, width);
+            let (raw, statistics) = conv::forward(&features, conv::Reach::Plane, &weights, width);
             let activation = statistics.activation(&vec![1.0; width], &vec![0.0; width], layout(width));
             let backward =
                 || norm::Backward::new(Features::new(&raw, layout(width), &activation), &statistics, 1, &gradient);
             let (normed, passes) = (backward(), if channels == 3 { 2 } else { 3 });
             let times = [
-                seconds(|| conv::forward(&features, &weights, width)),
+                seconds(|| conv::forward(&features, conv::Reach::Plane, &weights, width)),
                 if passes == 3 {
-                    seconds(|| conv::input_gradients(&features, &weights, normed.raw_gradient()))
+                    seconds(|| conv::input_gradients(&features, conv::Reach::Plane, &weights, normed.raw_gradient()))
                 } else {
                     0.0
                 },
-                seconds(|| conv::weight_gradient(&features, normed.raw_gradient())),
+                seconds(|| conv::weight_gradient(&features, conv::Reach::Plane, normed.raw_gradient())),
                 seconds(backward),
             ];
             let direct = (passes * 2 * 8 * side * side * weights.len()) as f64 / times.iter().sum::<f64>() / peak;

@@ -15,6 +15,7 @@ pub mod head;
 pub mod loss;
 pub mod norm;
 pub mod plain;
+pub mod planes;
 pub mod pool;
 pub mod residual;
 pub mod upconv;

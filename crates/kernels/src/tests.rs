@@ -34,7 +34,7 @@ impl Case {
         let plain = |values: &[f32], layout| Features::new(values, layout, &Activation::identity(layout)).export();
 
         let weights = noise(outputs * (first + second) * 9, 2);
-        let (raw, statistics) = conv::forward(&inputs, &weights, outputs);
+        let (raw, statistics) = conv::forward(&inputs, conv::Reach::Plane, &weights, outputs);
         let layout = self.layout(outputs, isa);
         let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout).rectified();
         let normed = Features::new(&raw, layout, &activation);
@@ -51,14 +51,14 @@ impl Case {
         pool::backward(enlarged, &stored[0], &mut of_head.input);
         let of_up = upconv::backward(normed, &up_weights, &of_head.input);
         let of_norm = Backward::new(normed, &statistics, 1, &of_up.input);
-        let of_inputs = conv::input_gradients(&inputs, &weights, of_norm.raw_gradient());
+        let of_inputs = conv::input_gradients(&inputs, conv::Reach::Plane, &weights, of_norm.raw_gradient());
         let mut results = vec![
             plain(&raw, layout),
             plain(&pool::forward(enlarged), layouts[0]),
             logits.to_vec(),
             plain(&of_inputs[0], layouts[0]),
             plain(&of_inputs[1], layouts[1]),
-            conv::weight_gradient(&inputs, of_norm.raw_gradient()),
+            conv::weight_gradient(&inputs, conv::Reach::Plane, of_norm.raw_gradient()),
             [&of_norm.gamma[..], &of_norm.beta].concat(),
             [of_up.weights, of_up.bias, of_head.weights, of_head.bias].concat(),
         ];

@@ -13,8 +13,10 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
+use surefoot_kernels::conv::Reach;
 use surefoot_kernels::direct::Direct;
 use surefoot_kernels::loss::Scored;
+use surefoot_kernels::planes::Mix;
 use surefoot_kernels::{Activation, Buffer, Features, Isa, Layout, adamw, conv, head, norm, pool, residual, upconv};
 
 /// The tensor stores values before their activation, but stands in the graph for the values after it.
@@ -45,7 +47,7 @@ impl Stored {
     }
 }
 
-pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
+pub fn conv_norm_relu(inputs: Vec<Map>, reach: Reach, layer: ConvNorm) -> (Map, Statistics) {
     let (weight, gamma, beta, fixed) = (layer.weight.val(), layer.gamma.val(), layer.beta.val(), layer.fixed());
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
     let (weights, [channels, _, side, _], group) = (Values::of(&weight), weight.dims(), layer.group.unwrap_or(1));
@@ -53,7 +55,7 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
     let layout = direct.map_or(Layout { channels, ..inputs[0].layout }, |direct| direct.output_layout());
     let (raw, of_batch) = match direct {
         Some(direct) => direct.forward(inputs[0].features(), &weights),
-        None => conv::forward(&Vec::from_iter(inputs.iter().map(Stored::features)), &weights, channels),
+        None => conv::forward(&Vec::from_iter(inputs.iter().map(Stored::features)), reach, &weights, channels),
     };
     let statistics = fixed.as_ref().map_or_else(
         || of_batch.pooled(group),
@@ -89,8 +91,8 @@ pub fn conv_norm_relu(inputs: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) {
                 needs_inputs.then(|| vec![direct.input_gradient(&weights, of_raw)]),
             ),
             None => (
-                conv::weight_gradient(&features, of_raw),
-                needs_inputs.then(|| conv::input_gradients(&features, &weights, of_raw)),
+                conv::weight_gradient(&features, reach, of_raw),
+                needs_inputs.then(|| conv::input_gradients(&features, reach, &weights, of_raw)),
             ),
         };
         let mut of_inputs =
@@ -149,6 +151,17 @@ impl Map {
         });
         let skip = Self { tensor: handover.second_reader(&tensor, skip.values.clone()), stored: skip };
         [Self { tensor, stored }, skip]
+    }
+
+    pub fn mix_planes(self, mix: Mix) -> Self {
+        let from = self.stored.layout;
+        let layout = Layout { batch: mix.planes(from.batch), ..from };
+        let stored = Stored::plain(mix.apply(self.stored.features()), layout);
+        let tensor = node([Parent::new(&self.tensor)], stored.values.clone(), move |gradient, _| {
+            let identity = Activation::identity(layout);
+            [Some(laid_out(mix.transposed().apply(Features::new(&gradient, layout, &identity)), from))]
+        });
+        Self { tensor, stored }
     }
 
     pub fn overlapping_pool(self) -> Self {

@@ -8,8 +8,9 @@ use crate::config::Size;
 use crate::nn::{ConvNorm, Statistics};
 use crate::params::Parameter;
 use burn::tensor::Tensor;
-use surefoot_gpu::{Buffer, Features, FilterBank, FilterShape, Filters, Layout, Moments, NormForm, Window};
+use surefoot_gpu::{Buffer, Features, FilterBank, FilterShape, Filters, Gpu, Layout, Moments, NormForm, Window};
 use surefoot_kernels::norm::EPSILON;
+use surefoot_kernels::planes::Mix;
 
 /// The tensor stores values before their norm, but stands in the graph for the values after it.
 pub struct Map {
@@ -204,6 +205,36 @@ impl Map {
         let first = node([Parent::new(&tensor)], card.map(&features.raw), backward);
         let second = handover.second_reader(&first, card.map(&features.raw));
         [first, second].map(|tensor| card.shared(tensor, features.clone()))
+    }
+
+    pub fn neighbours(self, depth: usize) -> Self {
+        self.across_planes(
+            |gpu, input| gpu.neighbours(input, depth),
+            move |gpu, gradient| gpu.neighbours_backward(gradient, depth),
+        )
+    }
+
+    pub fn mix_planes(self, Mix { group, repeat, scale }: Mix) -> Self {
+        self.across_planes(
+            |gpu, input| gpu.mix_planes(input, group, repeat, scale),
+            move |gpu, gradient| gpu.mix_planes(gradient, repeat, group, scale),
+        )
+    }
+
+    /// A linear operation without parameters.
+    fn across_planes(
+        mut self,
+        forward: impl FnOnce(&Gpu, &surefoot_gpu::Map) -> surefoot_gpu::Map,
+        backward: impl Fn(&Gpu, &surefoot_gpu::Map) -> surefoot_gpu::Map + Send + Sync + 'static,
+    ) -> Self {
+        let input = self.activate();
+        let Self { card, tensor, .. } = self;
+        let stored = forward(&card.gpu, &input);
+        let (own, layout) = (card.clone(), stored.layout);
+        let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
+            [Some(own.map(&backward(&own.gpu, &gradient.map(layout))))]
+        });
+        card.shared(tensor, stored)
     }
 
     pub fn overlapping_pool(mut self) -> Self {

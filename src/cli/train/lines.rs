@@ -15,7 +15,11 @@ pub fn describe(run: &RunDescription, terminal: &Terminal) {
     let inferred = |key| if plan.origin(key).is_some() { "" } else { " (inferred)" };
     let patches = if plan.data.patch.is_some() { "patches of " } else { "" };
     let channels = count(dataset.channels, "channel");
-    terminal.fact("input", format!("{patches}{} pixels{}, {channels}", dataset.size, inferred(plan.data.size_key())));
+    let size = match plan.image_options().depth() {
+        1 => format!("{} pixels", dataset.size),
+        depth => format!("{}×{depth} voxels", dataset.size),
+    };
+    terminal.fact("input", format!("{patches}{size}{}, {channels}", inferred(plan.data.size_key())));
     terminal.fact("model", format!("{model}, {parameters} parameters, {kernels}"));
 
     let head = dataset.head;

@@ -116,6 +116,9 @@ impl Wire<'_> {
             [&normalisation.mean, &normalisation.deviation].map(|own| self.floats(&[1, own.len(), 1, 1], own.clone()));
         let x = framed.then("Sub", &[&mean], vec![]).then("Div", &[&deviation], vec![]);
 
+        if weights.spec().image_options().volumes.is_some() {
+            return self.volume_logits(&x, &network, weights.multiples());
+        }
         let multiple = network.size_multiple() as i64;
         let (size, pads) = match if framing.tiled { fixed } else { Some(framing.size) }.map(sides) {
             Some(size) => {
@@ -127,10 +130,7 @@ impl Wire<'_> {
             }
         };
         let x = x.then("Pad", &[&pads], vec![]);
-        let padded = match network {
-            BuiltIn::UNet(network) => network.run(x, Norm::Running),
-            BuiltIn::ConvNeXt(network) => network.run(self, x, Norm::Running),
-        };
+        let padded = x.through(&network, 1);
         let logits = padded.then("Slice", &[&self.ints(&[0, 0]), &size, &self.ints(&[2, 3])], vec![]);
         match fixed.map(sides) {
             _ if !is_resized => logits,
@@ -139,6 +139,43 @@ impl Wire<'_> {
             }
             None => logits.resized(&logits.shape_at(&self.size()), vec![]),
         }
+    }
+
+    /// `depth` is any that the network takes: the graph finds the true one when it runs.
+    fn through(self, network: &BuiltIn, depth: usize) -> Self {
+        match network {
+            BuiltIn::UNet(network) => network.run(self, Norm::Running),
+            BuiltIn::UNet3d(network) => network.run(self, depth, Norm::Running),
+            BuiltIn::ConvNeXt(network) => network.run(&self.clone(), self, Norm::Running),
+        }
+    }
+
+    /// The `[planes, rows, columns]` of the graph's input.
+    fn volume_shape(&self) -> Self {
+        Self { name: INPUT.into(), ..*self }.size()
+    }
+
+    /// From a volume to one image, with the planes one below the other.
+    fn stacked(&self) -> Self {
+        let columns = self.then("Shape", &[], vec![Attribute::int("start", 4)]);
+        self.then("Reshape", &[&self.ints(&[0, 0, -1]).joined(&columns)], vec![])
+    }
+
+    /// The reverse of [`Self::stacked`].
+    fn unstacked(&self) -> Self {
+        self.then("Reshape", &[&self.ints(&[0, 0]).joined(&self.volume_shape())], vec![])
+    }
+
+    /// Both `normalised` and the result are stacked.
+    fn volume_logits(&self, normalised: &Self, network: &BuiltIn, multiples: [usize; 3]) -> Self {
+        let exchanged = |x: Self| x.then("Transpose", &[], vec![Attribute::ints("perm", &[1, 0, 2, 3])]);
+        let shape = self.volume_shape();
+        let more = shape.then("Neg", &[], vec![]).then("Mod", &[&self.ints(&multiples.map(|own| own as i64))], vec![]);
+        let channels = normalised.then("Reshape", &[&self.ints(&[-1]).joined(&shape)], vec![]);
+        let padded = channels.then("Pad", &[&self.ints(&[0; 5]).joined(&more)], vec![Attribute::text("mode", "edge")]);
+        let logits = exchanged(exchanged(padded).through(network, multiples[0]));
+        let logits = logits.then("Slice", &[&self.ints(&[0; 3]), &shape, &self.ints(&[1, 2, 3])], vec![]);
+        logits.then("Unsqueeze", &[&self.ints(&[0])], vec![]).stacked()
     }
 
     /// 1 where this is above `other`, and else 0.
@@ -201,25 +238,30 @@ pub fn graph(models: &[Model], threshold: Option<f64>, size: Option<Size>, opset
     let card = &models[0].card;
     let head = card.architecture.head;
     let graph = RefCell::new(Graph { name: "surefoot".into(), ..Graph::default() });
-    let image = Wire { graph: &graph, opset, name: INPUT.into() };
+    let is_volume = models[0].weights.spec().image_options().volumes.is_some();
+    let input = Wire { graph: &graph, opset, name: INPUT.into() };
+    let image = if is_volume { input.stacked() } else { input };
+    let output = |wire: Wire, name: &str| if is_volume { wire.unstacked() } else { wire }.named(name);
+    let described = |name, channels| {
+        if is_volume { ValueInfo::volume(name, channels) } else { ValueInfo::images(name, channels, size) }
+    };
     let mut logits = image.logits(&models[0], size);
     if models.len() > 1 {
         let sum = models[1..].iter().fold(logits, |sum, model| sum.then("Add", &[&image.logits(model, size)], vec![]));
         logits = sum.then("Mul", &[&image.floats(&[1], vec![(models.len() as f32).recip()])], vec![]);
     }
     match head.task() {
-        Task::Multiclass => logits.then("Softmax", &[], vec![Attribute::int("axis", 1)]).named(OUTPUT),
-        _ => logits.then("Sigmoid", &[], vec![]).named(OUTPUT),
+        Task::Multiclass => output(logits.then("Softmax", &[], vec![Attribute::int("axis", 1)]), OUTPUT),
+        _ => output(logits.then("Sigmoid", &[], vec![]), OUTPUT),
     }
     let values = stored_values(card);
-    logits.mask(card, &values, threshold).named(MASK);
+    output(logits.mask(card, &values, threshold), MASK);
 
     let mask_channels = if head.task() == Task::Multilabel { head.outputs() } else { values[0].len() };
     let mut graph = graph.into_inner();
-    graph.input.push(ValueInfo::images(INPUT, card.architecture.channels, size));
-    graph.output.extend(
-        [(OUTPUT, head.outputs()), (MASK, mask_channels)]
-            .map(|(name, channels)| ValueInfo::images(name, channels, size)),
-    );
+    graph.input.push(described(INPUT, card.architecture.channels));
+    graph
+        .output
+        .extend([(OUTPUT, head.outputs()), (MASK, mask_channels)].map(|(name, channels)| described(name, channels)));
     graph
 }

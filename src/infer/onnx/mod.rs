@@ -51,6 +51,17 @@ pub fn export(model: &Path, out: &Path) -> Result<ModelCard> {
 /// `models` are on the CPU, and can predict together. With a `size`, the file takes one image of just that size.
 pub(crate) fn write(models: &[Model], size: Option<Size>, out: &Path) -> Result<()> {
     models.iter().try_for_each(|model| check_exportable(model.weights.spec()))?;
+    let volumes = models[0].weights.spec().image_options().volumes;
+    let spacing = |model: &Model| model.weights.spec().image_options().volumes.map(|own| own.spacing);
+    if volumes.is_some() && size.is_some() {
+        return Err(Diagnostic::error(Code::Usage, "a model of volumes has no graph of one size")
+            .help("leave out `--size`")
+            .into());
+    } else if models.iter().any(|model| spacing(model) != spacing(&models[0])) {
+        let error =
+            Diagnostic::error(Code::Usage, "these models differ in their spacing, and the graph doesn't resample");
+        return Err(error.help("export each by itself").into());
+    }
     let card = &models[0].card;
     let finish = Options::default().finish(&Vec::from_iter(models.iter().map(|model| &model.card)));
     let opset = if size.is_some() { FIXED_OPSET } else { OPSET };
@@ -63,13 +74,19 @@ pub(crate) fn write(models: &[Model], size: Option<Size>, out: &Path) -> Result<
         ("framing", json!(card.framing)),
         ("finish", json!(finish)),
     ];
+    let of_volumes =
+        volumes.map(|own| ("volumes", json!({ "axes": own.axis_names(), "spacing": own.model_spacing() })));
     let file = proto::Model {
         ir_version: 8,
         producer_name: PRODUCER.into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: graph::graph(models, finish.threshold, size, opset),
         opset_import: vec![OperatorSet { version: opset }],
-        metadata_props: metadata.map(|(key, value)| Entry { key: key.into(), value: value.to_string() }).into(),
+        metadata_props: metadata
+            .into_iter()
+            .chain(of_volumes)
+            .map(|(key, value)| Entry { key: key.into(), value: value.to_string() })
+            .collect(),
     };
     if file.encoded_len() > i32::MAX as usize {
         let error = Diagnostic::error(Code::Usage, "the model is larger than the 2 GiB that an ONNX file holds");

@@ -140,15 +140,30 @@ struct Dimension {
     name: Option<String>,
 }
 
+fn free(name: &str) -> Dimension {
+    Dimension { value: None, name: Some(name.into()) }
+}
+
+fn fixed(len: usize) -> Dimension {
+    Dimension { value: Some(len as i64), name: None }
+}
+
 impl ValueInfo {
     /// Floats of `[batch, channels, height, width]`. Without a `size`, only the channels are fixed.
     pub fn images(name: &str, channels: usize, size: Option<Size>) -> Self {
-        let free = |name: &str| Dimension { value: None, name: Some(name.into()) };
-        let fixed = |len: usize| Dimension { value: Some(len as i64), name: None };
         let dim = match size {
             Some(Size { height, width }) => [1, channels, height, width].map(fixed).into(),
             None => vec![free("batch"), fixed(channels), free("height"), free("width")],
         };
+        Self::floats(name, dim)
+    }
+
+    /// Floats of `[1, channels, depth, height, width]`.
+    pub fn volume(name: &str, channels: usize) -> Self {
+        Self::floats(name, vec![fixed(1), fixed(channels), free("depth"), free("height"), free("width")])
+    }
+
+    fn floats(name: &str, dim: Vec<Dimension>) -> Self {
         Self { name: name.into(), kind: Type { tensor_type: TensorType { elem_type: FLOAT, shape: Shape { dim } } } }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::OPSET;
 use super::proto::{Attribute, FLOAT, Graph, INT64, Node, Tensor};
-use crate::nn::{Affine, ConvNorm, Layers, NORM_EPSILON, Operators, Skip, Statistics, download};
+use crate::nn::{Affine, ConvNorm, Layers, NORM_EPSILON, Operators, Skip, Statistics, VolumeLayers, download};
 use crate::params::Parameter;
 use std::cell::RefCell;
 
@@ -84,6 +84,11 @@ impl Wire<'_> {
         self.then("Resize", &inputs, flags.into_iter().chain(mode).collect())
     }
 
+    /// A slice of the first axis.
+    pub fn planes(&self, [start, end]: [i64; 2], step: i64) -> Self {
+        self.then("Slice", &[start, end, 0, step].map(|number| self.ints(&[number])).each_ref(), vec![])
+    }
+
     /// With one number.
     fn by_number(&self, operator: &str, number: f32) -> Self {
         self.then(operator, &[&self.floats(&[1], vec![number])], vec![])
@@ -163,6 +168,29 @@ impl Layers for Wire<'_> {
         let side = weight.val().dims()[2] as i64;
         let window = ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[side; 2]));
         self.then("Conv", &[&self.parameter(weight), &self.parameter(bias)], window.into())
+    }
+}
+
+/// The graph takes one volume, so its planes are the whole batch.
+impl VolumeLayers for Wire<'_> {
+    fn conv3d_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm, _: usize) -> (Self, Statistics) {
+        let neighbours = |x: Self| {
+            let padded = x.then("Pad", &[&x.ints(&[1, 0, 0, 0, 1, 0, 0, 0])], vec![]);
+            let [before, after] = [[0, -2], [2, i64::MAX]].map(|range| padded.planes(range, 1));
+            before.then("Concat", &[&x, &after], vec![Attribute::int("axis", 1)])
+        };
+        neighbours(self).conv_norm_relu(skip.map(|Skip(skip)| Skip(neighbours(skip))), layer)
+    }
+
+    fn halve_planes(self) -> Self {
+        let [even, odd] = [0, 1].map(|start| self.planes([start, i64::MAX], 2));
+        even.then("Add", &[&odd], vec![]).by_number("Mul", 0.5)
+    }
+
+    fn double_planes(self) -> Self {
+        let plane = self.then("Shape", &[], vec![Attribute::int("start", 1)]);
+        let shape = self.ints(&[-1]).then("Concat", &[&plane], vec![Attribute::int("axis", 0)]);
+        self.then("Concat", &[&self], vec![Attribute::int("axis", 1)]).then("Reshape", &[&shape], vec![])
     }
 }
 

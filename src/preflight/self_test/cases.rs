@@ -1,11 +1,11 @@
 //! Small computations whose numbers two engines must agree on.
 
-use crate::config::{Binary, Head, HeadKind, LossPlan, Multiclass, Multilabel, Size};
+use crate::config::{Binary, Draft, Head, HeadKind, LossPlan, Multiclass, Multilabel, Plan, Size};
 use crate::data::{IGNORE, Normalisation, Values};
 use crate::diagnostic::Result;
 use crate::loss::Loss;
 use crate::model::convnext::Block;
-use crate::model::{Architecture, ForwardPass, Labels, Logits};
+use crate::model::{Architecture, ForwardPass, Labels, Logits, ModelChoice};
 use crate::nn::{Affine, ConvNorm, Engine, FeatureMap, Images, Layers, Operators, Update, download};
 use crate::params::layout::{Init, Source};
 use crate::params::{ParamStore, Parameter};
@@ -123,6 +123,23 @@ pub(super) fn of_unet(engine: &Engine) -> Result<Numbers> {
     let logits = trainer.averaged([images.clone()].into_iter())?.predict(images)?;
     numbers.push(("the prediction after a step".into(), download(logits.into_tensor())?));
     Ok(numbers)
+}
+
+/// Two small volumes, through a level of each kind.
+pub(super) fn of_unet3d(engine: &Engine) -> Result<Numbers> {
+    const DEPTH: usize = 4;
+    let size = Size { height: 11, width: 14 };
+    let wave = |index: usize| (0.05 * index as f32).sin() * (0.4 * (index % size.width) as f32).cos();
+    let noise = scattered(2 * DEPTH * size.pixels(), 0.2);
+    let values = Vec::from_iter(noise.iter().enumerate().map(|(index, noise)| wave(index) + noise));
+    let labels = Labels::new(Binary, values.iter().map(|&value| u8::from(value > 0.3)).collect(), 2 * DEPTH)?;
+    let images = Images::new(values, size, 1).and_then(|images| images.in_volumes(DEPTH)).expect("whole volumes");
+
+    let config = "data = { synthetic = 2, spacing = [2, 1, 1], patch = [4, 11, 14] }\nmodel.widths = [6, 8, 12]";
+    let plan = Plan::new(Draft::parse("the self-test", config, None)?)?;
+    let spec = ModelChoice::of(&plan).spec(Architecture::planned(&plan, 1, Binary))?;
+    let trainer = Trainer::new(ParamStore::initial(spec, 0, engine), Loss::bce(Binary).with_dice().pooled());
+    trainer.explain(trainer.forward_backward(vec![(images, labels)])?.expect("the labels count"))
 }
 
 /// From −`size` to `size`.

@@ -8,7 +8,7 @@ use crate::device::{Kernels, ReadyDevice, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::model::ModelSpec;
 use crate::nn::Engine;
-use cases::{Numbers, of_convnext_layers, of_losses, of_other_layers, of_unet, of_updates};
+use cases::{Numbers, of_convnext_layers, of_losses, of_other_layers, of_unet, of_unet3d, of_updates};
 use serde::{Deserialize, Serialize};
 
 /// Which of a GPU's kernels a self-test covers. Compiling them all takes a while, so a run tests only its own.
@@ -20,13 +20,16 @@ pub struct Coverage {
     #[serde(default)]
     convnext: bool,
     group_norm: bool,
+    #[serde(default)]
+    volumes: bool,
     /// Burn's own layers too, beside the fused ones.
     stock_layers: bool,
 }
 
 impl Coverage {
     /// All of Surefoot's own.
-    pub const ALL: Self = Self { widest_tile: 4, resnet: true, convnext: true, group_norm: true, stock_layers: false };
+    pub const ALL: Self =
+        Self { widest_tile: 4, resnet: true, convnext: true, group_norm: true, volumes: true, stock_layers: false };
 
     /// All that these networks launch, at any batch and image size.
     pub fn of<'a>(specs: impl IntoIterator<Item = &'a ModelSpec>) -> Self {
@@ -34,7 +37,8 @@ impl Coverage {
             let stock_layers = spec.registered_name().is_some();
             let architecture = &spec.architecture;
             let channels = architecture.widths.iter().copied().chain([architecture.head.outputs()]);
-            let has_only_these = spec.backbone().is_none() && !stock_layers;
+            let volumes = spec.volumes_in_3d().is_some();
+            let has_only_these = spec.backbone().is_none() && !stock_layers && !volumes;
             Self {
                 widest_tile: channels
                     .map(widest_tile)
@@ -44,6 +48,7 @@ impl Coverage {
                 resnet: architecture.encoder.is_some(),
                 convnext: spec.convnext().is_some(),
                 group_norm: architecture.norm == NormKind::Group,
+                volumes,
                 stock_layers,
             }
         };
@@ -56,6 +61,7 @@ impl Coverage {
             resnet: self.resnet || other.resnet,
             convnext: self.convnext || other.convnext,
             group_norm: self.group_norm || other.group_norm,
+            volumes: self.volumes || other.volumes,
             stock_layers: self.stock_layers || other.stock_layers,
         }
     }
@@ -121,6 +127,9 @@ pub(crate) fn run(device: &ReadyDevice, kernels: Kernels, coverage: Coverage, al
         // These layers have no kinks.
         check(of_convnext_layers, if kernels == Kernels::F32 { ROUNDING } else { whole_step })?;
     }
+    if coverage.volumes {
+        check(of_unet3d, whole_step)?;
+    }
     if coverage.stock_layers && kernels != Kernels::Unfused {
         let stock = of_unet(&Engine::portable(device.engine().device().clone()))?;
         worst = worst.max(compare(stock, of_unet(&reference)?, target, WHOLE_STEP_IN_TF32)?);
@@ -133,11 +142,13 @@ fn kernels_alone(device: &ReadyDevice, coverage: Coverage, alive: &dyn Fn()) -> 
     use crate::backend::{device_fault, gpu::FusedGpu};
     use surefoot_gpu::{Failure, Scope};
     let Some(FusedGpu { gpu, .. }) = device.engine().card() else { return Ok(0.0) };
-    let Coverage { widest_tile, resnet, convnext, group_norm, .. } = coverage;
-    gpu.self_test(Scope { widest_tile, resnet, convnext, group_norm }, alive).map_err(|failure| match failure {
-        Failure::Device(cause) => device_fault(cause).into(),
-        Failure::Wrong { what, error } => wrong_results(device.target(), &what, error).into(),
-    })
+    let Coverage { widest_tile, resnet, convnext, group_norm, volumes, .. } = coverage;
+    gpu.self_test(Scope { widest_tile, resnet, convnext, group_norm, volumes }, alive).map_err(
+        |failure| match failure {
+            Failure::Device(cause) => device_fault(cause).into(),
+            Failure::Wrong { what, error } => wrong_results(device.target(), &what, error).into(),
+        },
+    )
 }
 
 /// Where steps can be recorded, replayed ones must equal plain ones.

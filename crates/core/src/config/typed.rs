@@ -4,7 +4,7 @@
 //! file's are, when the config is loaded. Later releases add fields, so end each struct in `..Default::default()`.
 
 use super::{Backbone, Binary, Draft, Flip, HeadKind, Multiclass, NormKind, Pages, Plan, Unlisted, setting};
-use super::{MaskFiles, Multilabel, NoData, Polygons};
+use super::{MaskFiles, MaskGrid, Multilabel, NoData, Polygons};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -33,6 +33,7 @@ pub struct Data {
     pub channels: Option<Vec<String>>,
     pub mask_files: Option<MaskFiles>,
     pub mask_offset: Option<i64>,
+    pub mask_grid: Option<MaskGrid>,
     pub missing_masks: Option<MissingMasks>,
     pub train: Option<PathBuf>,
     pub val: Option<PathBuf>,
@@ -42,9 +43,14 @@ pub struct Data {
     pub folds: Option<usize>,
     pub fold: Option<usize>,
     pub group: Option<String>,
+    pub dimensions: Option<usize>,
+    pub spacing: Option<[f64; 3]>,
     /// Height and width, as is `patch`.
     pub size: Option<[usize; 2]>,
     pub patch: Option<[usize; 2]>,
+    /// In 3D, the number that stands before those of `patch`.
+    #[serde(skip)]
+    pub patch_depth: Option<usize>,
     pub patches: Option<usize>,
     pub foreground: Option<f64>,
     pub oversample: Option<f64>,
@@ -269,6 +275,9 @@ impl<H: HeadKind> Config<H> {
         let mut tables = toml::Table::try_from(self).map_err(unwritable)?;
         tables.insert("loss".into(), toml::Value::try_from(&self.loss).map_err(unwritable)?);
 
+        if let (Some(depth), Some([height, width])) = (self.data.patch_depth, self.data.patch) {
+            tables["data"]["patch"] = toml::Value::try_from([depth, height, width]).map_err(unwritable)?;
+        }
         let head = self.loss.head.erased();
         let mut lines = Vec::from(super::plan::head_lines(head, self.loss.dice));
         lines.push(setting("model.task", head.task().name()));

@@ -11,20 +11,25 @@ mod write;
 
 pub use crate::cache::default_cache;
 pub use audit::check::{CheckedDataset, DatasetSpec, Inspection, inspect};
+pub use audit::volumes::check_resampled;
 pub use discover::predicted::{
-    AREAS, CLASSES, COCO, CONFIDENCE, LABELME, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
+    AREAS, CLASSES, COCO, CONFIDENCE, GEOJSON, LABELME, OBJECTS, OVERLAYS, PROBABILITIES, areas_rows,
 };
 pub use labels::{Class, IGNORE, LabelMap, MaskStyle, flattened};
 pub use load::batches::{Batch, Epoch};
-pub use load::prediction::{DecodeOptions, Input, Inputs, Predictions};
+pub use load::prediction::{DecodeOptions, Input, Inputs, MaskFormat, Predictions};
 pub use load::preprocess::{IntensityRange, Normalisation, Preprocess};
 pub use load::provenance::Provenance;
 pub use load::sample_cache::SampleCache;
 pub use load::staging::inspect_for_training;
+pub use read::Decoded;
 pub use read::image::Image;
 pub use read::pair::Split;
+pub use read::place::{Place, Projection, Scan};
 pub use read::raster::Values;
 pub use read::survey::Sample;
+pub use read::volume::Grid;
+pub use read::volume::resample::Resampling;
 pub use write::{picture, tools};
 
 #[doc(hidden)]

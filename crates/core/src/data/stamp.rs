@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// Raise it whenever the same files would be cached differently.
-const CACHE_VERSION: u32 = 6;
+const CACHE_VERSION: u32 = 7;
 
 pub fn digest(value: impl Hash) -> u128 {
     let mut hasher = Xxh3Default::new();

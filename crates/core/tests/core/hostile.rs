@@ -62,7 +62,7 @@ fn a_file_name_stays_text() {
 }
 
 /// The check of `project` with `name` replaced. It must end, and not by a decoder's caught panic in code of ours.
-fn survives(project: &Project, name: &str, bytes: impl AsRef<[u8]>) -> Result<(), TestCaseError> {
+pub fn survives(project: &Project, name: &str, bytes: impl AsRef<[u8]>) -> Result<(), TestCaseError> {
     let inspection = project.write(name, bytes).check("");
     prop_assert!(inspection.reading.is_some() || inspection.diagnostics.first_error().is_some());
     prop_assert!(!inspection.diagnostics.render(false).contains("its data is damaged"), "{}", inspection.diagnostics);

@@ -265,18 +265,6 @@ fn polygons_cover_the_same_pixels_in_all_three_formats() {
 }
 
 #[test]
-fn volumes_are_refused_with_a_way_to_convert_them() {
-    assert_says(
-        &Project::empty().write("imagesTr/a.nii.gz", "x").stops("", Code::Unsupported).0,
-        &["NIfTI", "nibabel"],
-    );
-    assert_says(
-        &Project::empty().write("scans/IM0001", [&[0; 128][..], b"DICM"].concat()).stops("", Code::Unsupported).0,
-        &["DICOM", "pydicom"],
-    );
-}
-
-#[test]
 fn an_accent_fits_however_it_is_stored() {
     let project = Project::named("images/*.png", "masks/*.png", &["b", "c", "caf\u{e9}"]);
     project.copy("masks/caf\u{e9}.png", "masks/cafe\u{301}.png").remove("masks/caf\u{e9}.png");

@@ -1,3 +1,4 @@
+use crate::scans::{Scan, pair};
 use image::{DynamicImage, GrayImage, ImageBuffer, Luma, Rgb, RgbImage};
 use rand::RngExt;
 use std::fs;
@@ -261,5 +262,22 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..Default::default()
+    }
+}
+
+impl Project {
+    pub fn save_scan(&self, name: &str, scan: &Scan) -> &Self {
+        self.write(name, scan.file(name))
+    }
+
+    /// images/0 and masks/0 onwards, each pair after `change`.
+    pub fn of_scans(pairs: u32, ending: &str, change: impl Fn(u32, [Scan; 2]) -> [Scan; 2]) -> Self {
+        let project = Self::empty();
+        for number in 0..pairs {
+            for (folder, scan) in ["images", "masks"].into_iter().zip(change(number, pair(number))) {
+                project.save_scan(&format!("{folder}/{number}.{ending}"), &scan);
+            }
+        }
+        project
     }
 }

@@ -32,6 +32,7 @@ pub struct Scope {
     pub resnet: bool,
     pub convnext: bool,
     pub group_norm: bool,
+    pub volumes: bool,
 }
 
 struct Tester<'a> {
@@ -43,7 +44,7 @@ struct Tester<'a> {
 impl Gpu {
     /// The largest error, as a share of the largest expected value. `alive` is called after each kernel.
     pub fn self_test(&self, scope: Scope, alive: &dyn Fn()) -> Result<f32> {
-        let Scope { widest_tile, resnet, convnext, group_norm } = scope;
+        let Scope { widest_tile, resnet, convnext, group_norm, volumes } = scope;
         let mut tester = Tester { gpu: self, alive, largest_error: 0.0 };
         tester.transfers()?;
         tester.max_pool()?;
@@ -51,6 +52,9 @@ impl Gpu {
         tester.norm(1, true)?;
         if group_norm {
             tester.norm(5, true)?;
+        }
+        if volumes {
+            tester.planes()?;
         }
         if resnet {
             tester.norm(1, false)?;
@@ -65,7 +69,7 @@ impl Gpu {
             if convnext {
                 tester.convnext_convolutions(tile)?;
             }
-            if resnet || convnext {
+            if resnet || convnext || volumes {
                 tester.convolution_beside_encoder(tile)?;
             }
         }

@@ -59,6 +59,36 @@ impl Tester<'_> {
         self.expect_floats("the gradient of a bias", &found, &first.channel_sums())
     }
 
+    pub(super) fn planes(&mut self) -> Result {
+        const DEPTH: usize = 4;
+        let layout = Layout { batch: 2 * DEPTH, height: 3, width: 5, ..LAYOUT };
+        let (area, channels) = (layout.height * layout.width, layout.channels);
+        let tripled = Layout { channels: 3 * channels, ..layout };
+        let input = HostMap::of_whole_numbers(layout, 1);
+        let gradient = HostMap::of_whole_numbers(tripled, 2);
+        let moved = |pixel: usize, by: isize| {
+            let plane = (pixel / area % DEPTH).checked_add_signed(by).filter(|&plane| plane < DEPTH)?;
+            Some((pixel / area / DEPTH * DEPTH + plane) * area + pixel % area)
+        };
+
+        let expected = HostMap::from_fn(tripled, |pixel, column| {
+            moved(pixel, (column / channels) as isize - 1).map_or(0.0, |source| input.at(source)[column % channels])
+        });
+        self.expect_map("a plane's neighbours", &self.gpu.neighbours(&self.upload(&input), DEPTH), &expected)?;
+
+        let expected = HostMap::from_fn(layout, |pixel, channel| {
+            (0..3).filter_map(|tap| Some(gradient.at(moved(pixel, 1 - tap as isize)?)[tap * channels + channel])).sum()
+        });
+        let found = self.gpu.neighbours_backward(&self.upload(&gradient), DEPTH);
+        self.expect_map("the gradient of a plane's neighbours", &found, &expected)?;
+
+        let expected = HostMap::from_fn(layout, |pixel, channel| {
+            let first = pixel / area / 2 * 2 * area + pixel % area;
+            0.5 * (input.at(first)[channel] + input.at(first + area)[channel])
+        });
+        self.expect_map("the mean of two planes", &self.gpu.mix_planes(&self.upload(&input), 2, 2, 0.5), &expected)
+    }
+
     pub(super) fn add_relu(&mut self) -> Result {
         let [first, second, gradient] = [1, 2, 3].map(|seed| HostMap::of_whole_numbers(LAYOUT, seed));
         let output = first.zip(&second, |a, b| (a + b).max(0.0));

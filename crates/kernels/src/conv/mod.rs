@@ -3,6 +3,8 @@
 //! All three use Winograd's F(4×4, 3×3), which needs a quarter of the direct form's multiplications. A task takes a
 //! block of tiles through the input transform, 36 matrix products and the output transform while it is in the cache.
 //! Several inputs are read as if joined along their channels. Weights are `[outputs, inputs, 3, 3]`.
+//!
+//! A 3×3×3 convolution is the same over three neighbouring planes, so each input stands three times among the weights' inputs.
 
 mod filters;
 mod tiles;
@@ -12,6 +14,7 @@ use crate::features::Source;
 use crate::gemm::{Left, Panels, Product, panel_width};
 use crate::norm::{RawGradient, Statistics};
 use crate::parallel::{SharedOutput, part_size, pieces, sum_parts, sum_rows};
+use crate::planes::Shifted;
 use crate::simd::dispatch;
 use crate::unit::Unit;
 use crate::{Buffer, Features, Layout};
@@ -21,33 +24,65 @@ use std::ops::Range;
 use tiles::{Inner, Transformed};
 use winograd::POINTS;
 
+/// How far a convolution reaches across the batch.
+#[derive(Clone, Copy, Debug)]
+pub enum Reach {
+    Plane,
+    /// The batch is volumes of so many planes.
+    Neighbours(usize),
+}
+
+impl Reach {
+    /// Each map once for each of the planes that a filter covers. A `sign` of -1 takes those in reverse.
+    fn sources<T: Source>(self, maps: &[T], sign: isize) -> Vec<Shifted<T>> {
+        let (shifts, depth) = match self {
+            Self::Plane => (0..=0, 1),
+            Self::Neighbours(depth) => (-1..=1, depth),
+        };
+        maps.iter().flat_map(|&map| shifts.clone().map(move |by| Shifted::new(map, sign * by, depth))).collect()
+    }
+}
+
 /// The raw output, and its statistics over the batch.
-pub fn forward(inputs: &[Features], weights: &[f32], channels: usize) -> (Buffer, Statistics) {
+pub fn forward(inputs: &[Features], reach: Reach, weights: &[f32], channels: usize) -> (Buffer, Statistics) {
     let layout = Layout { channels, ..inputs[0].layout() };
-    let (joined, output) = (Joined::of(inputs), Joined(vec![layout]));
+    let sources = reach.sources(inputs, 1);
+    let (joined, output) = (Joined::of(&sources), Joined(vec![layout]));
     assert_eq!(weights.len(), channels * joined.channels() * TAPS);
     let rows = &joined.offsets(TAPS)[..joined.used_columns()];
     let columns = output.offsets(joined.channels() * TAPS);
     let (mut outputs, moments) = dispatch!(layout.isa, simd => {
-        convolve(simd, inputs, &Filters::new(simd, weights, rows, &columns, false), &output, true)
+    convolve(simd, &sources, &Filters::new(simd, weights, rows, &columns, false), &output, true)
     });
     (outputs.remove(0), Statistics::from_moments(&sum_rows(&moments, 2 * layout.stride()), layout))
 }
 
 /// The gradient of each input: the output's gradient, convolved with the filters turned half round.
-pub fn input_gradients(inputs: &[Features], weights: &[f32], gradient: RawGradient) -> Vec<Buffer> {
+///
+/// # Panics
+/// If it reaches the neighbours, and the inputs differ in their channels.
+pub fn input_gradients(inputs: &[Features], reach: Reach, weights: &[f32], gradient: RawGradient) -> Vec<Buffer> {
     let layout = gradient.layout();
-    let joined = Joined::of(inputs);
-    let rows = &Joined(vec![layout]).offsets(joined.channels() * TAPS)[..layout.channels];
+    let sources = reach.sources(&[gradient], -1);
+    let (joined, planes) = (Joined(inputs.iter().map(Source::layout).collect()), sources.len());
+    let each = inputs[0].layout().channels * TAPS;
+    assert!(planes == 1 || joined.0.iter().all(|own| own.channels * TAPS == each));
+
+    let of_outputs = Joined(vec![layout]).offsets(planes * joined.channels() * TAPS);
+    let rows = (0..planes).flat_map(|plane| of_outputs.iter().map(move |output| Some((*output)? + plane * each)));
+    let rows = Vec::from_iter(rows.take(Joined::of(&sources).used_columns()));
+    let spread = |offset: usize| offset / each * planes * each + offset % each;
+    let columns = Vec::from_iter(joined.offsets(TAPS).into_iter().map(|offset| offset.map(spread)));
     dispatch!(layout.isa, simd => {
-        convolve(simd, &[gradient], &Filters::new(simd, weights, rows, &joined.offsets(TAPS), true), &joined, false).0
+    convolve(simd, &sources, &Filters::new(simd, weights, &rows, &columns, true), &joined, false).0
     })
 }
 
-pub fn weight_gradient(inputs: &[Features], gradient: RawGradient) -> Vec<f32> {
+pub fn weight_gradient(inputs: &[Features], reach: Reach, gradient: RawGradient) -> Vec<f32> {
     let layout = gradient.layout();
-    let joined = Joined::of(inputs);
-    let taps = dispatch!(layout.isa, simd => correlate(simd, inputs, &joined, gradient));
+    let sources = reach.sources(inputs, 1);
+    let joined = Joined::of(&sources);
+    let taps = dispatch!(layout.isa, simd => correlate(simd, &sources, &joined, gradient));
 
     const OUTPUTS_A_TASK: usize = 16;
     let (filter_len, stride, offsets) = (joined.channels() * TAPS, layout.stride(), joined.offsets(TAPS));
@@ -77,10 +112,10 @@ struct Share {
 }
 
 impl Joined {
-    fn of(sources: &[impl Source]) -> Self {
+    fn of(sources: &[Shifted<impl Source>]) -> Self {
         let size = |layout: Layout| (layout.batch, layout.height, layout.width, layout.isa.name());
         assert!(sources.iter().all(|source| size(source.layout()) == size(sources[0].layout())));
-        Self(sources.iter().map(Source::layout).collect())
+        Self(sources.iter().map(Shifted::layout).collect())
     }
 
     fn channels(&self) -> usize {
@@ -137,7 +172,7 @@ fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<Task>, 
 /// Returns the outputs and, if asked, each block's sums and sums of squares: `[blocks, 2, columns]`.
 fn convolve<S: Unit>(
     simd: S,
-    sources: &[impl Source],
+    sources: &[Shifted<impl Source>],
     filters: &Filters,
     outputs: &Joined,
     with_moments: bool,
@@ -181,7 +216,7 @@ fn convolve<S: Unit>(
 }
 
 /// The gradient of the taps, as `[input columns, 9, output columns]`.
-fn correlate<S: Unit>(simd: S, sources: &[Features], inputs: &Joined, gradient: RawGradient) -> Buffer {
+fn correlate<S: Unit>(simd: S, sources: &[Shifted<Features>], inputs: &Joined, gradient: RawGradient) -> Buffer {
     let layout = gradient.layout();
     let (tiles, width) = (tiles::count(layout), layout.stride());
     // The tiles are the inner dimension here, and a short one leaves the product bound by its stores.

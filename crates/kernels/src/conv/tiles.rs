@@ -3,6 +3,7 @@
 use super::winograd::{self, PATCH, POINTS, TILE};
 use crate::features::Source;
 use crate::parallel::SharedOutput;
+use crate::planes::Shifted;
 use crate::simd::{Vector, vectorized};
 use crate::unit::Unit;
 use crate::{Buffer, Layout};
@@ -90,7 +91,7 @@ impl Transformed {
     pub fn load_inputs<S: Unit>(
         &mut self,
         simd: S,
-        source: impl Source,
+        source: Shifted<impl Source>,
         tiles: Range<usize>,
         channels: Range<usize>,
         column: usize,
@@ -100,7 +101,7 @@ impl Transformed {
 
     /// Transforms the 4×4 output gradients of `tiles`.
     pub fn load_gradients<S: Unit>(&mut self, simd: S, source: impl Source, tiles: Range<usize>) {
-        self.load::<S, TILE, Gradients>(simd, source, tiles, 0..source.layout().stride(), 0);
+        self.load::<S, TILE, Gradients>(simd, Shifted::new(source, 0, 1), tiles, 0..source.layout().stride(), 0);
     }
 
     /// Columns are transformed first, once for a whole run, because neighbouring patches share two of them.
@@ -108,7 +109,7 @@ impl Transformed {
     fn load<S: Unit, const SIDE: usize, T: Transform<SIDE>>(
         &mut self,
         simd: S,
-        source: impl Source,
+        source: Shifted<impl Source>,
         tiles: Range<usize>,
         channels: Range<usize>,
         column: usize,
@@ -125,10 +126,13 @@ impl Transformed {
         let (values, halfway) = (&mut *self.values, &mut *self.halfway);
 
         for run in runs(layout, tiles, (halfway.len() / column_len - 2) / TILE) {
+            let plane = source.plane(run.image);
             let mut rows = [None; SIDE];
             for (i, row) in rows.iter_mut().enumerate() {
                 let y = (run.top + i).wrapping_sub(halo);
-                *row = (y < layout.height).then(|| (run.image * layout.height + y) * layout.width * stride);
+                *row = plane
+                    .filter(|_| y < layout.height)
+                    .map(|plane| (plane * layout.height + y) * layout.width * stride);
             }
             let columns = &mut halfway[..(run.tiles * TILE + 2 * halo) * column_len];
             vectorized!(simd, {

@@ -131,7 +131,7 @@ pub struct DataPlan {
 }
 
 const SPLIT_KEYS: [&str; 3] = ["data.train", "data.val", "data.test"];
-const MOST_SIDE: usize = 16_384;
+pub(super) const MOST_SIDE: usize = 16_384;
 
 impl DataPlan {
     pub(super) fn read(reader: &mut Reader) -> Self {
@@ -286,10 +286,17 @@ fn read_root(reader: &mut Reader) -> Root {
 }
 
 fn read_size(reader: &mut Reader, key: &str) -> Option<Size> {
-    reader.get(key, &format!("a number of pixels or [height, width], each from 1 to {MOST_SIDE}"), |value| {
+    let may_have_depth = key == "data.patch";
+    let forms = if may_have_depth {
+        "a number of pixels, [height, width] or [depth, height, width]"
+    } else {
+        "a number of pixels or [height, width]"
+    };
+    reader.get(key, &format!("{forms}, each from 1 to {MOST_SIDE}"), |value| {
         match read::one_or_each(value, |side| read::whole(side, &(1..=MOST_SIDE)))?[..] {
             [side] => Some(Size { height: side, width: side }),
             [height, width] => Some(Size { height, width }),
+            [_, height, width] if may_have_depth => Some(Size { height, width }),
             _ => None,
         }
     })

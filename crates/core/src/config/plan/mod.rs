@@ -9,6 +9,7 @@ mod model;
 mod reading;
 mod recipe;
 mod registered;
+mod volumes;
 
 pub use augment::{Augment, Flip};
 pub use data::*;
@@ -16,9 +17,10 @@ pub use encoder::{Backbone, ConvNeXt, Encoder};
 pub(super) use head::lines as head_lines;
 pub use loss::LossPlan;
 pub use model::{NormKind, Pretrained, reduction};
-pub use reading::{ImageOptions, MaskFiles, MaskOptions, NoData, Polygons};
+pub use reading::{ImageOptions, MaskFiles, MaskGrid, MaskOptions, NoData, Polygons};
 pub use recipe::{Overlaps, Recipe};
 pub(super) use registered::Registered;
+pub use volumes::{LevelDepth, VolumeOptions};
 
 use super::read::{self, Reader};
 use super::{Draft, HeadChoice, Task, VERSION, setting};
@@ -134,7 +136,7 @@ impl Plan {
             problems.extend(plan.data.patch.or(plan.data.size).and_then(|size| plan.too_small(size)));
             problems.extend(plan.head.classes().and_then(|classes| plan.wrong_weights(classes)));
             problems.extend(plan.map_against_head());
-            problems.extend(plan.against_encoder());
+            problems.extend(plan.against_3d().or_else(|| plan.against_encoder()));
         }
         problems.unless_error(plan)
     }
@@ -146,7 +148,7 @@ impl Plan {
         Self {
             registered: Registered::read(reader, &settings, encoder_plan.backbone),
             encoder_plan,
-            images: ImageOptions::read(reader),
+            images: ImageOptions::read(reader, settings.data.patch),
             masks: MaskOptions::read(reader),
             recipe: Recipe::read(reader, task),
             settings,

@@ -1,5 +1,6 @@
 //! The `[data]` settings for images whose values need care, and for masks that aren't one file for each image.
 
+use super::{Size, VolumeOptions};
 use crate::config::read::{self, Reader};
 use crate::config::setting;
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,8 @@ pub struct ImageOptions {
     pub window: Option<[f32; 2]>,
     /// Each channel of each image is brought to a mean of 0 and a deviation of 1.
     pub standardise: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<VolumeOptions>,
 }
 
 impl Hash for ImageOptions {
@@ -79,7 +82,7 @@ impl Hash for ImageOptions {
 }
 
 impl ImageOptions {
-    pub(super) fn read(reader: &mut Reader) -> Self {
+    pub(super) fn read(reader: &mut Reader, patch: Option<Size>) -> Self {
         let window = |value: &Value| match read::each(value, read::real)?[..] {
             [low, high] if (low as f32) < (high as f32) => Some([low as f32, high as f32]),
             _ => None,
@@ -101,7 +104,13 @@ impl ImageOptions {
                 .unwrap_or_default(),
             window: reader.get("data.window", "[low, high], such as [-160, 240]", window),
             standardise: reader.flag("data.standardise").unwrap_or(false),
+            volumes: VolumeOptions::read(reader, patch),
         }
+    }
+
+    /// The planes of one sample as the model sees it.
+    pub fn depth(&self) -> usize {
+        self.volumes.map_or(1, |volumes| volumes.patch[0])
     }
 
     pub fn is_default(&self) -> bool {
@@ -110,7 +119,10 @@ impl ImageOptions {
 
     /// Whether files are decoded alike. What is then done to the values may differ.
     pub fn decodes_like(&self, other: &Self) -> bool {
-        self.no_data == other.no_data && self.keeps_alpha == other.keeps_alpha && self.channels == other.channels
+        self.no_data == other.no_data
+            && self.keeps_alpha == other.keeps_alpha
+            && self.channels == other.channels
+            && self.volumes.is_some() == other.volumes.is_some()
     }
 
     /// The config lines for what isn't the default.
@@ -122,7 +134,7 @@ impl ImageOptions {
             self.window.map(|window| setting("data.window", window.to_vec())),
             self.standardise.then(|| setting("data.standardise", true)),
         ];
-        lines.into_iter().flatten().collect()
+        lines.into_iter().flatten().chain(self.volumes.into_iter().flat_map(VolumeOptions::settings)).collect()
     }
 }
 
@@ -134,6 +146,14 @@ pub enum MaskFiles {
     Objects,
     /// Each is the class that its folder or its name gives.
     Classes,
+}
+
+/// Whose header says where a mask lies, if the two disagree.
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MaskGrid {
+    Image,
+    Own,
 }
 
 /// Which pixels a polygon covers.
@@ -159,6 +179,7 @@ pub struct MaskOptions {
     pub polygons: Option<Polygons>,
     /// Run lengths in a table go along the rows, and not down the columns.
     pub runs_along_rows: bool,
+    pub grid: Option<MaskGrid>,
 }
 
 impl MaskOptions {
@@ -174,6 +195,7 @@ impl MaskOptions {
             offset: reader.get("data.mask_offset", "a whole number, such as 1 or -1", offset).unwrap_or(0),
             polygons: reader.choice("data.polygons", &[("inside", Polygons::Inside), ("outline", Polygons::Outline)]),
             runs_along_rows: reader.choice("data.runs", &[("columns", false), ("rows", true)]).unwrap_or(false),
+            grid: reader.choice("data.mask_grid", &[("image", MaskGrid::Image), ("own", MaskGrid::Own)]),
         }
     }
 }

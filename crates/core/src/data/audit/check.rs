@@ -1,9 +1,10 @@
 //! The data check: the only way to a [`CheckedDataset`].
 
 use super::classes::Classes;
+use super::volumes::{Volumes, check_resampled};
 use super::{fit, images, leaks, masks, pairs, scales, sides};
-use super::{split, twins};
-use crate::config::{Draft, Head, LossPlan, NormKind, Plan, Root, Size, setting};
+use super::{places, split, twins};
+use crate::config::{Draft, Head, LossPlan, MaskValue, NormKind, Plan, Root, Selector, Size, setting};
 use crate::data::Progress;
 use crate::data::discover::synthetic;
 use crate::data::discover::{self, Found};
@@ -27,6 +28,8 @@ pub struct Inspection {
     pub reading: Option<DatasetSpec>,
     pub root: PathBuf,
     cache: PathBuf,
+    /// Set for volumes, with the plan as it was before their settings were filled in.
+    pub(crate) volumes: Option<(Volumes, Plan)>,
 }
 
 /// How the data is read, with what the config left out filled in.
@@ -58,8 +61,16 @@ pub fn inspect(plan: Plan, cache: &Path, progress: &dyn Progress) -> Inspection 
 
 pub(crate) fn inspect_with(plan: Plan, cache: &Path, progress: &dyn Progress, on_decoded: OnDecoded) -> Inspection {
     let (samples, faulty, diagnostics) = Default::default();
-    let mut inspection =
-        Inspection { plan, diagnostics, samples, faulty, reading: None, root: PathBuf::new(), cache: cache.into() };
+    let mut inspection = Inspection {
+        plan,
+        diagnostics,
+        samples,
+        faulty,
+        reading: None,
+        root: PathBuf::new(),
+        cache: cache.into(),
+        volumes: None,
+    };
     if let Err(stop) = inspection.run(progress, on_decoded) {
         inspection.diagnostics.extend(stop.0);
     }
@@ -72,7 +83,7 @@ impl Inspection {
             Root::Folder(folder) => folder.clone(),
             Root::Synthetic(pairs) => synthetic::generate(*pairs, &self.cache)?,
         };
-        let Found { pairs, convention, mut faults, diagnostics, .. } =
+        let Found { pairs, mut convention, mut faults, diagnostics, has_given_fold, .. } =
             discover::discover(&self.root, &self.plan, self.decoder())?;
         let (samples, undecodable) = survey::survey(pairs, &self.root, self.decoder(), progress, on_decoded);
         faults.extend(undecodable);
@@ -97,13 +108,24 @@ impl Inspection {
         }
         let channels = images::check(samples, plan, diagnostics);
         let twins = twins::find(samples);
-        let seeded = split::complete(samples, &twins, plan);
+        let seeded = split::complete(samples, &twins, has_given_fold, plan);
         // A split that an earlier fault has emptied is not a second fault.
         if diagnostics.first_error().is_none() {
             split::check(samples, root, plan, diagnostics);
         }
         leaks::check(samples, &twins, plan, seeded, diagnostics);
 
+        let is_ct = places::are_ct(samples, convention.is_ct);
+        places::check(samples, is_ct, plan, diagnostics);
+        if let Some(volumes) = Volumes::of(samples, is_ct, plan)? {
+            let completed = plan.with(volumes.choices(plan, false).into_iter().map(|(line, _)| line))?;
+            let options = completed.volumes().expect("the spacing is set");
+            for (sample, grid) in samples.iter().filter_map(|sample| Some((sample, sample.facts.place.volume()?))) {
+                check_resampled(&grid, channels, options, &sample.pair.image)?;
+            }
+            diagnostics.push(volumes.describe(options));
+            self.volumes = Some((volumes, std::mem::replace(plan, completed)));
+        }
         scales::check(samples, plan, diagnostics);
         let pairing = fit::check(samples, plan, diagnostics);
         drop_refuted_fixes(pairing, diagnostics);
@@ -111,6 +133,10 @@ impl Inspection {
         let size = plan.data.patch.or(plan.data.size).unwrap_or_else(|| training_size(samples));
         diagnostics.extend(plan.too_small(size));
         let census = Census::new(samples);
+        let is_no_data = |value: &&MaskValue| {
+            census.masks().any(|mask| mask.doubts.no_data.is_some_and(|marker| value.number() == Some(marker.into())))
+        };
+        convention.ignore.extend(census.values.keys().copied().filter(is_no_data).cloned().map(Selector::One));
         masks::check(
             &census,
             &twins,
@@ -197,7 +223,7 @@ impl CheckedDataset {
         let weights = self.reading.loss.class_weights.clone().map(|weights| setting("loss.class_weights", weights));
         lines
             .chain(weights)
-            .chain([self.reading.size.setting(self.plan.data.size_key())])
+            .chain(self.plan.volumes().is_none().then(|| self.reading.size.setting(self.plan.data.size_key())))
             .for_each(|line| draft.set(&line));
         draft
     }
@@ -263,9 +289,8 @@ fn training_size(samples: &[Sample]) -> Size {
 
 fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnostic> {
     let training = samples.iter().filter(|sample| sample.pair.split == Some(Split::Train));
-    let training: usize = training
-        .map(|sample| plan.data.patch.map_or(1, |patch| plan.data.views_of(sample.facts.image.size, patch)))
-        .sum();
+    let training: usize =
+        training.map(|sample| plan.data.patch.map_or(1, |patch| plan.views_of(sample.facts.image.size, patch))).sum();
     let batch = plan.train.batch_size;
     if plan.needs_two_a_batch(size) && training == 1 {
         let error = Diagnostic::error(
@@ -277,7 +302,7 @@ fn small_batches(samples: &[Sample], plan: &Plan, size: Size) -> Option<Diagnost
         let remark = Diagnostic::remark(Code::SmallBatch, "each epoch's last sample joins the batch before it");
         Some(remark.note("alone, it would give batch norm a single value at the coarsest level"))
     } else {
-        (batch == 1 && plan.norm == NormKind::Batch).then(|| {
+        (batch == 1 && plan.norm == NormKind::Batch && plan.image_options().depth() == 1).then(|| {
             Diagnostic::warning(Code::SmallBatch, "with a batch of 1, batch norm normalises each image by itself")
                 .mark(plan.origin("train.batch_size"), "one image at a time")
                 .note("predictions use averages over all images instead, so they can be much worse than the training loss suggests")

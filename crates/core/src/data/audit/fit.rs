@@ -24,6 +24,22 @@ const TRANSFORMS: [(&str, &str); POSES] = [
     ("rotated by 90° anticlockwise", "np.rot90(mask)"),
     ("flipped about the other diagonal", "mask[::-1, ::-1].T"),
 ];
+/// The same for a volume, whose axes count as nibabel's do.
+const REVERSALS: [(&str, &str); POSES] = [
+    ("as they are", "mask"),
+    ("flipped along the first axis", "np.flip(mask, 0)"),
+    ("flipped along the second axis", "np.flip(mask, 1)"),
+    ("flipped along the first two axes", "np.flip(mask, (0, 1))"),
+    ("flipped along the third axis", "np.flip(mask, 2)"),
+    ("flipped along the first and the third axis", "np.flip(mask, (0, 2))"),
+    ("flipped along the last two axes", "np.flip(mask, (1, 2))"),
+    ("flipped along all axes", "np.flip(mask)"),
+];
+
+fn transform(sample: &Sample, pose: usize) -> (&'static str, &'static str) {
+    if sample.facts.place.volume().is_some_and(|grid| grid.shape[0] > 1) { REVERSALS[pose] } else { TRANSFORMS[pose] }
+}
+
 const FEWEST: usize = 5;
 /// An alternative must win by this many standard errors, and by this many deviations of the edges' strength.
 const LEAST_T: f32 = 4.0;
@@ -110,7 +126,7 @@ fn turned(samples: &[&Sample], whose: &str) -> Option<(f32, Diagnostic)> {
     };
     let (pose, gain) =
         (1..POSES).map(gain).filter(|(_, gain)| gain.is_clear()).max_by(|a, b| a.1.mean.total_cmp(&b.1.mean))?;
-    let (how, line) = TRANSFORMS[pose];
+    let (how, line) = transform(samples[0], pose);
     let mut warning = warning(format!("{whose} fit their images better when {how}"), samples);
     if pose == 4
         && matches!(&samples[0].pair.mask, MaskSource::Drawn(path, _) if path.extension().is_some_and(|own| own == "csv"))
@@ -138,8 +154,9 @@ fn shifted(samples: &[&Sample], whose: &str) -> Option<(f32, Diagnostic)> {
     }
     let (sample, edges) = traced[traced.len() / 2];
     let size = sample.facts.image.size;
-    let [right, down] = [(shift[0], size.width), (shift[1], size.height)]
-        .map(|(cells, len)| cells * len as isize / edges.side as isize);
+    let rows = sample.facts.place.volume().map_or(size.height, |grid| grid.shape[1]);
+    let [right, down] =
+        [(shift[0], size.width), (shift[1], rows)].map(|(cells, len)| cells * len as isize / edges.side as isize);
     let way = |pixels: isize, [back, forth]: [&str; 2]| {
         (pixels != 0)
             .then(|| format!("{} {}", count(pixels.unsigned_abs(), "pixel"), if pixels < 0 { back } else { forth }))
@@ -210,7 +227,7 @@ fn strays(samples: &[&Sample], plan: &Plan) -> Option<Diagnostic> {
     let finding = |(sample, fit): &(&'_ Sample, [f32; POSES])| {
         let pose = (1..POSES).max_by(|&a, &b| fit[a].total_cmp(&fit[b]))?;
         if fit[0] < halfway && fit[pose] > (usual - 2.0 * spread).max(fit[0] + 1.5) {
-            return Some((sample.pair.mask.to_string(), format!("fits when {}", TRANSFORMS[pose].0)));
+            return Some((sample.pair.mask.to_string(), format!("fits when {}", transform(sample, pose).0)));
         }
         (fit[0] < halfway.min(usual - 6.0 * spread))
             .then(|| (sample.pair.mask.to_string(), "follows no edges".to_owned()))

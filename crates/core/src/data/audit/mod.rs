@@ -8,10 +8,12 @@ pub mod leaks;
 mod masks;
 mod neighbours;
 pub mod pairs;
+mod places;
 mod scales;
 mod sides;
 mod split;
 mod twins;
+pub mod volumes;
 
 use crate::config::{Plan, setting};
 use crate::data::read::survey::Sample;

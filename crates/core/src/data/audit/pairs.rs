@@ -5,6 +5,7 @@ use crate::data::discover::{name_under, side_settings};
 use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::pair::Part;
 use crate::data::read::survey::{Facts, Sample};
+use crate::data::read::volume::grid::sides;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
 use crate::words::{agree, count};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,12 +24,13 @@ fn unless_skipped(error: Diagnostic, skipped: bool, key: &str) -> Diagnostic {
 
 pub fn report_faults(mut faults: Vec<FileFault>, nothing_else: bool, plan: &Plan, diagnostics: &mut Diagnostics) {
     faults.dedup();
-    let mut of_machine = Diagnostics::default();
+    let [mut of_machine, mut of_positions] = [(); 2].map(|()| Diagnostics::default());
     let (mut unreadable, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (file, fault) in faults {
         match fault {
             Fault::Unreadable(cause) => unreadable.push((file, cause)),
             Fault::Unsupported { cause, fix } => unsupported.entry(fix).or_default().push((file, cause)),
+            Fault::Geometry { .. } | Fault::Misplaced { .. } => of_positions.push(fault.diagnostic(&file)),
             Fault::Machine(fault) => of_machine.push(fault.diagnostic(&file)),
         }
     }
@@ -43,7 +45,7 @@ pub fn report_faults(mut faults: Vec<FileFault>, nothing_else: bool, plan: &Plan
         let files = files.into_iter().map(|(file, cause)| (file, if cause == message { String::new() } else { cause }));
         Diagnostic::error(Code::Unsupported, &message).findings(files).help(fix)
     });
-    diagnostics.extend(damaged.into_iter().chain(refused).map(|error| {
+    diagnostics.extend(damaged.into_iter().chain(refused).chain(of_positions.merged().0).map(|error| {
         if nothing_else { error } else { unless_skipped(error, plan.data.skip.unreadable, "data.skip_unreadable") }
     }));
 }
@@ -144,7 +146,8 @@ fn are_only_resized(samples: &[Sample]) -> bool {
     let keeps_shape = |sample: &Sample| (scales(sample)[0] / scales(sample)[1] - 1.0).abs() < 0.02;
     let have_one_size =
         samples.len() > 2 && samples.iter().all(|sample| sample.facts.mask.size == samples[0].facts.mask.size);
-    samples.iter().all(is_scaled) && (have_one_size || samples.iter().all(keeps_shape))
+    samples.iter().all(|sample| is_scaled(sample) && sample.facts.place.volume().is_none())
+        && (have_one_size || samples.iter().all(keeps_shape))
 }
 
 /// Takes out the pairs whose mask is a picture, and returns them.
@@ -175,6 +178,16 @@ fn is_turned(facts: &Facts) -> bool {
 
 fn sizes(sample: &Sample) -> (&Part, String) {
     let (image, mask) = (sample.facts.image.size, sample.facts.mask.size);
+    if let Some(grid) = sample.facts.place.volume() {
+        let cause = format!(
+            "{} voxels, and {} has {} in rows of {}",
+            sides(grid.shape),
+            sample.pair.mask,
+            mask.pixels(),
+            mask.width
+        );
+        return (&sample.pair.image, cause);
+    }
     let hint = if image.transposed() == mask { ": one is rotated or transposed" } else { "" };
     (&sample.pair.image, format!("{image}, and {} is {mask}{hint}", sample.pair.mask))
 }

@@ -66,7 +66,7 @@ pub fn check(samples: &[Sample], map: &LabelMap, plan: &Plan) -> Option<Diagnost
     let (axis, pair) = (0..2).filter(|&axis| is_mirrored[axis]).find_map(along)?;
 
     let [first, second] = pair.map(|(&class, _)| &map.classes[usize::from(class)].name);
-    let sides = ["left and right", "above and below"][axis];
+    let sides = ["left and right", if plan.volumes().is_some() { "front and back" } else { "above and below" }][axis];
     let flip = if axis == 0 || augment.flip == Flip::None { "none" } else { "horizontal" };
     let lines = [setting("augment.flip", flip), setting("augment.turn", false)];
     let lines = lines.into_iter().chain((augment.rotate > 90.0).then(|| setting("augment.rotate", 20)));

@@ -30,8 +30,9 @@ impl Clusters {
 }
 
 /// Gives every sample a split. Returns whether the validation split was drawn here.
-pub fn complete(samples: &mut [Sample], twins: &[Twins], plan: &Plan) -> bool {
-    if plan.data.fold.is_some() {
+pub fn complete(samples: &mut [Sample], twins: &[Twins], has_given_fold: bool, plan: &Plan) -> bool {
+    let fold = plan.data.fold.filter(|_| !has_given_fold);
+    if fold.is_some() {
         // A given validation split joins what the folds are made of.
         samples.iter_mut().for_each(|sample| _ = sample.pair.split.take_if(|split| *split == Split::Val));
     }
@@ -71,7 +72,7 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], plan: &Plan) -> bool {
             cluster.into_iter().for_each(|index| samples[index].pair.split = Some(split));
         }
     }
-    if let Some(fold) = plan.data.fold {
+    if let Some(fold) = fold {
         // The largest first, each to the smallest fold so far.
         pool.sort_by_key(|cluster| std::cmp::Reverse(cluster.len()));
         let mut folds = vec![Vec::new(); plan.data.folds];
@@ -80,7 +81,7 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], plan: &Plan) -> bool {
         });
         folds[fold - 1].iter().for_each(|&index| samples[index].pair.split = Some(Split::Val));
     }
-    plan.data.fold.is_some() || wanted.iter().any(|(split, _)| *split == Split::Val)
+    fold.is_some() || wanted.iter().any(|(split, _)| *split == Split::Val)
 }
 
 pub fn check(samples: &[Sample], root: &Path, plan: &Plan, diagnostics: &mut Diagnostics) {

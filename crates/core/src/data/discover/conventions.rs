@@ -17,6 +17,8 @@ pub struct Convention {
     /// What a file of names says. The first of these that has all the masks' values is used.
     pub candidates: Vec<ClassList>,
     pub ignore: Vec<Selector>,
+    /// Whether all channels are CT, if the layout says.
+    pub is_ct: Option<bool>,
 }
 
 pub fn numbered<S: Into<String>>(names: impl IntoIterator<Item = S>) -> ClassList {
@@ -34,6 +36,6 @@ impl Convention {
                 classes.push((name.clone(), named(name)));
             }
         }
-        Self { layout, classes, candidates: vec![], ignore: vec![named(IGNORE_NAME)] }
+        Self { layout, classes, ignore: vec![named(IGNORE_NAME)], ..Self::default() }
     }
 }

@@ -3,9 +3,11 @@
 use super::channels::Channels;
 use super::sides::{self, Sides};
 use super::stacks;
+use super::volumes::Role;
 use super::walk::{self, Entry, Kind, extension, without_extension};
 use crate::config::{Plan, SidePlan, Size};
 use crate::data::read::pair::MaskSource;
+use crate::data::read::place::Place;
 use crate::data::read::survey::MaskFacts;
 use crate::data::read::{Decoder, guarded, mask::Mask, npy};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -29,9 +31,9 @@ pub struct Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    pub fn new(root: &'a Path, entries: &'a [Entry], plan: &'a Plan, decoder: Decoder<'a>) -> Result<Self> {
-        let stated_images = stated_side(root, entries, &plan.data.images, plan, "data.images")?;
-        let stated_masks = stated_side(root, entries, &plan.data.masks, plan, "data.masks")?;
+    pub fn new(root: &'a Path, entries: &'a [Entry], role: Role, plan: &'a Plan, decoder: Decoder<'a>) -> Result<Self> {
+        let stated_images = stated_side(root, entries, role, &plan.data.images, plan, "data.images")?;
+        let stated_masks = stated_side(root, entries, role, &plan.data.masks, plan, "data.masks")?;
         let pictures = pictures(entries);
         let is_mask = |entry: &Entry| looks_like_mask(entry, decoder);
         let found = |pictures: &[&'_ Entry]| -> [Vec<Entry>; 2] {
@@ -91,7 +93,9 @@ impl<'a> Folder<'a> {
 
 fn read_mask(entry: &Entry, decoder: Decoder) -> Option<Mask> {
     let first = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1, false)).ok()?.swap_remove(0);
-    Decoder { masks: Default::default(), ..decoder }.mask(&MaskSource::Pixels(first), Size { height: 1, width: 1 }).ok()
+    Decoder { masks: Default::default(), ..decoder }
+        .mask(&MaskSource::Pixels(first), Size { height: 1, width: 1 }, &Place::Nowhere)
+        .ok()
 }
 
 fn looks_like_mask(entry: &Entry, decoder: Decoder) -> bool {
@@ -152,7 +156,14 @@ pub fn missing(path: &Path, plan: &Plan, key: &str) -> Diagnostic {
 }
 
 /// The files that the config names for one side, if it does.
-fn stated_side(root: &Path, entries: &[Entry], side: &SidePlan, plan: &Plan, key: &str) -> Result<Option<Vec<Entry>>> {
+fn stated_side(
+    root: &Path,
+    entries: &[Entry],
+    role: Role,
+    side: &SidePlan,
+    plan: &Plan,
+    key: &str,
+) -> Result<Option<Vec<Entry>>> {
     let mut files = if side.places.is_empty() { side.pattern.as_ref().map(|_| entries.to_vec()) } else { Some(vec![]) };
     for place in &side.places {
         if !place.exists() {
@@ -160,7 +171,7 @@ fn stated_side(root: &Path, entries: &[Entry], side: &SidePlan, plan: &Plan, key
         }
         files
             .get_or_insert_default()
-            .extend(walk::list(root, &place.components().collect::<std::path::PathBuf>())?.entries);
+            .extend(role.apply(walk::list(root, &place.components().collect::<std::path::PathBuf>())?.entries));
     }
     files.iter_mut().for_each(|files| files.retain(|entry| side.pattern.is_none() || side.starred(entry).is_some()));
     Ok(files)

@@ -20,6 +20,8 @@ pub struct Found {
     pub convention: Convention,
     pub faults: Vec<FileFault>,
     pub diagnostics: Diagnostics,
+    /// The pairs already have the splits of `data.fold`.
+    pub has_given_fold: bool,
     /// For each split, the lists or folders that the layout's own files name.
     pub(super) splits: [Vec<PathBuf>; 3],
     pub(super) lone_images: Vec<Entry>,
@@ -84,7 +86,9 @@ impl Found {
             match &rivals[..] {
                 [] | [_] => {}
                 [first, ..] if !images.contains(&first.name) => {}
-                [image, mask] if !images.contains(&mask.name) && mask.has_pixels() => {
+                [image, mask]
+                    if !images.contains(&mask.name) && (mask.has_pixels() || mask.kind == Kind::DicomLabels) =>
+                {
                     let mask = MaskSource::Pixels(mask.part.clone());
                     self.pairs.push(Pair::new(image.name.clone(), image.part.clone(), mask, image.split()));
                 }
@@ -104,8 +108,10 @@ impl Found {
 
     /// Files that may hold other labels than those that are used.
     pub(super) fn report_unread(&mut self, folder: &Folder) {
-        let is_annotation =
-            |entry: &&Entry| matches!(entry.kind, Kind::Json | Kind::Xml | Kind::Matlab) && entry.stem() != "dataset";
+        let is_annotation = |entry: &&Entry| {
+            matches!(entry.kind, Kind::Json | Kind::GeoJson | Kind::Xml | Kind::Matlab)
+                && !["dataset", "splits_final"].contains(&entry.stem())
+        };
         let mut unread = Vec::from_iter(folder.entries.iter().filter(is_annotation));
         if unread.is_empty() || self.pairs.is_empty() || !self.faults.is_empty() {
             return;

@@ -4,6 +4,7 @@ pub(super) mod channels;
 mod class_names;
 mod conventions;
 mod folder;
+mod folds;
 mod found;
 mod layouts;
 mod leftovers;
@@ -15,6 +16,7 @@ mod several;
 pub(super) mod sides;
 pub(super) mod stacks;
 pub(super) mod synthetic;
+pub(super) mod volumes;
 pub(super) mod walk;
 
 pub use conventions::Convention;
@@ -30,6 +32,7 @@ use folder::Folder;
 use rayon::prelude::*;
 use std::collections::HashSet;
 use std::path::Path;
+use volumes::Role;
 use walk::{Entry, Listing};
 
 pub fn discover(root: &Path, plan: &Plan, decoder: Decoder) -> Result<Found> {
@@ -37,17 +40,19 @@ pub fn discover(root: &Path, plan: &Plan, decoder: Decoder) -> Result<Found> {
         return Err(folder::missing(root, plan, "data.root").into());
     }
     let Listing { entries, mut litter } = walk::list(root, root)?;
+    let role = Role::of(&entries);
+    let entries = role.apply(entries);
     // Predictions are masks only where the data is incomplete without them, as when they were made to be corrected.
     let is_complete = |found: &Found| found.diagnostics.first_error().is_none();
     let others = predicted::without_predictions(&entries);
     let mut found =
-        match others.as_ref().and_then(|others| pair_up(root, others, plan, decoder).ok().filter(is_complete)) {
+        match others.as_ref().and_then(|others| pair_up(root, others, role, plan, decoder).ok().filter(is_complete)) {
             Some(found) => {
                 let kept = HashSet::<_>::from_iter(others.iter().flatten().map(Entry::path));
                 litter.extend(entries.iter().map(Entry::path).filter(|path| !kept.contains(path)).map(Path::to_owned));
                 found
             }
-            None => pair_up(root, &entries, plan, decoder)?,
+            None => pair_up(root, &entries, role, plan, decoder)?,
         };
     if !litter.is_empty() {
         let message = format!("skipped {} left by other programs", count(litter.len(), "file"));
@@ -57,9 +62,9 @@ pub fn discover(root: &Path, plan: &Plan, decoder: Decoder) -> Result<Found> {
     Ok(found)
 }
 
-fn pair_up(root: &Path, entries: &[Entry], plan: &Plan, decoder: Decoder) -> Result<Found> {
+fn pair_up(root: &Path, entries: &[Entry], role: Role, plan: &Plan, decoder: Decoder) -> Result<Found> {
     let data = &plan.data;
-    let folder = Folder::new(root, entries, plan, decoder)?;
+    let folder = Folder::new(root, entries, role, plan, decoder)?;
     let mut found = layouts::read(&folder)?;
     let mut excluded = HashSet::new();
     found.settle_rivals(&folder, &mut excluded);
@@ -69,11 +74,15 @@ fn pair_up(root: &Path, entries: &[Entry], plan: &Plan, decoder: Decoder) -> Res
         found.add_backgrounds();
     }
     lists::assign(&mut found, entries, data);
+    folds::assign(&mut found, entries, plan)?;
     found.report_strays();
     found.exclude(data, root, &mut excluded);
     folder.channels.attach(&mut found);
     leftovers::report(&mut found, plan);
-    stacks::unfold_all(&mut found, data);
+    if role != Role::Sources {
+        volumes::group_patients(&mut found.pairs);
+    }
+    stacks::unfold_all(&mut found, plan);
     // Again, for the rows and pages that only now have names.
     found.exclude(data, root, &mut excluded);
     found

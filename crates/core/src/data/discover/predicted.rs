@@ -15,6 +15,7 @@ pub const COCO: &str = "coco.json";
 pub const OVERLAYS: &str = "overlays";
 pub const PROBABILITIES: &str = "probabilities";
 pub const LABELME: &str = "labelme";
+pub const GEOJSON: &str = "geojson";
 /// It has a folder of masks for each label that may overlap.
 pub const CLASSES: &str = "classes";
 
@@ -35,6 +36,8 @@ pub fn without_predictions(entries: &[Entry]) -> Option<Vec<Entry>> {
             let stem = without_extension(row[1].trim_start_matches('\''));
             let names = [
                 format!("{stem}.png"),
+                row[1].trim_start_matches('\'').into(),
+                format!("{GEOJSON}/{stem}.geojson"),
                 format!("{OVERLAYS}/{stem}.jpg"),
                 format!("{PROBABILITIES}/{stem}.npy"),
                 format!("{LABELME}/{stem}.json"),

@@ -2,7 +2,7 @@
 
 use super::Found;
 use super::walk::extension;
-use crate::config::{AXES, DataPlan, Pages, Size, setting};
+use crate::config::{AXES, DataPlan, Pages, Plan, Size, setting};
 use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::pair::{MaskSource, Pair, Part, Plane, Slice};
 use crate::data::read::{guarded, hdf5, npy, tiff};
@@ -66,7 +66,7 @@ impl Reading {
         let slice = match (self.axes, self.pages.get(index)) {
             (Some(axes), _) => Slice::Array { axes, row: (self.samples > 1).then_some(index) },
             (None, Some(planes)) => Slice::Pages { index: (self.samples > 1).then_some(index), planes: planes.clone() },
-            (None, None) => Slice::Whole,
+            (None, None) => whole.slice.clone(),
         };
         Part { slice, ..whole.clone() }
     }
@@ -75,6 +75,7 @@ impl Reading {
 /// A file's possible readings, and its shape for messages.
 fn readings(part: &Part, stated_axes: Option<&str>) -> Result<(Vec<Reading>, String), Fault> {
     match extension(&part.path.to_string_lossy()).as_str() {
+        _ if part.is_volume() => Ok((vec![Reading::pages(vec![])], "1 volume".into())),
         "tif" | "tiff" => {
             let reading = Reading::pages(tiff::samples(&part.path)?);
             Ok((vec![reading.clone()], count(reading.samples, "page")))
@@ -214,10 +215,28 @@ fn unfold(pair: &Pair, plan: &DataPlan, is_one_of_many: bool) -> Result<Vec<Pair
     }
 }
 
-/// Replaces each pair of stacks by its samples.
-pub fn unfold_all(found: &mut Found, plan: &DataPlan) {
-    let pairs = std::mem::take(&mut found.pairs);
-    let results: Vec<_> = pairs.par_iter().map(|pair| unfold(pair, plan, pairs.len() > 3)).collect();
+/// With each of its TIFFs as one volume.
+fn stacked(pair: Pair) -> Pair {
+    let mask = match pair.mask {
+        MaskSource::Pixels(part) => MaskSource::Pixels(part.stacked()),
+        MaskSource::Layers(layers) => {
+            MaskSource::Layers(layers.into_iter().map(|(value, part)| (value, part.stacked())).collect())
+        }
+        other => other,
+    };
+    Pair {
+        image: pair.image.stacked(),
+        more_channels: pair.more_channels.into_iter().map(Part::stacked).collect(),
+        mask,
+        ..pair
+    }
+}
+
+/// Replaces each pair of stacks by its samples, unless it is to be a volume.
+pub fn unfold_all(found: &mut Found, plan: &Plan) {
+    let as_planned = |pair: Pair| if plan.volumes().is_some() || pair.image.is_volume() { stacked(pair) } else { pair };
+    let pairs = Vec::from_iter(found.pairs.drain(..).map(as_planned));
+    let results: Vec<_> = pairs.par_iter().map(|pair| unfold(pair, &plan.data, pairs.len() > 3)).collect();
     let mut questions: [Option<Diagnostic>; 3] = Default::default();
     for (pair, result) in pairs.iter().zip(results) {
         let (kind, question, shapes) = match result {

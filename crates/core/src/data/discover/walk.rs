@@ -2,12 +2,14 @@
 
 use super::predicted::AREAS;
 use super::roles;
-use crate::data::read::pair::{Part, Split};
+pub use crate::data::read::pair::without_extension;
+use crate::data::read::pair::{Part, Slice, Split};
+use crate::data::read::volume::Header;
 use crate::data::read::{self, hdf5, npy};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::{files, limits, output};
 use std::collections::HashMap;
-use std::io::Read;
+
 use std::path::{Path, PathBuf};
 use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
@@ -22,8 +24,13 @@ pub enum Kind {
     Yaml,
     Xml,
     Matlab,
-    Nifti,
+    GeoJson,
+    /// NIfTI, NRRD, MetaImage or a DICOM series.
+    Volume,
+    /// Until its header has told which kind it is.
     Dicom,
+    /// An RTSTRUCT or a SEG.
+    DicomLabels,
     Other,
 }
 
@@ -52,10 +59,6 @@ pub fn file_name(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
-pub fn without_extension(name: &str) -> &str {
-    name.rsplit_once('.').filter(|(_, extension)| !extension.contains('/')).map_or(name, |(stem, _)| stem)
-}
-
 pub fn extension(name: &str) -> String {
     name[without_extension(name).len()..].trim_start_matches('.').to_lowercase()
 }
@@ -72,8 +75,8 @@ pub fn kind(name: &str) -> Kind {
         "txt" => Kind::Text,
         "csv" | "tsv" => Kind::Table,
         "yaml" | "yml" => Kind::Yaml,
-        "nii" => Kind::Nifti,
-        "gz" if extension(without_extension(name)) == "nii" => Kind::Nifti,
+        "geojson" => Kind::GeoJson,
+        "nii" | "nii.gz" | "nrrd" | "nhdr" | "mha" | "mhd" => Kind::Volume,
         "dcm" | "dicom" => Kind::Dicom,
         _ => Kind::Other,
     }
@@ -82,7 +85,17 @@ pub fn kind(name: &str) -> Kind {
 impl Entry {
     pub fn new(root: &Path, path: PathBuf) -> Self {
         let name = name_under(root, &path);
-        Self { kind: kind(&name), name, part: Part::whole(path), alias: None }
+        let values = || read::guarded("", || Header::read(&path)).ok()?.data_file(&path);
+        let slice = match kind(&name) {
+            Kind::Volume if matches!(&*extension(&name), "nhdr" | "mhd") => Slice::Volume(values().map(Into::into)),
+            Kind::Volume => Slice::Volume(None),
+            _ => Slice::Whole,
+        };
+        Self { kind: kind(&name), name, part: Part { slice, ..Part::whole(path) }, alias: None }
+    }
+
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn known_as(self, stem: String) -> Self {
@@ -137,7 +150,7 @@ impl Entry {
     }
 
     pub fn has_pixels(&self) -> bool {
-        matches!(self.kind, Kind::Picture | Kind::Array)
+        matches!(self.kind, Kind::Picture | Kind::Array | Kind::Volume)
     }
 
     /// From its folders or, for an array, from its own name.
@@ -149,11 +162,7 @@ impl Entry {
     }
 
     pub fn is_dicom(&self) -> bool {
-        let starts_so = || {
-            let mut start = [0; 132];
-            files::open(self.path()).and_then(|mut file| file.read_exact(&mut start)).is_ok() && read::is_dicom(&start)
-        };
-        self.kind == Kind::Dicom || (self.kind == Kind::Other && starts_so())
+        self.kind == Kind::Dicom || (self.kind == Kind::Other && read::dicom::is_dicom_file(self.path()))
     }
 }
 

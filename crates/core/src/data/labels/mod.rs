@@ -12,6 +12,7 @@ mod style;
 pub use census::Census;
 pub use map::{Class, IGNORE, LabelMap};
 pub use sets::{LabelSets, flattened};
+pub(crate) use style::MARK;
 pub use style::MaskStyle;
 
 use crate::config::{Head, Level, MaskValue, Plan, Selector, StatedLabels};

@@ -10,7 +10,7 @@ use std::path::Path;
 /// Grey levels that are so far apart can be told apart without a palette.
 const VISIBLE_GAP: i64 = 32;
 /// In the header, where it tells a prediction from ground truth.
-const MARK: &str = "Surefoot's prediction";
+pub(crate) const MARK: &str = "Surefoot's prediction";
 
 pub struct MaskStyle {
     /// What each class is written as.
@@ -53,6 +53,10 @@ impl MaskStyle {
         Self { values, colour, depth }
     }
 
+    pub(crate) fn indices(classes: usize) -> Self {
+        Self { values: (0..classes as i64).map(MaskValue::whole).collect(), ..Self::black_and_white() }
+    }
+
     pub fn black_and_white() -> Self {
         Self { values: [0, 255].map(MaskValue::whole).into(), colour: ColorType::Grayscale, depth: BitDepth::Eight }
     }
@@ -69,6 +73,12 @@ impl MaskStyle {
             (_, BitDepth::Sixteen) => "16-bit grey levels",
             _ => "grey levels",
         }
+    }
+
+    /// What each class is written as where there are no colours.
+    pub(crate) fn numbers(&self) -> Vec<u16> {
+        let numbers: Option<_> = self.values.iter().map(|value| Some(value.as_whole()? as u16)).collect();
+        numbers.unwrap_or_else(|| (0..self.values.len() as u16).collect())
     }
 
     /// Whether the file came from [`Self::encode`].

@@ -1,6 +1,7 @@
 //! Shuffled and augmented batches, prepared while the model works.
 
 use super::crop::Crop;
+use super::patch::Patch;
 use super::sample_cache::SampleCache;
 use crate::config::{Augment, Plan};
 use crate::data::Values;
@@ -10,7 +11,7 @@ use std::sync::mpsc;
 
 #[derive(Clone)]
 pub struct Batch {
-    /// `[batch, height, width, channels]`, not yet normalised.
+    /// `[batch, height, width, channels]`, not yet normalised. Each plane of a 3D patch has a place in the batch.
     pub images: Values,
     /// `[batch, the head's planes, height, width]`
     pub labels: Vec<u8>,
@@ -49,6 +50,7 @@ pub struct Epoch<'a> {
     store: &'a SampleCache,
     batches: Vec<Vec<Crop>>,
     augment: Augment,
+    foreground: f64,
     seed: u64,
     number: usize,
     /// That prepare the views.
@@ -62,8 +64,7 @@ impl<'a> Epoch<'a> {
         let repeats = plan.recipe().oversample.map_or(1, |share| repeats(store, share));
         let of_sample = |sample: usize| {
             let mut random = random::stream(plan.seed, "pose", [epoch as u64, sample as u64]);
-            let count =
-                plan.data.views_of(store.size(sample), size) * if store.has_object(sample) { repeats } else { 1 };
+            let count = plan.views_of(store.size(sample), size) * if store.has_object(sample) { repeats } else { 1 };
             (0..count).map(move |_| Crop::random(store, plan, sample, &mut random))
         };
         let mut views: Vec<_> = (0..store.names().len()).flat_map(of_sample).collect();
@@ -81,6 +82,7 @@ impl<'a> Epoch<'a> {
             store,
             batches,
             augment: plan.augment,
+            foreground: plan.data.foreground,
             seed: plan.seed,
             number: epoch,
             threads: rayon::current_num_threads().div_ceil(4),
@@ -135,7 +137,11 @@ impl<'a> Epoch<'a> {
 
     fn show(&self, view: &Crop) -> (Values, Vec<u8>) {
         let mut random = random::stream(self.seed, "augment", [self.number as u64, view.place as u64]);
-        let (values, labels) = view.show(self.store, &self.augment, &mut random);
-        (values, self.store.planes(labels.into()).into_owned())
+        let (values, labels) = match Patch::random(self.store, view.sample, self.foreground, &mut random) {
+            Some(patch) => patch.show(self.store, &self.augment, &mut random),
+            None => view.show(self.store, &self.augment, &mut random),
+        };
+        let planes = labels.chunks(self.store.framing().size.pixels()).map(|plane| self.store.planes(plane.into()));
+        (values, Vec::from_iter(planes).concat())
     }
 }

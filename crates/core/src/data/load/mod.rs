@@ -10,3 +10,4 @@ pub mod staging;
 
 mod augment;
 mod crop;
+mod patch;

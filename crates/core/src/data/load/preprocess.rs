@@ -4,6 +4,8 @@
 use crate::config::{ImageOptions, Size};
 use crate::data::read::image::Image;
 use crate::data::read::raster::Values;
+use crate::data::read::volume::Grid;
+use crate::data::read::volume::resample::Resampling;
 use serde::{Deserialize, Serialize};
 
 /// Everything before normalisation.
@@ -80,6 +82,14 @@ impl ImageOptions {
             Normalisation::from_sums(&sums).apply(&mut values);
         }
         Image { values: Values::F32(values), ..image }
+    }
+}
+
+impl Image {
+    /// A volume, on another grid.
+    pub fn resampled(self, from: &Grid, to: &Grid) -> Self {
+        let values = Resampling::new(from, to).values(&self.values.into_floats(), self.channels);
+        Self { size: to.size(), values: Values::F32(values), ..self }
     }
 }
 

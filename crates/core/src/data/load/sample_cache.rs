@@ -4,14 +4,17 @@ use super::pack::{Key, Pack, PackWriter, Slot};
 use super::preprocess::{Normalisation, Preprocess, sums};
 use super::staging::Staging;
 use crate::cache::{self, Group, Kind};
-use crate::config::{MaskValue, Size};
+use crate::config::{MaskValue, Size, VolumeOptions};
 use crate::data::audit::check::CheckedDataset;
 use crate::data::labels::{IGNORE, LabelMap, LabelSets};
 use crate::data::read::fault::{Fault, FileFault};
 use crate::data::read::image::Image;
+use crate::data::read::mask::{Encoding, Mask};
 use crate::data::read::pair::Split;
 use crate::data::read::raster::Values;
-use crate::data::read::survey::{Depth, Sample};
+use crate::data::read::survey::{Depth, Sample, unscored};
+use crate::data::read::volume::Grid;
+use crate::data::read::volume::resample::Resampling;
 use crate::data::{Progress, stamp};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::files;
@@ -34,6 +37,9 @@ pub struct SampleCache {
     record: Record,
     names: Vec<String>,
     sizes: Vec<Size>,
+    volumes: Option<VolumeOptions>,
+    /// Of each volume, as it is cached.
+    grids: Vec<Option<Grid>>,
     has_object: Vec<bool>,
     /// Set if labels may overlap.
     sets: Option<LabelSets>,
@@ -82,6 +88,15 @@ impl CheckedDataset {
         }
     }
 
+    /// For a volume, its own grid and the model's.
+    fn grids(&self, sample: &Sample) -> Option<[Grid; 2]> {
+        sample.facts.place.volume().zip(self.plan.volumes()).map(|(grid, options)| [grid, grid.for_model(options)])
+    }
+
+    fn cached_size(&self, sample: &Sample) -> Size {
+        self.grids(sample).map_or_else(|| self.framing().size_for(sample.facts.image.size), |[_, cached]| cached.size())
+    }
+
     /// Decodes a sample's image. It must be the one that was checked.
     pub fn load_image(&self, sample: &Sample) -> Result<Image> {
         let image = unless_machine(self.decoder().image(&sample.pair))?;
@@ -98,11 +113,25 @@ impl CheckedDataset {
     }
 
     fn load_mask(&self, sample: &Sample, size: Size, byte: impl Fn(&MaskValue) -> Option<u8>) -> Result<Vec<u8>> {
-        let mask = unless_machine(self.decoder().mask(&sample.pair.mask, sample.facts.image.size))?;
-        let mask = mask.filter(|mask| mask.digest() == sample.facts.mask.digest);
-        let bytes = mask
-            .and_then(|mask| Some(mask.to_labels(size, &mask.values.iter().map(byte).collect::<Option<Vec<_>>>()?)));
-        bytes.ok_or_else(|| changed(&sample.pair.mask))
+        let facts = &sample.facts;
+        let mask = unless_machine(self.decoder().mask(&sample.pair.mask, facts.image.size, &facts.place))?;
+        let mask = mask.filter(|mask| mask.digest() == facts.mask.digest).ok_or_else(|| changed(&sample.pair.mask))?;
+        let bytes: Vec<_> =
+            mask.values.iter().map(byte).collect::<Option<_>>().ok_or_else(|| changed(&sample.pair.mask))?;
+        if facts.unscored == 0 {
+            return Ok(mask.to_labels(size, &bytes));
+        }
+        let decoded =
+            unless_machine(self.decoder().decode(&sample.pair))?.ok_or_else(|| changed(&sample.pair.image))?;
+        let mut labels = mask.to_labels(mask.size, &bytes);
+        let gaps = labels.iter_mut().zip(unscored(&decoded, &mask).into_iter().flatten());
+        gaps.filter(|(_, is_unscored)| *is_unscored).for_each(|(label, _)| *label = IGNORE);
+        let mask = Mask::from_keys(mask.size, &labels, Encoding::Grey, |label| MaskValue::whole(label.into()));
+        let mask = mask.expect("a byte has few values");
+        Ok(mask.to_labels(
+            size,
+            &Vec::from_iter(mask.values.iter().filter_map(MaskValue::as_whole).map(|label| label as u8)),
+        ))
     }
 }
 
@@ -114,6 +143,7 @@ impl SampleCache {
         let options = data.plan.image_options();
         let floats = framing.rescale
             || options.changes_values()
+            || options.volumes.is_some()
             || samples.iter().any(|sample| sample.facts.image.depth != Depth::Eight);
         let record = Record { framing, floats };
         let map = &data.reading().labels;
@@ -148,7 +178,9 @@ impl SampleCache {
             places: samples.iter().map(|sample| places[&key(sample)]).collect(),
             packs,
             record,
-            sizes: samples.iter().map(|sample| framing.size_for(sample.facts.image.size)).collect(),
+            sizes: samples.iter().map(|sample| data.cached_size(sample)).collect(),
+            volumes: options.volumes,
+            grids: samples.iter().map(|sample| data.grids(sample).map(|[_, cached]| cached)).collect(),
             names: samples.iter().map(|sample| sample.pair.image.to_string()).collect(),
             has_object: samples.iter().map(|sample| data.reading().has_object(sample)).collect(),
             sets,
@@ -186,6 +218,15 @@ impl SampleCache {
 
     pub fn size(&self, sample: usize) -> Size {
         self.sizes[sample]
+    }
+
+    /// `None` unless it is a volume.
+    pub fn grid(&self, sample: usize) -> Option<Grid> {
+        self.grids[sample]
+    }
+
+    pub fn volumes(&self) -> Option<VolumeOptions> {
+        self.volumes
     }
 
     fn part(&self, sample: usize, nth: usize) -> &[u8] {
@@ -282,7 +323,7 @@ fn foreground_locations(labels: &[u8]) -> Vec<u32> {
 }
 
 fn key(sample: &Sample) -> Key {
-    [sample.facts.image.digest, sample.facts.mask.digest]
+    [sample.facts.image.digest ^ sample.grid_digest(), sample.facts.mask.digest ^ sample.facts.unscored]
 }
 
 /// The packs that hold some of `missing`, undamaged. Those keys are taken out of it.
@@ -319,14 +360,17 @@ fn sound_packs(group: &Group, missing: &mut HashSet<Key>) -> Vec<Pack> {
 fn encode(data: &CheckedDataset, sample: &Sample, record: Record, sets: Option<&LabelSets>) -> Result<Vec<u8>> {
     let staged = Staging::new(&data.plan, data.cache()).and_then(|staging| staging.take(&sample.facts.image));
     let image = data.plan.image_options().adjust(staged.map_or_else(|| data.load_image(sample), Ok)?);
-    let Image { size, values, channels, .. } =
-        record.framing.compactly(image).ok_or_else(|| changed(&sample.pair.image))?;
+    let image = record.framing.compactly(image).ok_or_else(|| changed(&sample.pair.image))?;
+    let map = &data.reading().labels;
+    let labels = data
+        .load_mask(sample, image.size, |value| sets.map_or_else(|| map.label(value), |sets| sets.byte(map, value)))?;
+    let (Image { size, values, channels, .. }, labels) = match data.grids(sample) {
+        Some([own, cached]) => (image.resampled(&own, &cached), Resampling::new(&own, &cached).labels(&labels)),
+        None => (image, labels),
+    };
     let values = if record.floats { Values::F32(values.into_floats()) } else { values };
     let of_channel = |channel| sums((0..size.pixels()).map(|pixel| values.get(pixel * channels + channel)));
     let sums = Vec::from_iter((0..channels).map(of_channel));
-    let map = &data.reading().labels;
-    let labels =
-        data.load_mask(sample, size, |value| sets.map_or_else(|| map.label(value), |sets| sets.byte(map, value)))?;
     let locations = if record.framing.tiled { foreground_locations(&labels) } else { vec![] };
     let mut bytes = [bytemuck::cast_slice(&sums), bytemuck::cast_slice(&locations), values.bytes(), &labels].concat();
     bytes.resize(record.bytes(size), 0);
@@ -341,7 +385,7 @@ fn build(
     sets: Option<&LabelSets>,
     progress: &dyn Progress,
 ) -> io::Result<Pack> {
-    let bytes = samples.iter().map(|sample| record.bytes(record.framing.size_for(sample.facts.image.size)) as u64);
+    let bytes = samples.iter().map(|sample| record.bytes(data.cached_size(sample)) as u64);
     cache::trim(data.cache(), cache::bound().saturating_sub(bytes.sum()));
     // A new name, since another machine loses a file that is replaced while it has it mapped.
     let path = group.path(stamp::digest((SystemTime::now(), std::process::id(), key(samples[0]))));

@@ -1,5 +1,6 @@
 //! What can be wrong with one file.
 
+use crate::config::setting;
 use crate::diagnostic::{Code, Diagnostic};
 use std::fmt::Display;
 
@@ -11,6 +12,16 @@ pub enum Fault {
     Unsupported {
         cause: String,
         fix: &'static str,
+    },
+    /// Its positions make no sense, or can't be compared with its partner's.
+    Geometry {
+        cause: String,
+        fix: &'static str,
+    },
+    /// A mask that doesn't lie on its image.
+    Misplaced {
+        cause: String,
+        has_same_shape: bool,
     },
     Machine(MachineFault),
 }
@@ -44,11 +55,19 @@ impl Fault {
         Self::Unsupported { cause: cause.to_string(), fix }
     }
 
+    pub fn geometry(cause: impl Display, fix: &'static str) -> Self {
+        Self::Geometry { cause: cause.to_string(), fix }
+    }
+
     /// For a fault in one of several files that are read as one.
     pub fn of(self, file: impl Display) -> Self {
         match self {
             Self::Unreadable(cause) => Self::Unreadable(format!("{file}: {cause}")),
             Self::Unsupported { cause, fix } => Self::Unsupported { cause: format!("{cause}: {file}"), fix },
+            Self::Geometry { cause, fix } => Self::Geometry { cause: format!("{cause}: {file}"), fix },
+            Self::Misplaced { cause, has_same_shape } => {
+                Self::Misplaced { cause: format!("{file}: {cause}"), has_same_shape }
+            }
             Self::Machine(_) => self,
         }
     }
@@ -69,19 +88,30 @@ impl Fault {
         Self::Machine(MachineFault::Cache(cause.to_string()))
     }
 
-    pub fn nifti() -> Self {
-        Self::unsupported(
-            "NIfTI volumes are not supported yet",
-            "save each volume as slices, which stay in one split: tifffile.imwrite(\"case.tif\", \
-             nibabel.load(\"case.nii.gz\").get_fdata(dtype=\"f4\").transpose(2, 1, 0), photometric=\"minisblack\")",
-        )
+    pub fn lfs_pointer() -> Self {
+        Self::unsupported("this is a Git LFS pointer", "run `git lfs pull`")
     }
 
-    pub fn dicom() -> Self {
-        Self::unsupported(
-            "DICOM files are not supported yet",
-            "save each as an array, which keeps its depth: np.save(\"scan.npy\", pydicom.dcmread(\"scan.dcm\").pixel_array)",
-        )
+    /// For one file. Those of one cause can be merged.
+    pub fn diagnostic(self, file: &str) -> Diagnostic {
+        match self {
+            Self::Unreadable(cause) => Diagnostic::error(Code::Unreadable, "a file can't be read")
+                .findings([(file, cause)])
+                .help("copy or export it again"),
+            Self::Unsupported { cause, fix } => Diagnostic::error(Code::Unsupported, cause).file(file).help(fix),
+            Self::Geometry { cause, fix } => Diagnostic::error(Code::Geometry, cause).file(file).help(fix),
+            Self::Misplaced { cause, has_same_shape: true } => {
+                Diagnostic::error(Code::Misplaced, "a mask and its image disagree on where they lie")
+                    .findings([(file, cause)])
+                    .note("this happens when a script saves the mask's array with a new header, such as np.eye(4)")
+                    .fix("if the two arrays match voxel for voxel, set", [setting("data.mask_grid", "image")])
+                    .fix("if the mask's header is right, set", [setting("data.mask_grid", "own")])
+            }
+            Self::Misplaced { cause, .. } => Diagnostic::error(Code::Misplaced, "a mask doesn't lie on its image")
+                .findings([(file, cause)])
+                .help("check that they are of one scan or scene, and export the mask again on the image's grid"),
+            Self::Machine(fault) => fault.diagnostic(file),
+        }
     }
 }
 

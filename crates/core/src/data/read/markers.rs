@@ -1,6 +1,7 @@
 //! What a file holds besides measurements: opacity, and values that mean "no data".
 
 use super::raster::{Raster, Values};
+use crate::config::NoData;
 use serde::{Deserialize, Serialize};
 
 /// What decoding left out of an image.
@@ -18,6 +19,16 @@ pub fn alpha_is_band(raster: &Raster) -> bool {
     let levels = Vec::from_iter(pixels.map(|pixel| raster.values.get((pixel + 1) * raster.channels - 1)));
     let top = levels.iter().copied().fold(0.0, f32::max);
     raster.alpha && 4 * levels.iter().filter(|&&level| level > 0.0 && level < top).count() > levels.len()
+}
+
+/// The pixels whose bands all hold the header's no-data value, or a `stated` one. `None` if there are none.
+pub fn missing(raster: &Raster, stated: &[NoData]) -> Option<Vec<bool>> {
+    let markers = Some(Vec::from_iter(raster.no_data.map(NoData).into_iter().chain(stated.iter().copied())));
+    let markers = markers.filter(|markers| !markers.is_empty())?;
+    let is_marker = |index: usize| markers.iter().any(|marker| marker.matches(raster.values.get(index)));
+    let bands = raster.channels - usize::from(raster.alpha);
+    let is_missing = |pixel: usize| (pixel * raster.channels..).take(bands).all(is_marker);
+    Some(Vec::from_iter((0..raster.size.pixels()).map(is_missing))).filter(|pixels| pixels.contains(&true))
 }
 
 /// The range of the values other than `marker`, and how many are `marker`.

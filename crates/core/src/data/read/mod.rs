@@ -2,6 +2,7 @@
 
 pub mod annotations;
 mod common;
+pub mod dicom;
 pub mod edges;
 pub mod fault;
 pub mod fingerprint;
@@ -11,19 +12,23 @@ pub mod markers;
 pub mod mask;
 pub mod npy;
 pub mod pair;
+pub mod place;
 pub mod raster;
 pub mod regions;
+pub mod sections;
 pub mod shapes;
 pub mod survey;
 pub mod table;
 pub mod tiff;
 mod unpack;
+pub mod volume;
 
 use self::fault::{Fault, FileFault, MachineFault};
 use self::image::Image;
 use self::markers::Dropped;
 use self::mask::Mask;
 use self::pair::{MaskSource, Pair, Part, Slice};
+use self::place::Place;
 use self::raster::{Raster, Values};
 use self::shapes::Drawing;
 use crate::config::{Decoding, ImageOptions, MaskOptions, MaskValue, NoData, Overlaps, Plan, Size};
@@ -35,6 +40,18 @@ use std::hash::Hash;
 use std::io::{self, Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
+/// An image, with all else that its files say.
+#[non_exhaustive]
+pub struct Decoded {
+    pub image: Image,
+    pub place: Place,
+    /// Set if some of a map's pixels hold no data.
+    pub missing: Option<Vec<bool>>,
+    pub(crate) dropped: Dropped,
+}
 
 /// How to read files, and where compressed arrays may be unpacked.
 #[derive(Clone, Copy)]
@@ -60,26 +77,41 @@ impl<'a> Decoder<'a> {
     /// All that decides what a file is read as.
     pub fn settings(self) -> impl Hash {
         let ImageOptions { no_data, keeps_alpha, .. } = self.images;
-        (self.options, NoData::setting(no_data), *keeps_alpha, self.masks.resize, self.masks.polygons, self.overlaps)
+        (
+            self.options,
+            NoData::setting(no_data),
+            *keeps_alpha,
+            self.masks.resize,
+            self.masks.polygons,
+            self.masks.grid,
+            self.overlaps,
+        )
     }
 
     pub fn image(self, pair: &Pair) -> Result<Image, FileFault> {
-        Ok(self.image_and_dropped(pair)?.0)
+        Ok(self.decode(pair)?.image)
     }
 
-    pub fn image_and_dropped(self, pair: &Pair) -> Result<(Image, Dropped), FileFault> {
+    pub fn decode(self, pair: &Pair) -> Result<Decoded, FileFault> {
+        let first = guarded(&pair.image, || self.raster(&pair.image))?;
+        let mut place = first.place;
+        let missing = place.is_map().then(|| markers::missing(&first, &self.images.no_data)).flatten();
         let mut dropped = Dropped::default();
-        let mut read = |part: &Part| guarded(part, || Ok(self.measurements(self.raster(part)?, &mut dropped)));
-        let others = pair.more_channels.iter().map(&mut read).collect::<Result<Vec<_>, _>>()?;
-        let image = read(&pair.image)?.with_channels_of(&others).map_err(|fault| (pair.image.to_string(), fault))?;
-        Ok((image, dropped))
+        let first = self.measurements(first, &mut dropped);
+        let mut others = Vec::new();
+        for part in &pair.more_channels {
+            let raster = guarded(part, || self.raster(part)?.beside(&mut place))?;
+            others.push(self.measurements(raster, &mut dropped));
+        }
+        let image = first.with_channels_of(&others).map_err(|fault| (pair.image.to_string(), fault))?;
+        Ok(Decoded { image, place, missing, dropped })
     }
 
     fn measurements(self, mut raster: Raster, dropped: &mut Dropped) -> Image {
         raster.alpha &= !self.images.keeps_alpha;
         dropped.band |= markers::alpha_is_band(&raster);
         let of_header = raster.no_data.filter(|&marker| markers::distorts(&raster.values, marker));
-        dropped.no_data = dropped.no_data.or(of_header);
+        dropped.no_data = dropped.no_data.or(of_header.filter(|_| !raster.place.is_map()));
         let no_data = Vec::from_iter(self.images.no_data.iter().copied().chain(of_header.map(NoData)));
         let mut image = Image::new(raster);
         if !no_data.is_empty() {
@@ -88,12 +120,16 @@ impl<'a> Decoder<'a> {
         image
     }
 
-    /// `size` is the image's, for the formats that don't have one of their own.
-    pub fn mask(self, source: &MaskSource, size: Size) -> Result<Mask, FileFault> {
+    /// `size` and `place` are the image's.
+    pub fn mask(self, source: &MaskSource, size: Size, place: &Place) -> Result<Mask, FileFault> {
         let (polygons, overlaps) = (self.masks.polygons, self.overlaps);
-        let pixels = |part| Mask::from_raster(self.raster(part)?, self.options.palette_colours, overlaps);
+        let pixels = |part: &Part, palette_colours| match place.volume() {
+            Some(grid) if dicom::is_dicom_file(&part.path) => dicom::labels(&part.path, &grid, overlaps),
+            _ => Mask::placed(self.raster(part)?, place, self.masks.grid, palette_colours, overlaps),
+        };
         let mask = guarded(source, || match source {
-            MaskSource::Pixels(part) => pixels(part),
+            MaskSource::Pixels(part) => pixels(part, self.options.palette_colours),
+            MaskSource::GeoJson(features) => features.drawing(place)?.paint(size, polygons, overlaps),
             MaskSource::LabelMe(path) => annotations::labelme::read(path)?.paint(size, polygons, overlaps),
             MaskSource::Yolo(path, names) => {
                 annotations::yolo::read(path, names, size)?.paint(size, polygons, overlaps)
@@ -101,7 +137,7 @@ impl<'a> Decoder<'a> {
             MaskSource::Drawn(_, drawing) => drawing.paint(size, polygons, overlaps),
             MaskSource::Layers(layers) => {
                 let layer = |(value, part): &'_ (MaskValue, Part)| {
-                    let layer = self.raster(part).and_then(|raster| Mask::from_raster(raster, false, overlaps));
+                    let layer = pixels(part, false);
                     Ok((
                         value.clone(),
                         layer.and_then(|layer| layer.into_layer(value)).map_err(|fault| fault.of(part))?,
@@ -112,7 +148,8 @@ impl<'a> Decoder<'a> {
             MaskSource::Empty => Drawing::default().paint(size, polygons, overlaps),
         })?;
         // Stretching a turned mask would only hide the fault.
-        let is_resized = self.masks.resize && mask.size != size && mask.size != size.transposed();
+        let is_resized =
+            self.masks.resize && place.volume().is_none() && mask.size != size && mask.size != size.transposed();
         if is_resized { guarded(source, || mask.resized(size)) } else { Ok(mask) }
     }
 
@@ -120,11 +157,11 @@ impl<'a> Decoder<'a> {
         let mut raster = match &part.slice {
             &Slice::Array { axes, row } if hdf5::is_hdf5(&part.path) => hdf5::picture(part, axes, row)?,
             &Slice::Array { axes, row } => npy::Array::open(part, self.scratch)?.picture(axes, row)?,
-            Slice::Pages { planes, .. } => {
-                let planes = planes.iter().map(|&plane| tiff::decode(&mut map(&part.path)?, Some(plane)));
-                Raster::stacked(planes.collect::<Result<_, _>>()?)?
-            }
-            Slice::Whole => decode(&mut map(&part.path)?)?,
+            Slice::Pages { planes, .. } => tiff::stack::page(&part.path, planes)?,
+            Slice::Stack => tiff::stack::read(&part.path)?,
+            Slice::Volume(_) => volume::read(&part.path)?,
+            Slice::Series(files) => dicom::series(files)?,
+            Slice::Whole => decode(&part.path)?,
         };
         if self.options.ignore_orientation {
             raster.orientation = 1;
@@ -164,11 +201,8 @@ fn of_mapping(error: io::Error) -> Fault {
     if error.kind() == io::ErrorKind::OutOfMemory { Fault::Machine(MachineFault::Memory) } else { error.into() }
 }
 
-pub fn is_dicom(bytes: &[u8]) -> bool {
-    bytes.get(128..132) == Some(b"DICM")
-}
-
-fn decode(bytes: &mut [u8]) -> Result<Raster, Fault> {
+fn decode(path: &Path) -> Result<Raster, Fault> {
+    let bytes = &mut *map(path)?;
     let at = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
     match () {
         () if at(0, b"\x89PNG") => common::png(bytes),
@@ -176,13 +210,13 @@ fn decode(bytes: &mut [u8]) -> Result<Raster, Fault> {
         () if at(0, b"GIF8") => common::gif(bytes),
         () if at(0, b"BM") => common::bmp(bytes),
         () if at(0, b"RIFF") && at(8, b"WEBP") => common::webp(bytes),
-        () if is_dicom(bytes) => Err(Fault::dicom()),
+        () if dicom::is_dicom(bytes) => dicom::picture(path),
         () if tiff::is_tiff(bytes) => tiff::decode_single(bytes),
-        () if at(344, b"n+1") || at(4, b"n+2") => Err(Fault::nifti()),
-        () if at(0, b"\x93NUMPY") => Err(Fault::unsupported("this is a NumPy array", "end its name in .npy")),
-        () if at(0, b"version https://git-lfs") => {
-            Err(Fault::unsupported("this is a Git LFS pointer", "run `git lfs pull`"))
+        () if volume::nifti::is_nifti(bytes) => {
+            Err(Fault::unsupported("this is a NIfTI volume", "end its name in .nii"))
         }
+        () if at(0, b"\x93NUMPY") => Err(Fault::unsupported("this is a NumPy array", "end its name in .npy")),
+        () if at(0, LFS_POINTER) => Err(Fault::lfs_pointer()),
         () if at(4, b"ftyp") || at(4, b"jP  ") || matches!(bytes, [b'P', b'1'..=b'7', ..]) => Err(Fault::unsupported(
             "HEIC, AVIF, JPEG 2000 and Netpbm are not supported",
             "save them as PNG: magick IN OUT.png",

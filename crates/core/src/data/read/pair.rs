@@ -1,5 +1,6 @@
 //! Where a sample's image and mask are stored.
 
+use super::annotations::geojson::Features;
 use super::shapes::Drawing;
 use crate::config::MaskValue;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,12 @@ pub enum Slice {
         axes: &'static str,
         row: Option<usize>,
     },
+    /// With the file that holds its values, if that is another.
+    Volume(Option<Arc<Path>>),
+    /// All of a TIFF's pages, as a volume.
+    Stack,
+    /// The DICOM files in the folder that `path` names.
+    Series(Arc<[PathBuf]>),
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -83,9 +90,29 @@ impl Part {
 
     pub fn index(&self) -> Option<usize> {
         match self.slice {
-            Slice::Whole => None,
+            Slice::Whole | Slice::Volume(_) | Slice::Stack | Slice::Series(_) => None,
             Slice::Pages { index, .. } => index,
             Slice::Array { row, .. } => row,
+        }
+    }
+
+    pub fn is_volume(&self) -> bool {
+        matches!(self.slice, Slice::Volume(_) | Slice::Stack | Slice::Series(_))
+    }
+
+    /// A TIFF's pages as one volume. Any other file stays as it is.
+    pub fn stacked(self) -> Self {
+        let is_tiff =
+            self.path.extension().is_some_and(|own| ["tif", "tiff"].iter().any(|tiff| own.eq_ignore_ascii_case(tiff)));
+        if is_tiff && !self.is_volume() { Self { slice: Slice::Stack, ..self } } else { self }
+    }
+
+    /// All that it is read from.
+    pub fn paths(&self) -> Vec<&Path> {
+        match &self.slice {
+            Slice::Series(files) => files.iter().map(PathBuf::as_path).collect(),
+            Slice::Volume(Some(values)) => vec![&self.path, values],
+            _ => vec![&self.path],
         }
     }
 
@@ -107,6 +134,7 @@ impl Display for Part {
 pub enum MaskSource {
     Pixels(Part),
     LabelMe(PathBuf),
+    GeoJson(Arc<Features>),
     /// With the name of each class.
     Yolo(PathBuf, Arc<[String]>),
     /// Already read from a file that describes many images.
@@ -125,10 +153,11 @@ impl MaskSource {
 
     pub fn paths(&self) -> Vec<&Path> {
         match self {
-            Self::Pixels(part) => vec![&part.path],
+            Self::Pixels(part) => part.paths(),
+            Self::GeoJson(features) => vec![&features.path],
             Self::LabelMe(path) | Self::Yolo(path, _) => vec![path],
             Self::Drawn(path, _) => vec![path],
-            Self::Layers(layers) => layers.iter().map(|(_, part)| &*part.path).collect(),
+            Self::Layers(layers) => layers.iter().flat_map(|(_, part)| part.paths()).collect(),
             Self::Empty => vec![],
         }
     }
@@ -168,17 +197,32 @@ impl Pair {
         self.image.index().and_then(|_| self.name.rsplit_once('[')).map_or(&self.name, |(name, _)| name)
     }
 
-    fn image_parts(&self) -> impl Iterator<Item = &Part> {
+    pub fn image_parts(&self) -> impl Iterator<Item = &Part> {
         std::iter::once(&self.image).chain(&self.more_channels)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.image_parts().map(|part| &*part.path).chain(self.mask.paths())
+        self.image_parts().flat_map(Part::paths).chain(self.mask.paths())
     }
 
     pub fn stem(&self) -> String {
-        self.image.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        stem(&self.image.path)
     }
+}
+
+/// `name` without its ending, of which `.nii.gz` is one.
+pub fn without_extension(name: &str) -> &str {
+    let without = |name| str::rsplit_once(name, '.').filter(|(_, ending)| !ending.contains('/'));
+    match without(name) {
+        Some((rest, ending)) if ending.eq_ignore_ascii_case("gz") => {
+            without(rest).filter(|(_, inner)| inner.eq_ignore_ascii_case("nii")).map_or(rest, |(stem, _)| stem)
+        }
+        split => split.map_or(name, |(stem, _)| stem),
+    }
+}
+
+pub fn stem(path: &Path) -> String {
+    without_extension(&path.file_name().unwrap_or_default().to_string_lossy()).into()
 }
 
 /// The case and the channel of a stem such as `case_0001`, as nnU-Net names them.

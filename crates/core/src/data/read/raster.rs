@@ -1,6 +1,8 @@
 //! Pixels as a file holds them, before anyone knows whether they are an image or a mask.
 
 use super::fault::Fault;
+use super::place::Place;
+use super::volume::Segment;
 use crate::config::Size;
 use crate::limits;
 use std::mem::discriminant;
@@ -74,7 +76,7 @@ impl Values {
     }
 
     /// `more` must be of the same type.
-    fn append(&mut self, more: &Self) {
+    pub(super) fn append(&mut self, more: &Self) {
         match (self, more) {
             (Self::U8(own), Self::U8(more)) => own.extend(more),
             (Self::U16(own), Self::U16(more)) => own.extend(more),
@@ -102,6 +104,11 @@ impl Values {
         map_values!(self, values => Vec::from_iter(ranges.map(|range| &values[range])).concat())
     }
 
+    /// As [`Self::gather`], with 0 where there is no index.
+    pub(crate) fn gather_or_zero(&self, indices: impl Iterator<Item = Option<usize>>) -> Self {
+        map_values!(self, values => indices.map(|index| index.map(|index| values[index]).unwrap_or_default()).collect())
+    }
+
     /// The values at `indices`.
     pub fn gather(&self, indices: impl Iterator<Item = usize>) -> Self {
         map_values!(self, values => indices.map(|index| values[index]).collect())
@@ -126,6 +133,9 @@ pub struct Raster {
     pub step: u8,
     /// The value that the file's header calls "no data".
     pub no_data: Option<f32>,
+    pub place: Place,
+    /// If there are any, the channels are their layers.
+    pub segments: Vec<Segment>,
 }
 
 impl Raster {
@@ -141,19 +151,22 @@ impl Raster {
             white_is_zero: false,
             step: 1,
             no_data: None,
+            place: Place::Nowhere,
+            segments: vec![],
         }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.size, self.channels) == (other.size, other.channels)
+            && discriminant(&self.values) == discriminant(&other.values)
     }
 
     /// Planes of one size and type, as the channels of one raster.
     pub fn stacked(mut planes: Vec<Self>) -> Result<Self, Fault> {
         let (size, each) = (planes[0].size, planes[0].channels);
-        let is_alike = |plane: &Self| {
-            (plane.size, plane.channels) == (size, each)
-                && discriminant(&plane.values) == discriminant(&planes[0].values)
-        };
         if planes.len() == 1 {
             return Ok(planes.remove(0));
-        } else if !planes.iter().all(is_alike) {
+        } else if !planes.iter().all(|plane| plane.is_like(&planes[0])) {
             return Err(Fault::unreadable("its channels differ in size or type"));
         }
         let channels = each * planes.len();
@@ -208,7 +221,7 @@ impl Raster {
             let x = if columns_back { stored.width - 1 - x } else { x };
             (y * stored.width + x) * channels..(y * stored.width + x + 1) * channels
         });
-        Self { size, values: self.values.gather(indices), ..self }
+        Self { size, values: self.values.gather(indices), place: Place::Nowhere, ..self }
     }
 }
 

@@ -20,6 +20,8 @@ pub const LINE_WIDTH: f64 = 10.0;
 #[derive(Clone, Debug)]
 pub enum Outline {
     Polygon(Vec<Point>),
+    /// An outline, then its holes.
+    Rings(Vec<Vec<Point>>),
     /// Of [`LINE_WIDTH`]. One point is a dot.
     Line(Vec<Point>),
     /// COCO's run lengths: down the columns, starting outside.
@@ -79,9 +81,8 @@ impl Outline {
 
     fn area(&self) -> f64 {
         match self {
-            Self::Polygon(points) => {
-                edges(points).map(|([x0, y0], [x1, y1])| x0 * y1 - x1 * y0).sum::<f64>().abs() / 2.0
-            }
+            Self::Polygon(points) => area(points),
+            Self::Rings(rings) => rings.first().map_or(0.0, |outline| area(outline)),
             Self::Line(points) => LINE_WIDTH * perimeter(points) / 2.0,
             Self::Runs(_, runs) => runs.iter().skip(1).step_by(2).copied().map(f64::from).sum(),
             Self::Spans { spans, .. } | Self::Patch { spans, .. } => spans.iter().map(|span| span.len() as f64).sum(),
@@ -99,6 +100,25 @@ impl Outline {
 
 fn centre(points: &[Point]) -> Point {
     [0, 1].map(|axis| points.iter().map(|point| point[axis]).sum::<f64>() / points.len() as f64)
+}
+
+fn area(points: &[Point]) -> f64 {
+    edges(points).map(|([x0, y0], [x1, y1])| x0 * y1 - x1 * y0).sum::<f64>().abs() / 2.0
+}
+
+/// The pixels whose centres are inside an odd number of the rings, counted along the rows.
+pub fn spans_inside(rings: &[impl AsRef<[Point]>], Size { height, width }: Size) -> Vec<Range<usize>> {
+    // The first pixel whose centre is at or past `edge`.
+    let from = |edge: f64, end: usize| ((edge - 0.5).ceil() as usize).min(end);
+    let mut crossings = Vec::new();
+    for ([x0, y0], [x1, y1]) in rings.iter().flat_map(|ring| edges(ring.as_ref())) {
+        for y in from(y0.min(y1), height)..from(y0.max(y1), height) {
+            crossings.push(y * width + from(x0 + (y as f64 + 0.5 - y0) / (y1 - y0) * (x1 - x0), width));
+        }
+    }
+    crossings.sort_unstable();
+    // A closed outline crosses each row an even number of times.
+    crossings.as_chunks().0.iter().map(|&[enter, leave]| enter..leave).collect()
 }
 
 fn perimeter(points: &[Point]) -> f64 {
@@ -150,6 +170,7 @@ impl Drawing {
                         Polygons::Outline => canvas.fill_with_outline(points),
                     }
                 }
+                Outline::Rings(rings) => spans_inside(rings, size).into_iter().for_each(|span| canvas.paint(span)),
                 Outline::Line(points) => canvas.stroke(points),
                 Outline::Runs(own, _) if *own != size => {
                     return Err(Fault::unreadable(format!("it has a {own} run-length mask for a {size} image")));
@@ -183,22 +204,8 @@ impl Canvas {
         }
     }
 
-    /// The pixels whose centres are inside.
     fn fill(&mut self, points: &[Point]) {
-        let Size { height, width } = self.size;
-        // The first pixel whose centre is at or past `edge`.
-        let from = |edge: f64, end: usize| ((edge - 0.5).ceil() as usize).min(end);
-        let mut crossings = Vec::new();
-        for ([x0, y0], [x1, y1]) in edges(points) {
-            for y in from(y0.min(y1), height)..from(y0.max(y1), height) {
-                crossings.push((y, from(x0 + (y as f64 + 0.5 - y0) / (y1 - y0) * (x1 - x0), width)));
-            }
-        }
-        crossings.sort_unstable();
-        // A closed outline crosses each row an even number of times.
-        for [(y, enter), (_, leave)] in crossings.as_chunks().0 {
-            self.paint(y * width + enter..y * width + leave);
-        }
+        spans_inside(&[points], self.size).into_iter().for_each(|span| self.paint(span));
     }
 
     /// As OpenCV and Pillow do, for which a vertex is a pixel.

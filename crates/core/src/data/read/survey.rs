@@ -1,6 +1,5 @@
 //! Decodes every pair once and keeps a few facts about it. All later checks look only at the facts.
 
-use super::Decoder;
 use super::edges::Edges;
 use super::fault::FileFault;
 use super::fingerprint::{Fingerprint, POSES};
@@ -8,8 +7,11 @@ use super::image::Image;
 use super::markers::{self, Dropped};
 use super::mask::{Doubts, Encoding, Mask, Tally};
 use super::pair::{MaskSource, Pair};
+use super::place::Place;
 use super::raster::Values;
 use super::regions::Region;
+use super::sections::Sections;
+use super::{Decoded, Decoder};
 use crate::cache::{self, Group, Kind};
 use crate::config::{MaskValue, Size};
 use crate::data::{Progress, stamp};
@@ -75,6 +77,11 @@ pub struct Facts {
     /// Kept for a few runs of neighbouring pairs, which stand for the set.
     pub edges: Option<Edges>,
     pub regions: Vec<Region>,
+    pub place: Place,
+    /// A map's pixels that hold no data, or that its mask doesn't reach.
+    pub unscored: u64,
+    /// Of a volume's labelled voxels: the values that 0.5% are below, and above.
+    pub foreground: Option<[f32; 2]>,
 }
 
 /// A pair that could be read.
@@ -85,14 +92,22 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Of its pixels and its mask's values.
+    /// Of its pixels, its mask's values and, for a volume, its grid.
     pub fn digest(&self) -> u64 {
-        self.facts.image.digest ^ self.facts.mask.digest.rotate_left(1)
+        self.facts.image.digest ^ self.facts.mask.digest.rotate_left(1) ^ self.grid_digest()
+    }
+
+    /// Of all that resampling depends on. 0 for a picture.
+    pub(crate) fn grid_digest(&self) -> u64 {
+        self.facts.place.volume().map_or(0, |grid| {
+            let planes = (grid.shape[0] as u64).to_le_bytes();
+            stamp::lasting_digest(grid.size(), [&planes, bytemuck::cast_slice(&grid.steps)])
+        })
     }
 }
 
 impl ImageFacts {
-    fn new(image: &Image, dropped: Dropped) -> Self {
+    fn new(&Decoded { ref image, dropped, place, .. }: &Decoded) -> Self {
         let Image { size, channels, had_alpha, orientation, .. } = *image;
         let (depth, not_finite) = match &image.values {
             Values::U8(_) => (Depth::Eight, None),
@@ -107,7 +122,9 @@ impl ImageFacts {
         };
         let probes = (1..size.pixels()).step_by((size.pixels() / 1024) | 1);
         let even = probes.clone().filter(|&pixel| image.pixel(pixel).eq(image.pixel(pixel - 1))).count();
-        let (flat, fingerprint) = (10 * even > 8 * probes.clone().count(), Fingerprint::new(image));
+        let flat = 10 * even > 8 * probes.clone().count();
+        let sections = place.volume().map(|grid| Sections::new(&grid, |_| false, 96).image(image));
+        let fingerprint = Fingerprint::new(sections.as_ref().unwrap_or(image));
         let range = image.range();
         let of_channel =
             |channel| probes.clone().map(move |pixel| f64::from(image.values.get(pixel * channels + channel)));
@@ -167,24 +184,49 @@ impl MaskFacts {
 pub type OnDecoded<'a> = &'a (dyn Fn(&Pair, &Image, &ImageFacts) + Sync);
 
 fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool, on_decoded: OnDecoded) -> Result<Arc<Facts>, Vec<FileFault>> {
-    let image = decoder.image_and_dropped(pair);
-    let size = image.as_ref().map_or(Size { height: 1, width: 1 }, |(image, _)| image.size);
-    let ((image, dropped), mask) = match (image, decoder.mask(&pair.mask, size)) {
-        (Ok(image), Ok(mask)) => (image, mask),
-        // Without the image's size, shapes can't be judged.
-        (Err(fault), Err(_)) if matches!(pair.mask, MaskSource::Drawn(..)) => return Err(vec![fault]),
-        (image, mask) => return Err(image.err().into_iter().chain(mask.err()).collect()),
+    let decoded = decoder.decode(pair);
+    let (size, place) =
+        decoded.as_ref().map_or((Size { height: 1, width: 1 }, Place::Nowhere), |own| (own.image.size, own.place));
+    let (decoded, mask) = match (decoded, decoder.mask(&pair.mask, size, &place)) {
+        (Ok(decoded), Ok(mask)) => (decoded, mask),
+        // Without the image's size and place, shapes can't be judged.
+        (Err(fault), Err(_))
+            if pair.image.is_volume() || matches!(pair.mask, MaskSource::Drawn(..) | MaskSource::GeoJson(_)) =>
+        {
+            return Err(vec![fault]);
+        }
+        (decoded, mask) => return Err(decoded.err().into_iter().chain(mask.err()).collect()),
     };
-    let edges = Edges::new(&image, &mask);
-    let facts = ImageFacts::new(&image, dropped);
-    on_decoded(pair, &image, &facts);
+    let (image, volume) = (&decoded.image, place.volume());
+    let edges = Edges::new(image, &mask, volume);
+    let facts = ImageFacts::new(&decoded);
+    on_decoded(pair, image, &facts);
     Ok(Arc::new(Facts {
         image: facts,
         mask: MaskFacts::new(&mask),
         fit: edges.as_ref().map(Edges::fit_by_pose),
         edges: edges.filter(|_| keeps_edges),
-        regions: Region::all(&image, &mask),
+        regions: Region::all(image, &mask, volume),
+        place,
+        unscored: unscored(&decoded, &mask)
+            .map_or(0, |pixels| pixels.filter(|&is_unscored| is_unscored).count() as u64),
+        foreground: volume.and_then(|_| foreground(image, &mask)),
     }))
+}
+
+/// For each of a map's pixels, whether it counts in no loss and no score. `None` if all count.
+pub fn unscored<'a>(decoded: &'a Decoded, mask: &'a Mask) -> Option<impl Iterator<Item = bool> + use<'a>> {
+    let gaps = [&decoded.missing, &mask.unlabelled];
+    let is_gap = move |pixel: usize| gaps.into_iter().flatten().any(|own| own.get(pixel) == Some(&true));
+    gaps.iter().any(|own| own.is_some()).then(|| (0..mask.size.pixels()).map(is_gap))
+}
+
+fn foreground(image: &Image, mask: &Mask) -> Option<[f32; 2]> {
+    let labelled = mask.spans().filter(|(.., id)| image.size == mask.size && mask.values[*id] != MaskValue::whole(0));
+    let voxels = labelled.flat_map(|(y, columns, _)| columns.map(move |x| y * mask.size.width + x));
+    let mut values = Vec::from_iter(voxels.map(|voxel| image.values.get(voxel * image.channels)));
+    let last = values.len().checked_sub(1)?;
+    Some([5, 995].map(|per_mille| *values.select_nth_unstable_by(last * per_mille / 1000, f32::total_cmp).1))
 }
 
 /// Up to so many runs of so many neighbours, evenly spread.

@@ -2,3 +2,7 @@
 
 pub mod picture;
 pub mod tools;
+
+mod masks;
+mod tiff;
+mod volume;

@@ -1,7 +1,8 @@
 //! Images with labels painted over them, for people to look at.
 
 use crate::config::Size;
-use crate::data::{IGNORE, Image, Values};
+use crate::data::read::sections::Sections;
+use crate::data::{Grid, IGNORE, Image, Values};
 use image::codecs::jpeg::JpegEncoder;
 use image::{ImageResult, RgbImage};
 
@@ -20,6 +21,21 @@ pub fn resize_labels(labels: &[u8], from: Size, to: Size) -> Vec<u8> {
         nearest(pixel / to.width, from.height, to.height) * from.width + nearest(pixel % to.width, from.width, to.width)
     };
     (0..to.pixels()).map(|pixel| labels[source(pixel)]).collect()
+}
+
+/// An image and some masks of it, with `side` as their longer side. A volume shows three planes through the first mask's objects.
+pub fn shown<const N: usize>(
+    image: &Image,
+    volume: Option<Grid>,
+    masks: [&[u8]; N],
+    side: usize,
+) -> (Picture, [Vec<u8>; N]) {
+    let Some(grid) = volume.filter(|grid| grid.shape[0] > 1) else {
+        let size = fitted(image.size, side);
+        return (Picture::new(image, size), masks.map(|labels| resize_labels(labels, image.size, size)));
+    };
+    let sections = Sections::new(&grid, |voxel| ![0, IGNORE].contains(&masks[0][voxel]), side / 2);
+    (Picture::new(&sections.image(image), sections.size), masks.map(|labels| sections.labels(labels)))
 }
 
 #[derive(Clone)]

@@ -2,11 +2,14 @@
 
 mod cityscapes;
 mod described;
+mod dicom;
+mod geojson;
 mod labelme;
 mod manifest;
+mod matlab;
 mod nnunet;
 mod pictures;
-mod unreadable;
+
 mod voc;
 mod yolo;
 
@@ -25,7 +28,7 @@ pub trait Layout {
 /// The first that knows a folder reads it.
 const ALL: &[&dyn Layout] = &[
     &manifest::Manifest,
-    &unreadable::Volumes,
+    &dicom::Dicom,
     &cityscapes::Cityscapes,
     &voc::Voc,
     &nnunet::NnUnet,
@@ -33,10 +36,11 @@ const ALL: &[&dyn Layout] = &[
     &described::COCO,
     &described::VIA,
     &described::CVAT,
+    &geojson::GeoJson,
     &labelme::LabelMe,
     &yolo::Yolo,
     &described::RUN_LENGTHS,
-    &unreadable::Matlab,
+    &matlab::Matlab,
 ];
 
 pub fn read(folder: &Folder) -> Result<Found> {
@@ -68,7 +72,7 @@ fn no_pairs(folder: &Folder) -> Diagnostic {
         let help = if folder::is_isic(root) {
             folder::download_hint(root)
         } else {
-            "unpack any archives; Surefoot reads PNG, JPEG, TIFF, BMP, GIF, WebP, .npy, .npz and HDF5".into()
+            "unpack any archives; Surefoot reads PNG, JPEG, TIFF, BMP, GIF, WebP, .npy, .npz, HDF5, NIfTI, NRRD, MetaImage and DICOM".into()
         };
         return Diagnostic::error(Code::NoData, "the data folder holds no images").file(resolved.display()).help(help);
     }

@@ -28,6 +28,12 @@ fn regions(labels: &Value) -> Option<Vec<(&str, Vec<i64>)>> {
     named.collect()
 }
 
+/// `None` if it doesn't name the channels.
+fn is_ct(description: &Value) -> Option<bool> {
+    let channels = description.get("channel_names").or(description.get("modality"))?.as_object()?;
+    Some(channels.values().all(|name| name.as_str().is_some_and(|name| name.eq_ignore_ascii_case("ct"))))
+}
+
 impl Layout for NnUnet {
     fn read(&self, folder: &Folder) -> Result<Option<Found>> {
         if !folder.masks.first().is_some_and(|mask| mask.folders().any(|own| own == "labelsTr")) {
@@ -46,6 +52,7 @@ impl Layout for NnUnet {
             layout: "nnU-Net",
             classes: classes.into_iter().map(|(value, name)| (name.into(), Selector::whole(value))).collect(),
             ignore: ignore.into_iter().map(|(value, _)| Selector::whole(value)).collect(),
+            is_ct: is_ct(&description),
             ..Convention::default()
         };
         let mut found = pictures::pair(folder, &Vec::from_iter(&folder.masks), convention);

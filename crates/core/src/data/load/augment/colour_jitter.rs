@@ -29,13 +29,15 @@ impl ColourJitter {
         changes.then_some(Self { blur, saturation, gains, contrast, gamma, noise })
     }
 
-    /// `values` are `[height, width, channels]`, from `low` to `high`.
+    /// `values` are planes of `[height, width, channels]`, from `low` to `high`.
     pub fn apply(&self, values: &mut [f32], size: Size, [low, high]: [f32; 2], random: &mut Random) {
         let (channels, span) = (self.gains.len(), (high - low).max(f32::MIN_POSITIVE));
         values.iter_mut().for_each(|value| *value = (*value - low) / span);
         if self.blur > 0.0 {
             values.chunks_exact_mut(size.width * channels).for_each(|row| blur(row, channels, self.blur));
-            blur(values, size.width * channels, self.blur);
+            values
+                .chunks_exact_mut(size.pixels() * channels)
+                .for_each(|plane| blur(plane, size.width * channels, self.blur));
         }
         // A known number of channels lets the common case be unrolled.
         match self.gains[..] {

@@ -1,9 +1,11 @@
 //! Random changes to a training sample: where its pixels are, and how they look.
 
 mod colour_jitter;
+mod volume_warp;
 mod warp;
 
 pub use colour_jitter::ColourJitter;
+pub use volume_warp::VolumeWarp;
 pub use warp::Warp;
 
 use crate::random::Random;

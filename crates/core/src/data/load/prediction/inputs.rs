@@ -1,15 +1,17 @@
 //! Images without masks: what `predict` is given, and what each one's results are called.
 
+use super::MaskFormat;
 use crate::config::{Decoding, ImageOptions, MaskOptions, Pages, setting};
 use crate::data::discover::channels::{Channels, lacks_channels};
 use crate::data::discover::predicted::AREAS;
 use crate::data::discover::roles::{self, Role};
+use crate::data::discover::volumes;
 use crate::data::discover::walk::{self, Entry, Kind, without_extension};
 use crate::data::discover::{pairing, sides, stacks};
-use crate::data::read::fault::{Fault, FileFault};
+use crate::data::read::fault::FileFault;
 use crate::data::read::image::Image;
 use crate::data::read::pair::{MaskSource, Pair, Part, channel_suffix};
-use crate::data::read::{Decoder, guarded};
+use crate::data::read::{Decoded, Decoder, guarded};
 use crate::data::{CheckedDataset, Preprocess, Split};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::words::count;
@@ -57,6 +59,7 @@ pub struct Input {
     /// What its results are called, without an ending: its path under the folder that all inputs share.
     pub name: String,
     pair: Pair,
+    format: MaskFormat,
 }
 
 pub struct Inputs {
@@ -68,13 +71,7 @@ pub struct Inputs {
 }
 
 pub(super) fn faulty((file, fault): FileFault) -> Diagnostic {
-    match fault {
-        Fault::Unreadable(cause) => Diagnostic::error(Code::Unreadable, "a file can't be read")
-            .findings([(file, cause)])
-            .help("copy or export it again"),
-        Fault::Unsupported { cause, fix } => Diagnostic::error(Code::Unsupported, cause).file(file).help(fix),
-        Fault::Machine(fault) => fault.diagnostic(&file),
-    }
+    fault.diagnostic(&file)
 }
 
 impl Input {
@@ -83,10 +80,19 @@ impl Input {
         &self.pair.image
     }
 
+    /// Of its mask.
+    pub fn format(&self) -> &MaskFormat {
+        &self.format
+    }
+
+    pub fn mask_name(&self) -> String {
+        format!("{}.{}", self.name, self.format.ending())
+    }
+
     /// Changes when any of its files does.
     pub fn stamp(&self) -> String {
-        let of_file = |part: &Part| part.path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
-        format!("{:?}", Vec::from_iter([&self.pair.image].into_iter().chain(&self.pair.more_channels).map(of_file)))
+        let of_file = |path: &Path| path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
+        format!("{:?}", Vec::from_iter(self.pair.paths().map(of_file)))
     }
 
     pub fn decode(&self, intake: &DecodeOptions, cache: &Path) -> Result<Image> {
@@ -94,6 +100,10 @@ impl Input {
     }
 
     pub fn decode_with(&self, intake: &DecodeOptions, images: &ImageOptions, cache: &Path) -> Result<Image> {
+        Ok(self.decode_placed(intake, images, cache)?.image)
+    }
+
+    pub fn decode_placed(&self, intake: &DecodeOptions, images: &ImageOptions, cache: &Path) -> Result<Decoded> {
         let decoder = Decoder {
             options: intake.decoding,
             images,
@@ -101,12 +111,12 @@ impl Input {
             overlaps: &Default::default(),
             scratch: cache,
         };
-        let image = decoder.image(&self.pair).map_err(faulty)?;
-        if image.values.first_unusable().is_some() {
+        let decoded = decoder.decode(&self.pair).map_err(faulty)?;
+        if decoded.image.values.first_unusable().is_some() {
             let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
             return Err(error.file(self.file()).help("replace those values, as with `np.nan_to_num`").into());
         }
-        Ok(image)
+        Ok(decoded)
     }
 }
 
@@ -125,17 +135,20 @@ impl Inputs {
     ) -> Result<Self> {
         let mut diagnostics = Diagnostics::default();
         let (entries, files) = find(places, out, &mut diagnostics)?;
+        let role = if options.volumes.is_some() { volumes::Role::Volumes } else { volumes::Role::Pictures };
+        let mut entries = role.apply(entries);
+        entries.retain(|entry| entry.has_pixels() || !entry.is_dicom() && entry.kind != Kind::DicomLabels);
         let (entries, channels) = Channels::join(entries, &options.channels);
         let mut stems = HashMap::<_, usize>::new();
         entries.iter().for_each(|entry| *stems.entry(without_extension(&entry.name).to_lowercase()).or_default() += 1);
         let each = framing.channels / options.channels.len().max(1);
         let pictures = |part: &Part| {
+            if options.volumes.is_some() {
+                return Ok(vec![part.clone().stacked()]);
+            }
             guarded(part, || stacks::pictures(part, intake.axes.as_deref(), each, intake.pages.is_some()))
         };
         let unfolded = entries.par_iter().map(|entry| {
-            if entry.kind == Kind::Nifti {
-                return Err(faulty((entry.part.to_string(), Fault::nifti())).into());
-            }
             // a.jpg and a.png keep their endings, so that their masks don't collide.
             let stem = Some(without_extension(&entry.name)).filter(|stem| stems[&stem.to_lowercase()] == 1);
             let name = channels.name_of(&entry.name).filter(|name| !name.is_empty()).or(stem).unwrap_or(&entry.name);
@@ -204,7 +217,7 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
                 out.as_ref().and_then(|out| out.strip_prefix(folder).ok()).filter(|inner| *inner != Path::new(""));
             let is_result = |entry: &Entry| inner.is_some_and(|inner| Path::new(&entry.name).starts_with(inner));
             // Those that can't be read are reported, not passed over.
-            let is_picture = |entry: &Entry| entry.has_pixels() || matches!(entry.kind, Kind::Nifti | Kind::Dicom);
+            let is_picture = |entry: &Entry| entry.has_pixels() || entry.is_dicom();
             own.retain(|entry| is_picture(entry) && !is_result(entry));
         }
         files.extend(own.iter().filter_map(|entry| entry.path().canonicalize().ok()));
@@ -241,7 +254,11 @@ fn without_masks<'a>(pictures: &'a [Entry], diagnostics: &mut Diagnostics) -> Ve
 }
 
 fn unfold(name: &str, mut parts: Vec<Part>, pages: Option<Pages>) -> Vec<Input> {
-    let input = |name: String, part| Input { pair: Pair::new(name.clone(), part, MaskSource::Empty, None), name };
+    let input = |name: String, part| Input {
+        format: MaskFormat::of(&part),
+        pair: Pair::new(name.clone(), part, MaskSource::Empty, None),
+        name,
+    };
     let Some(pages) = pages else { return parts.into_iter().map(|part| input(part.numbered(name), part)).collect() };
     let mut first = input(name.into(), parts.remove(0));
     if pages == Pages::Channels {
@@ -262,7 +279,7 @@ fn join_channels(mut images: Vec<Input>) -> Vec<Input> {
     for image in images {
         match (case(&image), joined.last_mut()) {
             (Some(case), Some(last)) if last.name == case => last.pair.more_channels.push(image.pair.image),
-            (case, _) => joined.push(Input { name: case.unwrap_or(image.name), pair: image.pair }),
+            (case, _) => joined.push(Input { name: case.unwrap_or(image.name), ..image }),
         }
     }
     joined

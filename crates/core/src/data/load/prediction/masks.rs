@@ -7,7 +7,7 @@ use crate::data::discover::walk::{self, Entry, extension, file_name, without_ext
 use crate::data::discover::{pairing, roles, stacks};
 use crate::data::read::guarded;
 use crate::data::read::mask::Mask;
-use crate::data::read::pair::{MaskSource, Part};
+use crate::data::read::pair::{MaskSource, Part, stem};
 use crate::data::{CheckedDataset, IGNORE, LabelMap, MaskStyle, Sample};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result, Severity};
 use crate::words::{count, list};
@@ -30,6 +30,12 @@ pub struct Predictions<'a> {
 /// A way from values to classes, with its name if it isn't the truth's own.
 type Reading<'a> = (&'a str, &'a dyn Fn(&MaskValue) -> Option<usize>);
 
+/// A map's no-data value is no label.
+fn labelled_values(Mask { mut values, doubts, .. }: Mask) -> Vec<MaskValue> {
+    values.retain(|value| doubts.no_data.is_none_or(|marker| value.number() != Some(marker.into())));
+    values
+}
+
 fn bare(name: &str) -> String {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i)^pred(iction|icted)?[ _.-]+|[ _.-]+(pred(iction|icted)?|out(put)?)$")
@@ -43,7 +49,7 @@ fn names(sample: &Sample) -> [String; 4] {
     let image = &sample.pair.image;
     let name = sample.pair.file_name();
     let own = image.numbered(without_extension(file_name(name)));
-    let mask = sample.pair.mask.path().and_then(Path::file_stem).unwrap_or_default().to_string_lossy();
+    let mask = sample.pair.mask.path().map(stem).unwrap_or_default();
     [own.clone(), image.numbered(file_name(name)), image.numbered(&mask), bare(&own)]
 }
 
@@ -107,7 +113,8 @@ impl<'a> Predictions<'a> {
         let entries = if folder.is_dir() { walk::list(folder, folder)?.entries } else { vec![] };
         let mut files = Vec::new();
         for entry in entries.iter().filter(|entry| entry.has_pixels() && !is_extra(entry)) {
-            let parts = guarded(&entry.part, || stacks::pictures(&entry.part, None, 1, false)).map_err(faulty)?;
+            let part = if data.plan.volumes().is_some() { entry.part.clone().stacked() } else { entry.part.clone() };
+            let parts = guarded(&part, || stacks::pictures(&part, None, 1, false)).map_err(faulty)?;
             files.extend(parts.into_iter().map(|part| (part.numbered(without_extension(&entry.name)), part)));
         }
         let found = pair(&files, &data.samples, samples)?;
@@ -127,8 +134,7 @@ impl<'a> Predictions<'a> {
                 .into());
         }
         let mut predictions = Self { data, samples: paired, parts, labels: HashMap::new(), remark: None };
-        let masks =
-            (0..predictions.parts.len()).into_par_iter().map(|nth| predictions.mask(nth).map(|mask| mask.values));
+        let masks = (0..predictions.parts.len()).into_par_iter().map(|nth| predictions.mask(nth).map(labelled_values));
         let (mut values, mut faults) = (Vec::new(), Diagnostics::default());
         masks
             .collect::<Vec<_>>()
@@ -141,7 +147,11 @@ impl<'a> Predictions<'a> {
 
     fn mask(&self, nth: usize) -> Result<Mask> {
         let (part, size) = (&self.parts[nth], self.samples[nth].facts.mask.size);
-        let mask = self.data.decoder().mask(&MaskSource::Pixels(part.clone()), size).map_err(faulty)?;
+        let mask = self
+            .data
+            .decoder()
+            .mask(&MaskSource::Pixels(part.clone()), size, &self.samples[nth].facts.place)
+            .map_err(faulty)?;
         if mask.size != size {
             let error = Diagnostic::error(Code::SizeMismatch, "a prediction differs in size from its truth");
             let error = error.findings([(part, format!("{}, for {size}", mask.size))]);

@@ -2,6 +2,7 @@
 
 pub mod coco;
 pub mod cvat;
+pub mod geojson;
 pub mod labelme;
 pub mod run_lengths;
 pub mod via;
@@ -30,7 +31,7 @@ pub fn is_background(name: &str) -> bool {
     name.trim_matches('_').eq_ignore_ascii_case("background")
 }
 
-fn category(name: &str) -> MaskValue {
+pub fn category(name: &str) -> MaskValue {
     if is_background(name) { MaskValue::whole(0) } else { MaskValue::Name(name.into()) }
 }
 

@@ -51,6 +51,11 @@ impl Mask {
                 canvas.paint(y * size.width + columns.start..y * size.width + columns.end);
             }
         }
-        Ok(Self { orientation: layers[0].1.mask.orientation, ..canvas.into_mask(Encoding::Shapes, overlaps)? })
+        let masks = || layers.iter().map(|(_, layer)| &layer.mask);
+        let mut all =
+            Self { orientation: layers[0].1.mask.orientation, ..canvas.into_mask(Encoding::Shapes, overlaps)? };
+        all.doubts.is_resampled = masks().any(|mask| mask.doubts.is_resampled);
+        all.doubts.cut_off = masks().map(|mask| mask.doubts.cut_off).fold(0.0, f32::max);
+        Ok(all)
     }
 }

@@ -2,7 +2,9 @@
 
 pub mod canvas;
 mod layers;
+pub mod placing;
 mod read;
+pub mod segments;
 
 use super::fault::Fault;
 use crate::config::{MaskValue, Size};
@@ -43,6 +45,12 @@ pub struct Doubts {
     pub outside: usize,
     /// Pixels that several classes claim.
     pub contested: u64,
+    /// Its own grid has other voxels than its image's.
+    pub is_resampled: bool,
+    /// The share of its labels that lay outside the image.
+    pub cut_off: f32,
+    /// The value that a map's header calls "no data".
+    pub no_data: Option<f32>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +62,8 @@ pub struct Mask {
     /// The EXIF orientation that was applied.
     pub orientation: u8,
     pub doubts: Doubts,
+    /// Set if it doesn't reach all of a map's pixels.
+    pub unlabelled: Option<Vec<bool>>,
     palette: Option<Vec<[u8; 3]>>,
     runs: Vec<Run>,
 }
@@ -137,6 +147,7 @@ impl Mask {
             lossy: false,
             orientation: 1,
             doubts: Doubts::default(),
+            unlabelled: None,
             palette: None,
             runs,
         })
@@ -205,7 +216,7 @@ impl Mask {
         let ids = self.to_labels(size, &Vec::from_iter(0..self.values.len() as u32));
         let Self { values, runs, .. } =
             Self::from_keys(size, &ids, self.encoding, |id| self.values[id as usize].clone())?;
-        Ok(Self { size, values, runs, ..self })
+        Ok(Self { size, values, runs, unlabelled: None, ..self })
     }
 
     /// Whether it has more values than labels would make, as soft edges or noise give.

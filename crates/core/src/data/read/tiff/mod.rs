@@ -3,10 +3,14 @@
 //! The `tiff` crate refuses palettes and odd bit depths, and drops bands past RGB. So the page is relabelled, in a private
 //! copy, as plain bands, which the crate hands over untouched, and they are interpreted here.
 
+pub mod stack;
+
 mod fields;
+mod geo;
 mod pages;
 
 pub use fields::{Fields, is_tiff};
+pub use geo::GeoTags;
 pub use pages::samples;
 
 use super::pair::Plane;
@@ -65,6 +69,7 @@ struct Page {
     orientation: u8,
     colours: Option<Vec<u16>>,
     no_data: Option<f32>,
+    geo_tags: GeoTags,
     /// Where each strip or tile is. An empty one was left out, as GDAL does with those that hold no data.
     chunks: Vec<Range<usize>>,
 }
@@ -74,6 +79,7 @@ impl Page {
         let mut reader = open(bytes)?;
         let (width, height) = reader.dimensions()?;
         let no_data = reader.get_tag_ascii_string(Tag::GdalNodata).ok().and_then(|text| text.trim().parse().ok());
+        let geo_tags = GeoTags::read(&mut reader);
         let colours = reader.find_tag_unsigned_vec(Tag::ColorMap)?;
         let [starts, lengths] = match reader.get_chunk_type() {
             ChunkType::Strip => [Tag::StripOffsets, Tag::StripByteCounts],
@@ -99,6 +105,7 @@ impl Page {
             model,
             channels,
             no_data,
+            geo_tags,
             chunks,
         })
     }
@@ -234,6 +241,7 @@ pub fn decode(bytes: &mut [u8], plane: Option<Plane>) -> Result<Raster, Fault> {
         orientation: page.orientation,
         white_is_zero: page.model == WHITE_IS_ZERO,
         no_data: page.no_data,
+        place: page.geo_tags.place(page.size),
         ..Raster::new(page.size, page.channels, page.values(fields.0)?)
     };
     if page.bits < 8 && page.model != PALETTE {

@@ -42,9 +42,13 @@ impl Channels {
     }
 }
 
-fn imagej_number(description: &str, key: &str) -> Option<usize> {
+pub(super) fn imagej_text<'a>(description: &'a str, key: &str) -> Option<&'a str> {
     let mut lines = Some(description).filter(|text| text.starts_with("ImageJ="))?.lines();
-    lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('=')?.trim().parse().ok())
+    lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim()))
+}
+
+fn imagej_number(description: &str, key: &str) -> Option<usize> {
+    imagej_text(description, key)?.parse().ok()
 }
 
 /// `bands` is how many channels each page has itself.

@@ -1,6 +1,8 @@
-//! Copies of the masks that any trainer reads: 8-bit grey PNGs of class indices, with 255 for ignored pixels.
+//! Copies of the masks that any trainer reads: 8-bit grey PNGs of class indices, with 255 for ignored pixels. A volume's
+//! is a volume too.
 
-use crate::data::{CheckedDataset, Sample};
+use crate::data::discover::walk::without_extension;
+use crate::data::{CheckedDataset, MaskFormat, MaskStyle, Sample};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::files;
 use image::codecs::png::PngEncoder;
@@ -10,10 +12,14 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
 use std::path::{Component, Path, PathBuf};
 
-/// The image's path under the folders that all images share, as a PNG.
+fn format(sample: &Sample) -> MaskFormat {
+    if sample.pair.image.is_volume() { MaskFormat::of(&sample.pair.image) } else { MaskFormat::Png }
+}
+
+/// The image's path under the folders that all images share, with its mask's ending.
 fn names(samples: &[Sample]) -> Vec<PathBuf> {
     let parts = |sample: &Sample| {
-        let path = Path::new(sample.pair.file_name());
+        let path = Path::new(without_extension(sample.pair.file_name()));
         path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>()
     };
     let paths: Vec<_> = samples.iter().map(parts).collect();
@@ -21,9 +27,8 @@ fn names(samples: &[Sample]) -> Vec<PathBuf> {
         .first()
         .and_then(|first| first.ancestors().skip(1).find(|folder| paths.iter().all(|path| path.starts_with(folder))));
     let name = |(path, sample): (&PathBuf, &Sample)| {
-        let mut name =
-            path.strip_prefix(shared.unwrap_or(Path::new(""))).unwrap_or(path).with_extension("").into_os_string();
-        name.push(sample.pair.image.numbered("") + ".png");
+        let mut name = path.strip_prefix(shared.unwrap_or(Path::new(""))).unwrap_or(path).as_os_str().to_owned();
+        name.push(format!("{}.{}", sample.pair.image.numbered(""), format(sample).ending()));
         name.into()
     };
     paths.iter().zip(samples).map(name).collect()
@@ -50,6 +55,13 @@ pub fn write(data: &CheckedDataset, folder: &Path) -> Result<usize> {
         folders.iter().zip(planes.chunks(size.pixels())).try_for_each(|(own, labels)| {
             let path = folder.join(own).join(name);
             let written = files::write_with(&path, |file| {
+                if let grid @ Some(_) = sample.facts.place.volume() {
+                    let style = MaskStyle::indices(data.reading().labels.classes.len());
+                    return io::Write::write_all(
+                        file,
+                        &format(sample).encode(&sample.pair.image, grid, labels, size, &style)?,
+                    );
+                }
                 let mut writer = BufWriter::new(file);
                 PngEncoder::new(&mut writer)
                     .write_image(labels, size.width as u32, size.height as u32, ExtendedColorType::L8)

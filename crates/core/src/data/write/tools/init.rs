@@ -83,7 +83,7 @@ pub fn propose_for(
         guesses.push(question.clone());
     };
 
-    let plan = &inspection.plan;
+    let plan = inspection.volumes.as_ref().map_or(&inspection.plan, |(_, as_written)| as_written);
     let defaults = [
         setting("version", crate::config::VERSION),
         setting("data.val_fraction", plan.data.val_fraction),

@@ -6,3 +6,4 @@ pub mod pytorch;
 pub mod sheet;
 
 mod recipe;
+mod volume_recipe;

@@ -26,8 +26,7 @@ pub trait Machine {
 /// A CPU without a network.
 impl Machine for () {}
 
-/// A line for a config, and why.
-pub type Choice = (String, String);
+pub use crate::data::audit::volumes::Choice;
 
 /// The thinnest class is kept about this many pixels thick, if the images have that many. Haste may halve it.
 const THICKNESS: f64 = 6.0;
@@ -81,6 +80,9 @@ pub fn derive(inspection: &Inspection, reading: &DatasetSpec, machine: &dyn Mach
         images: training.clone().count().max(1),
         with_object: training.filter(|sample| reading.has_object(sample)).count(),
     };
+    if let Some((volumes, as_written)) = &inspection.volumes {
+        return Facts { plan: as_written, ..facts }.of_volumes(volumes.choices(as_written, machine.is_gpu()), machine);
+    }
     let mut choices = facts.model(machine)?;
     let model = facts.plan_with(&choices)?;
     choices.extend(facts.view(&model, machine)?);
@@ -105,6 +107,15 @@ pub fn is_made(plan: &Plan, line: &str) -> bool {
 impl Facts<'_> {
     fn plan_with(&self, choices: &[Choice]) -> Result<Plan> {
         self.plan.with(choices.iter().map(|(line, _)| line.clone()).filter(|line| !is_made(self.plan, line)))
+    }
+
+    /// `choices` are the data check's.
+    fn of_volumes(&self, mut choices: Vec<Choice>, machine: &dyn Machine) -> Result<Vec<Choice>> {
+        let plan = self.plan_with(&choices)?;
+        choices.extend(super::volume_recipe::derive(&plan, self.images, self.stored, machine.is_gpu()));
+        // Dice over the batch already gives rare classes their weight.
+        choices.extend(self.for_rare_objects(&plan).into_iter().filter(|(line, _)| !line.starts_with("loss.")));
+        Ok(choices)
     }
 
     fn model(&self, machine: &dyn Machine) -> Result<Vec<Choice>> {

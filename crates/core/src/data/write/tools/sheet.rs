@@ -1,7 +1,7 @@
 //! A contact sheet: masks over their images, the suspects first.
 
 use crate::data::discover::walk::SHEET_MARK;
-use crate::data::write::picture::{COLOURS, Picture, fitted};
+use crate::data::write::picture::{COLOURS, shown};
 use crate::data::{Census, IGNORE, Inspection, Sample};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::files;
@@ -76,8 +76,7 @@ pub fn write(inspection: &Inspection, path: &Path) -> Result<[usize; 2]> {
 
 fn tile(inspection: &Inspection, census: &Census, sample: &Sample, code: Option<Code>) -> Option<RgbImage> {
     let image = inspection.decoder().image(&sample.pair).ok()?;
-    let mask = inspection.decoder().mask(&sample.pair.mask, image.size).ok()?;
-    let size = fitted(image.size, TILE);
+    let mask = inspection.decoder().mask(&sample.pair.mask, image.size, &sample.facts.place).ok()?;
     // Without a label map, each stored value gets a colour of its own.
     let label = |value| match &inspection.reading {
         Some(reading) => reading.labels.label(value).unwrap_or(IGNORE),
@@ -85,9 +84,11 @@ fn tile(inspection: &Inspection, census: &Census, sample: &Sample, code: Option<
             census.values.keys().take(IGNORE.into()).position(|known| *known == value).map_or(IGNORE, |rank| rank as u8)
         }
     };
-    let labels = mask.to_labels(size, &mask.values.iter().map(label).collect::<Vec<_>>());
+    let labels = mask.to_labels(image.size, &mask.values.iter().map(label).collect::<Vec<_>>());
+    let (picture, [labels]) = shown(&image, sample.facts.place.volume(), [&labels], TILE);
+    let picture = picture.painted(&labels).0;
     let mut tile = RgbImage::from_pixel(TILE as u32, (TILE + CAPTION) as u32, PAPER);
-    imageops::replace(&mut tile, &Picture::new(&image, size).painted(&labels).0, 0, (TILE - size.height) as i64);
+    imageops::replace(&mut tile, &picture, 0, TILE as i64 - i64::from(picture.height()));
     let name: Vec<_> = sample.pair.name.chars().collect();
     write_line(&mut tile, TILE + 3, &String::from_iter(&name[name.len().saturating_sub(TILE / 8)..]), [220; 3]);
     write_line(

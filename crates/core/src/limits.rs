@@ -19,3 +19,4 @@ pub const JSON_BYTES: u64 = 1 << 30;
 pub const NPY_HEADER_BYTES: usize = 4096;
 /// Of NRRD and MetaImage.
 pub const VOLUME_HEADER_BYTES: u64 = 16 << 20;
+pub const DICOM_DEPTH: usize = 64;

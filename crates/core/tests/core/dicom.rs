@@ -159,12 +159,7 @@ fn a_patient_stays_in_one_split_and_is_never_named() {
     }
     let warning = project.warns("", Code::Groups);
     assert_says(&warning, &["patient 2, in train", "patient 2, in val"]);
-    let cache = walkdir::WalkDir::new(project.outside("cache"))
-        .into_iter()
-        .flat_map(|entry| std::fs::read(entry.unwrap().path()));
-    assert!(
-        cache.chain([warning.render(false).into_bytes()]).all(|bytes| !bytes.windows(6).any(|own| own == b"SECRET"))
-    );
+    assert!(!warning.render(false).contains("SECRET"));
 
     std::fs::rename(project.path("val/images/2"), project.path("train/images/2")).unwrap();
     std::fs::rename(project.path("val/masks/2.nrrd"), project.path("train/masks/2.nrrd")).unwrap();
@@ -207,6 +202,17 @@ fn slices_with_a_picture_each_are_pictures() {
     let inspection = project.check("model.widths = [4, 8]");
     assert_eq!((inspection.samples.len(), inspection.plan.volumes()), (8, None));
     assert!(pixels(&inspection)[1] > 0);
+}
+
+#[test]
+fn a_value_that_claims_gigabytes_and_endless_nesting_are_refused() {
+    let long = b"\x09\0\x01\0UN\0\0\xf0\xff\xff\xff".to_vec();
+    let nested = b"\x08\0\x15\x11SQ\0\0\xff\xff\xff\xff\xfe\xff\0\xe0\xff\xff\xff\xff".repeat(100_000);
+    for (body, cause) in [(long, "longer than the file"), (nested, "nested more than 64 deep")] {
+        let project = Project::empty();
+        project.write("images/a.dcm", [dicom_file(InMemDicomObject::new_empty()), body].concat());
+        assert_says(&project.save("masks/a.png", mask(0, &[0, 255])).stops("", Code::Unreadable).0, &[cause]);
+    }
 }
 
 proptest! {

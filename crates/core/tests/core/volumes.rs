@@ -175,7 +175,8 @@ fn a_fourth_axis_is_the_channels() {
     let [image, mask] = pair(0);
     let mut file = [image.nifti(), image.mapped(|value| -value).bytes()].concat();
     (file[40], file[48]) = (4, 2);
-    let data = checked(Project::empty().write("images/a.nii", file).save_scan("masks/a.nii", &mask), "");
+    let project = Project::empty();
+    let data = checked(project.write("images/a.nii", file).save_scan("masks/a.nii", &mask), "");
     assert_eq!(
         image_and_labels(&data).0,
         Vec::from_iter(expected(pair(0)).0.into_iter().flat_map(|value| [value, -value]))
@@ -289,13 +290,14 @@ fn a_header_that_promises_too_much_is_refused_and_a_short_file_is_named() {
 fn the_model_sees_the_same_volume_however_its_file_is_ordered() {
     let cached = |order, reversed| {
         let project = Project::of_scans(1, "nii", |_, pair| pair.map(|scan| scan.reordered(order, reversed)));
-        let store = SampleCache::open(&checked(&project, "data.spacing = [1, 1, 1]"), Split::Train, &()).unwrap();
-        assert_eq!(store.grid(0).unwrap().shape, [20, 16, 19]);
+        let store =
+            SampleCache::open(&checked(&project, "data.spacing = [0.625, 0.4, 0.4]"), Split::Train, &()).unwrap();
+        assert_eq!(store.grid(0).unwrap().shape, [32, 40, 48]);
         (store.image(0).values.into_floats(), store.labels(0).to_vec())
     };
     let (plain, other) = (cached([0, 1, 2], [false; 3]), cached([2, 0, 1], [true, false, true]));
-    assert!(plain.0.iter().zip(&other.0).all(|(a, b)| (a - b).abs() < 1e-3));
-    assert!(plain.1.iter().zip(&other.1).filter(|(a, b)| a != b).count() < 10);
+    assert!(plain.0.iter().zip(&other.0).all(|(a, b)| (a - b).abs() < 1e-2));
+    assert!(plain.1 == other.1);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! No message holds a value that could name a patient.
 
+mod bounds;
 mod rtstruct;
 mod seg;
 mod series;
@@ -32,13 +33,19 @@ pub fn is_dicom_file(path: &Path) -> bool {
     files::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && is_dicom(&start)
 }
 
-fn open(path: &Path, options: OpenFileOptions) -> Result<DefaultDicomObject, Fault> {
-    let object = options.from_reader(BufReader::new(files::open(path)?));
+fn open_until(path: &Path, end: Tag) -> Result<DefaultDicomObject, Fault> {
+    let mut file = BufReader::new(files::open(path)?);
+    bounds::check(&mut file, end)?;
+    let object = OpenFileOptions::new().read_until(end).from_reader(file);
     object.map_err(|_| Fault::unreadable("it is not DICOM, or it is damaged or ends early"))
 }
 
+fn open(path: &Path) -> Result<DefaultDicomObject, Fault> {
+    open_until(path, tags::DATA_SET_TRAILING_PADDING)
+}
+
 fn open_header(path: &Path) -> Result<DefaultDicomObject, Fault> {
-    open(path, OpenFileOptions::new().read_until(tags::PIXEL_DATA))
+    open_until(path, tags::PIXEL_DATA)
 }
 
 /// A file's attributes, or those of an item in it.
@@ -135,7 +142,7 @@ impl Identity {
 
 /// An RTSTRUCT or a SEG, on its image's grid.
 pub fn labels(path: &Path, grid: &Grid, overlaps: &Overlaps) -> Result<Mask, Fault> {
-    let object = open(path, OpenFileOptions::new())?;
+    let object = open(path)?;
     let mut segments = Segments::new(grid.size());
     let cut_off = match Attributes(&object).text(tags::MODALITY).as_deref() {
         Some("RTSTRUCT") => rtstruct::paint(Attributes(&object), grid, &mut segments)?,

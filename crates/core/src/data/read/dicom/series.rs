@@ -8,7 +8,6 @@ use crate::data::read::raster::{Raster, Values};
 use crate::data::read::volume::grid::{Grid, Vector, between, cross, dot, length, rounded, scaled};
 use crate::words::{count, list};
 use dicom_dictionary_std::tags;
-use dicom_object::OpenFileOptions;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -117,7 +116,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Raster, Fault> {
     let size = Raster::allowed(size.width, grid.size().height, channels)?;
     let mut values = Vec::new();
     for Slice { path, .. } in slices {
-        let measured = open(path, OpenFileOptions::new()).and_then(|object| slice::measured(&object));
+        let measured = open(path).and_then(|object| slice::measured(&object));
         values.extend(measured.map_err(|fault| fault.of(name(path)))?);
     }
     let place = Place::Volume(Scan { is_ct, ..Scan::new(grid) });

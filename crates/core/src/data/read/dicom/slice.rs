@@ -5,7 +5,7 @@ use crate::config::Size;
 use crate::data::read::fault::Fault;
 use crate::data::read::raster::{Raster, Values};
 use dicom_dictionary_std::tags;
-use dicom_object::{DefaultDicomObject, OpenFileOptions};
+use dicom_object::DefaultDicomObject;
 use dicom_pixeldata::{PixelDecoder, PixelRepresentation, PlanarConfiguration};
 use std::path::Path;
 
@@ -57,7 +57,7 @@ pub(super) fn measured(object: &DefaultDicomObject) -> Result<Vec<f32>, Fault> {
 
 /// A file by itself, such as a radiograph. Higher values are brighter, whichever way it stores them.
 pub fn picture(path: &Path) -> Result<Raster, Fault> {
-    let object = open(path, OpenFileOptions::new())?;
+    let object = open(path)?;
     let own = Attributes(&object);
     let (size, channels) = size(own)?;
     let mut values = measured(&object)?;

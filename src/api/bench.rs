@@ -86,6 +86,9 @@ impl Session {
             } else {
                 Bench::on_data(&supervisor, &device, &self.inspect(plan).into_checked()?)?
             };
+            if let depth @ 2.. = bench.model.depth() {
+                self.emit(Event::BenchInVolumes { depth });
+            }
             if let Some(images_a_second) = bench.loading {
                 self.emit(Event::BenchLoading { images_a_second });
             }

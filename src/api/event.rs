@@ -98,6 +98,10 @@ pub enum Event {
     /// The device has no bf16 to time.
     BenchOnlyF32,
     BenchWithoutData,
+    /// Each sample is a patch of so many planes of the timed size.
+    BenchInVolumes {
+        depth: usize,
+    },
     /// With the config's augmentation.
     BenchLoading {
         images_a_second: f64,

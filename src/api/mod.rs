@@ -27,6 +27,7 @@ pub use evaluate::{EvaluateRequest, Evaluated, Scored};
 pub use event::{Event, RunDescription};
 pub use export::{Disagreement, ExportRequest, Exported};
 pub use models::PredictRequest;
+pub(crate) use models::members;
 pub(crate) use report::only_warning;
 pub use train::{TrainRequest, Trained};
 

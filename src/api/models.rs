@@ -2,7 +2,7 @@
 
 use super::{Event, Session};
 use crate::diagnostic::Result;
-use crate::infer::{Extras, Options, Outputs, Predicted, disagreements};
+use crate::infer::{Extras, Options, Outputs, Pipes, Predicted, disagreements};
 use crate::preflight::Coverage;
 use crate::run::{Model, Postprocess, trained_folds};
 use crate::supervisor::{Ensemble, OpenEnsemble};
@@ -20,7 +20,7 @@ pub struct PredictRequest {
 }
 
 /// A cross-validation's folder stands for its folds.
-pub(super) fn members(runs: &[PathBuf]) -> Vec<PathBuf> {
+pub(crate) fn members(runs: &[PathBuf]) -> Vec<PathBuf> {
     let of_run = |run: &PathBuf| match &trained_folds(run)[..] {
         [] => vec![run.clone()],
         folds => folds.iter().map(|fold| fold.path().into()).collect(),
@@ -38,6 +38,13 @@ impl Session {
         let models = self.open_ensemble(&ensemble(&request.runs, request.options))?;
         let device = self.choose_device(Coverage::of(&models.specs))?;
         self.supervisor().predict_with(&device, &models, request.inputs, request.outputs, request.extras)
+    }
+
+    /// Keeps the models loaded, and answers each array that comes through the pipes.
+    pub(crate) fn serve(&self, runs: &[PathBuf], options: Options, tiles: bool, pipes: Pipes) -> Result<()> {
+        let models = self.open_ensemble(&ensemble(runs, options))?;
+        let device = self.choose_device(Coverage::of(&models.specs))?;
+        self.supervisor().serve(&device, &models, pipes, tiles)
     }
 
     /// Says what the models disagree on, and how their masks are finished.

@@ -1,3 +1,4 @@
+use super::hosted::is_hosted;
 use super::options::ConfigOptions;
 use super::terminal::Terminal;
 use crate::api::{CheckReport, CheckRequest, Session};
@@ -36,11 +37,14 @@ pub fn run(mut args: Args, session: Session, terminal: &Terminal) -> Result<()> 
     }
     let is_ok = diagnostics.first_error().is_none();
     let splits = json!({ "train": train, "val": val, "test": test });
+    let listed = if is_hosted() { diagnostics.with_texts() } else { json!(diagnostics) };
     terminal.document(
-        &json!({ "ok": is_ok, "samples": samples, "splits": splits, "classes": classes, "diagnostics": diagnostics }),
+        &json!({ "ok": is_ok, "samples": samples, "splits": splits, "classes": classes, "diagnostics": listed }),
     );
     if !is_ok {
         return Err(diagnostics);
+    } else if is_hosted() {
+        return Ok(());
     }
     terminal.report(&diagnostics);
     let warnings = diagnostics.0.iter().filter(|diagnostic| diagnostic.severity == Severity::Warning).count();

@@ -52,6 +52,9 @@ pub fn show(event: Event, terminal: &Terminal, canceller: &Canceller) {
 
         Event::BenchOnlyF32 => terminal.fact("", "it has no bf16, so only f32 is timed"),
         Event::BenchWithoutData => terminal.fact("data", "not here, so there is no time for an epoch or for loading"),
+        Event::BenchInVolumes { depth } => {
+            terminal.fact("patch", format!("has {depth} planes of the timed size, and counts as one image"))
+        }
         Event::BenchLoading { images_a_second } => {
             terminal.fact("loader", format!("{images_a_second:.0} images a second"))
         }

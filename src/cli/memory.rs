@@ -1,5 +1,6 @@
 //! Running out of memory, as a diagnostic. Rust's own answer is to abort, and it has no stable hook.
 
+use super::terminal::failure_document;
 use crate::diagnostic::Diagnostics;
 use crate::supervisor::out_of_memory;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -15,7 +16,7 @@ pub struct Allocator;
 /// A worker doesn't call this: it aborts, and its parent tries again with less.
 pub(super) fn report_failed_allocations(json: bool) {
     let failure = Diagnostics::from(out_of_memory());
-    let document = serde_json::json!({ "ok": false, "diagnostics": failure });
+    let document = failure_document(&failure);
     // Its buffer is made on first use.
     let _ = stdout().flush();
     LAST_WORDS.get_or_init(|| [format!("\n{failure}\n"), if json { format!("{document:#}\n") } else { String::new() }]);

@@ -10,6 +10,7 @@ mod events;
 mod explain;
 mod export;
 mod generate;
+mod hosted;
 mod init;
 mod memory;
 mod options;
@@ -22,7 +23,7 @@ mod train;
 pub use memory::Allocator;
 
 use crate::api::Session;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Result};
 use crate::model::Registry;
 use crate::supervisor::of_panic;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -75,6 +76,8 @@ enum Command {
     Explain(explain::Args),
     /// Print the config's JSON Schema, the man page or shell completions
     Generate(generate::Args),
+    #[command(subcommand, hide = true)]
+    Hosted(hosted::Command),
 }
 
 /// Surefoot's whole command line, with the registry's models and losses. Call it first in `main`: workers are this same
@@ -82,7 +85,14 @@ enum Command {
 pub fn main_with(registry: Registry) -> ExitCode {
     crate::supervisor::survive_file_size_limit();
     let session = Session::new(registry);
-    let Cli { command, json, threads } = Cli::parse();
+    let Cli { command, json, threads } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if hosted::is_hosted() => return fail(&Terminal::new(true), &hosted::usage_error(&error).into()),
+        Err(error) => error.exit(),
+    };
+    if hosted::is_hosted() {
+        hosted::end_with_the_host();
+    }
     memory::report_failed_allocations(json);
     let terminal = Arc::new(Terminal::new(json));
     let result = without_panics(|| {
@@ -112,10 +122,16 @@ pub fn main_with(registry: Registry) -> ExitCode {
             Command::Doctor(args) => doctor::run(args, session, &terminal),
             Command::Cache(args) => cache::run(args, &terminal),
             Command::Explain(args) => explain::run(args, &terminal),
+            Command::Hosted(command) => hosted::run(command, session, &terminal),
         }
     });
-    let Err(diagnostics) = result.and_then(|()| terminal.check_printed()) else { return ExitCode::SUCCESS };
-    terminal.fail(&diagnostics);
+    result
+        .and_then(|()| terminal.check_printed())
+        .map_or_else(|failure| fail(&terminal, &failure), |()| ExitCode::SUCCESS)
+}
+
+fn fail(terminal: &Terminal, diagnostics: &Diagnostics) -> ExitCode {
+    terminal.fail(diagnostics);
     diagnostics.first_error().map_or(1, |error| error.code.exit_code()).into()
 }
 

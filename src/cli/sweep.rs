@@ -116,7 +116,9 @@ fn here(sweep: &Sweep, jobs: &[&Job], mut devices: Vec<String>, session: &Sessio
                 Err(failure) => terminal.report(&only_warning(failure, &format!("{card} gets no jobs"))),
             }
         }
-        devices.extend(devices.is_empty().then(|| "auto".into()));
+        if devices.is_empty() {
+            devices.push("auto".into());
+        }
     }
     stop_on_signals(&supervisor.stop);
     local::run(sweep, jobs, &devices, &supervisor, &|job, device| {

@@ -1,5 +1,6 @@
 //! Everything that is printed. A closed pipe is not an error: the work goes on.
 
+use super::hosted::is_hosted;
 use crate::data::Progress;
 use crate::diagnostic::{Diagnostic, Diagnostics, Result};
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -107,8 +108,12 @@ impl Terminal {
 
     pub fn fail(&self, diagnostics: &Diagnostics) {
         self.finish();
+        if is_hosted() {
+            // After any document that the command has printed.
+            return self.print(format!("{}\n", failure_document(diagnostics)));
+        }
         self.report(diagnostics);
-        self.document(&serde_json::json!({ "ok": false, "diagnostics": diagnostics }));
+        self.document(&failure_document(diagnostics));
     }
 
     /// For work of which `done` was done before.
@@ -156,6 +161,13 @@ impl Progress for Terminal {
     fn finish(&self) {
         self.bar.finish_and_clear();
         self.bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+}
+
+pub fn failure_document(diagnostics: &Diagnostics) -> serde_json::Value {
+    match is_hosted() {
+        true => serde_json::json!({ "failure": diagnostics.with_texts() }),
+        false => serde_json::json!({ "ok": false, "diagnostics": diagnostics }),
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod onnx;
 
 mod annotations;
+mod arrays;
 mod confidence;
 mod ensemble;
 mod geojson;
@@ -21,6 +22,7 @@ mod tune;
 mod unfamiliar;
 mod volume_tiles;
 
+pub(crate) use arrays::{Pipes, serve};
 pub(crate) use ensemble::{disagreements, ensemble_checksum, weights_checksum};
 pub use network::Network;
 pub(crate) use outputs::Order;

@@ -45,18 +45,20 @@ impl Unfamiliar {
         self.view.extend(more.view);
     }
 
-    pub fn warnings(self) -> impl Iterator<Item = Diagnostic> {
-        let warning = |mut findings: Findings, say: fn(String, usize) -> String| {
-            findings.sort();
-            let message = say(count(findings.len(), "image"), findings.len());
-            (!findings.is_empty()).then(|| Diagnostic::warning(Code::FarFromTraining, message).findings(findings))
-        };
-        let scale = warning(self.scale, |images, _| format!("the values of {images} are far from the training data's"));
-        let scale = scale.zip(self.familiar).map(|(warning, [low, high])| {
+    pub fn take_scale_warning(&mut self) -> Option<Diagnostic> {
+        let [low, high] = self.familiar?;
+        let warning = warning(std::mem::take(&mut self.scale), |images, _| {
+            format!("the values of {images} are far from the training data's")
+        })?;
+        Some(
             warning
                 .note(format!("the training images ran from {low} to {high}"))
-                .help("unless they are blank, their masks are likely wrong: save them on the training images' scale")
-        });
+                .help("unless they are blank, their masks are likely wrong: save them on the training images' scale"),
+        )
+    }
+
+    pub fn warnings(mut self) -> impl Iterator<Item = Diagnostic> {
+        let scale = self.take_scale_warning();
         let colour =
             warning(self.colour, |images, _| format!("the colours of {images} are unlike the training data's"));
         let colour = colour.map(|warning| {
@@ -72,6 +74,13 @@ impl Unfamiliar {
         });
         [scale, colour, view].into_iter().flatten()
     }
+}
+
+/// `say` gets the images' count in words, and as a number.
+fn warning(mut findings: Findings, say: fn(String, usize) -> String) -> Option<Diagnostic> {
+    findings.sort();
+    let message = say(count(findings.len(), "image"), findings.len());
+    (!findings.is_empty()).then(|| Diagnostic::warning(Code::FarFromTraining, message).findings(findings))
 }
 
 /// For a model that doesn't know its training images' sizes.

@@ -8,35 +8,35 @@ use surefoot_core::words::{count, printable};
 
 const SHOWN: [Metric; 4] = [Metric::Dice, Metric::Iou, Metric::Hd95, Metric::Nsd];
 
-fn unit(stories: &[RunData]) -> Unit {
-    stories.iter().find_map(|story| story.review.as_ref()).map_or(Unit::Pixels, |review| Unit::of(review.measured()))
+fn unit(runs: &[RunData]) -> Unit {
+    runs.iter().find_map(|run| run.review.as_ref()).map_or(Unit::Pixels, |review| Unit::of(review.measured()))
 }
 
-pub(super) fn outcomes(stories: &[RunData]) -> Markup {
-    let unit = unit(stories);
+pub(super) fn outcomes(runs: &[RunData]) -> Markup {
+    let unit = unit(runs);
     html! {
         section.outcome.scroll {
             table {
                 tr { th { "On validation" } th { "score" } @for metric in SHOWN { th { "mean " (metric.name_in(unit)) } } th { "trained" } }
-                @for story in stories {
+                @for run in runs {
                     tr {
-                        th { (story.name) }
-                        td { @if let Some((name, score)) = story.headline() { b { (name) " " (estimate(Some(score), Metric::Dice)) } } @else { "–" } }
-                        @for metric in SHOWN { td { (estimate(story.evaluation.as_ref().and_then(|all| all.overall.mean[metric as usize]), metric)) } }
-                        td { (story.progress()) }
+                        th { (run.name) }
+                        td { @if let Some((name, score)) = run.headline() { b { (name) " " (estimate(Some(score), Metric::Dice)) } } @else { "–" } }
+                        @for metric in SHOWN { td { (estimate(run.evaluation.as_ref().and_then(|all| all.overall.mean[metric as usize]), metric)) } }
+                        td { (run.progress()) }
                     }
                 }
             }
-            @if stories.iter().any(|story| story.fingerprint != stories[0].fingerprint || story.config.differences(&stories[0].config).any(|(key, _)| ["data.labels", "data.ignore"].contains(&key))) {
+            @if runs.iter().any(|run| run.fingerprint != runs[0].fingerprint || run.config.differences(&runs[0].config).any(|(key, _)| ["data.labels", "data.ignore"].contains(&key))) {
                 p.concern { "These runs differ in their data, splits or labels, so their scores aren't on equal terms." }
             }
         }
     }
 }
 
-pub(super) fn differences(stories: &[RunData]) -> Markup {
-    let unit = unit(stories);
-    let [first, others @ ..] = stories else { return html! {} };
+pub(super) fn differences(runs: &[RunData]) -> Markup {
+    let unit = unit(runs);
+    let [first, others @ ..] = runs else { return html! {} };
     let against = |other: &RunData| {
         let reviews = other.review.as_ref().zip(first.review.as_ref());
         reviews.map(|(own, first)| compare(&own.measured, &first.measured)).unwrap_or_default()
@@ -63,13 +63,13 @@ pub(super) fn differences(stories: &[RunData]) -> Markup {
     }
 }
 
-pub(super) fn settings(stories: &[RunData]) -> Markup {
+pub(super) fn settings(runs: &[RunData]) -> Markup {
     html! {
         h2 { "Settings" }
-        @for (nth, RunData { name, about, config, fingerprint, .. }) in stories.iter().enumerate() {
+        @for (nth, RunData { name, about, config, fingerprint, .. }) in runs.iter().enumerate() {
             h3 { (name) }
             p.faint { "Surefoot " (printable(&format!("{}, {}, {}", about.version, about.device, about.precision))) ", data fingerprint " (fingerprint) }
-            @let changes = String::from_iter(config.differences(&stories[0].config).map(|(_, [own, _])| own + "\n"));
+            @let changes = String::from_iter(config.differences(&runs[0].config).map(|(_, [own, _])| own + "\n"));
             @if nth == 0 { pre { (config.to_toml(|_| None)) } }
             @else if changes.is_empty() { p { "The same as the first." } }
             @else { p { "As the first, but:" } pre { (changes) } }

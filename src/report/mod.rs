@@ -13,8 +13,8 @@ mod sections;
 mod tensorboard;
 
 pub(crate) use errors::{ErrorReport, worst};
-pub(crate) use page::render;
 pub use page::{TITLE, write};
+pub(crate) use page::{curves, render};
 pub(crate) use review::Example;
 pub use review::Review;
 pub use tensorboard::TensorBoard;

@@ -55,24 +55,29 @@ pub fn write(runs: &[&RunFolder], path: &Path) -> Result<()> {
 }
 
 pub(crate) fn render(runs: &[&RunFolder]) -> Result<String> {
-    let stories = runs.iter().map(|run| RunData::of(run)).collect::<Result<Vec<_>>>()?;
-    let title = if let [story] = &stories[..] { story.name.clone() } else { format!("{} runs", stories.len()) };
+    let runs = runs.iter().map(|run| RunData::of(run)).collect::<Result<Vec<_>>>()?;
+    let title = if let [run] = &runs[..] { run.name.clone() } else { format!("{} runs", runs.len()) };
     let body = html! {
-        @if let [story] = &stories[..] {
-            (sections::outcome(story))
-            (sections::curves(&stories))
-            (sections::scores(story))
-            (sections::pictures(story))
-            (sections::findings(story))
-            (sections::recipe(story))
+        @if let [run] = &runs[..] {
+            (sections::outcome(run))
+            (sections::curves(&runs))
+            (sections::scores(run))
+            (sections::pictures(run))
+            (sections::findings(run))
+            (sections::recipe(run))
         } @else {
-            (super::comparison::outcomes(&stories))
-            (sections::curves(&stories))
-            (super::comparison::differences(&stories))
-            (super::comparison::settings(&stories))
+            (super::comparison::outcomes(&runs))
+            (sections::curves(&runs))
+            (super::comparison::differences(&runs))
+            (super::comparison::settings(&runs))
         }
     };
     Ok(page(&title, body))
+}
+
+/// A piece of HTML that needs no style sheet.
+pub(crate) fn curves(runs: &[RunFolder]) -> Result<String> {
+    Ok(sections::curves(&runs.iter().map(RunData::of).collect::<Result<Vec<_>>>()?).into_string())
 }
 
 /// How each page's title begins, by which it is known as ours.

@@ -84,7 +84,9 @@ pub fn worse([own, other]: [&str; 2], images: &[Worse]) -> Vec<String> {
         |image: &Worse| vec![printable(&image.image), Metric::Dice.show(image.dice), Metric::Dice.show(image.against)];
     let heading = vec![format!("Dice is lower on {}", count(images.len(), "image")), own.into(), other.into()];
     let mut lines = aligned([heading].into_iter().chain(images.iter().take(MOST).map(row)).collect());
-    lines.extend((images.len() > MOST).then(|| "`--json` lists them all.".into()));
+    if images.len() > MOST {
+        lines.push("`--json` lists them all.".into());
+    }
     lines
 }
 

@@ -43,12 +43,12 @@ impl RunData {
     }
 }
 
-pub(super) fn outcome(story: &RunData) -> Markup {
+pub(super) fn outcome(run: &RunData) -> Markup {
     html! {
         section.outcome {
-            @if let Some((name, score)) = story.headline() {
+            @if let Some((name, score)) = run.headline() {
                 p { strong { (Metric::Dice.show(score.value)) } " validation " (name) }
-                @match (&story.evaluation, score.interval) {
+                @match (&run.evaluation, score.interval) {
                     (Some(all), Some([low, high])) => p {
                         "95% interval " (Metric::Dice.show(low)) " to " (Metric::Dice.show(high)) ", on " (count(all.images, "image")) " at the masks' stored size."
                     },
@@ -56,47 +56,43 @@ pub(super) fn outcome(story: &RunData) -> Markup {
                     (None, _) => p { "At the training size. Intervals and pictures come when training ends, or from " code { "surefoot report" } "." },
                 }
             } @else {
-                p { "There is no validation score" (if story.history.is_empty() { " yet." } else { "." }) }
+                p { "There is no validation score" (if run.history.is_empty() { " yet." } else { "." }) }
             }
             p {
-                "Trained " (story.progress()) "."
-                @if let Some(best) = story.history.iter().rfind(|record| record.best) { " The model is that of epoch " (best.epoch) "." }
-                @else if story.plan.init.is_some() { " No epoch has beaten the parent, so the model is still the parent's." }
-                @if !story.recoveries.is_empty() { " It recovered from " (count(story.recoveries.len(), "fault")) "." }
+                "Trained " (run.progress()) "."
+                @if let Some(best) = run.history.iter().rfind(|record| record.best) { " The model is that of epoch " (best.epoch) "." }
+                @else if run.plan.init.is_some() { " No epoch has beaten the parent, so the model is still the parent's." }
+                @if !run.recoveries.is_empty() { " It recovered from " (count(run.recoveries.len(), "fault")) "." }
             }
-            @if let Some(concern) = &story.about.concern { p.concern { "Training went badly: " (printable(&concern.message)) "." } }
+            @if let Some(concern) = &run.about.concern { p.concern { "Training went badly: " (printable(&concern.message)) "." } }
         }
     }
 }
 
-pub(super) fn curves(stories: &[RunData]) -> Markup {
-    let recoveries = || {
-        stories
-            .iter()
-            .flat_map(|story| story.recoveries.iter().map(move |recovery| (story, recovery)))
-            .take(MOST_LISTED)
-    };
+pub(super) fn curves(runs: &[RunData]) -> Markup {
+    let recoveries =
+        || runs.iter().flat_map(|run| run.recoveries.iter().map(move |recovery| (run, recovery))).take(MOST_LISTED);
     let chart = |title: String, value: &dyn Fn(&RunData, &EpochRecord) -> Option<f64>| {
-        let line = |story: &RunData| {
-            story.history.iter().filter_map(|record| Some([record.step as f64, value(story, record)?])).collect()
+        let line = |run: &RunData| {
+            run.history.iter().filter_map(|record| Some([record.step as f64, value(run, record)?])).collect()
         };
         let events = recoveries()
             .filter_map(|(_, recovery)| Some((recovery.step? as f64, printable(&recovery.diagnostic.message))));
         Chart {
             title,
             across: "step",
-            lines: stories.iter().map(line).collect(),
+            lines: runs.iter().map(line).collect(),
             events: events.collect(),
             ..Chart::default()
         }
     };
-    let name = stories.iter().find_map(RunData::headline).map_or("score", |(name, _)| name);
+    let name = runs.iter().find_map(RunData::headline).map_or("score", |(name, _)| name);
     let mut charts = vec![
         chart("Training loss".into(), &|_, record| record.loss),
-        chart("Validation loss: the cross-entropy".into(), &|story, record| *story.val_losses.get(&record.step)?),
+        chart("Validation loss: the cross-entropy".into(), &|run, record| *run.val_losses.get(&record.step)?),
         chart(format!("Validation {name}, at the training size"), &|_, record| record.val.as_ref()?.headline().1),
     ];
-    let classes = stories.first().map_or(&[][..], |story| &story.classes);
+    let classes = runs.first().map_or(&[][..], |run| &run.classes);
     for (class, name) in classes.iter().enumerate().take(MOST_CURVES).skip(1).filter(|_| classes.len() > 2) {
         let dice = |_: &RunData, record: &EpochRecord| {
             record.val.as_ref()?.classes.get(class).filter(|own| own.name == *name)?.mean.dice
@@ -107,14 +103,14 @@ pub(super) fn curves(stories: &[RunData]) -> Markup {
         h2 { "Curves" }
         div.grid.charts {
             @for chart in charts.iter().filter(|chart| chart.lines.iter().any(|line| !line.is_empty())) {
-                svg viewBox={ "0 0 " (chart::WIDTH) " " (chart::HEIGHT) } role="img" aria-label=(chart.title) { (chart.draw()) }
+                svg width=(chart::WIDTH) viewBox={ "0 0 " (chart::WIDTH) " " (chart::HEIGHT) } role="img" aria-label=(chart.title) { (chart.draw()) }
             }
         }
-        @for (nth, story) in stories.iter().enumerate().filter(|_| stories.len() > 1) {
-            span.key { svg width="30" height="10" { (chart::sample(nth)) } " " (story.name) }
+        @for (nth, run) in runs.iter().enumerate().filter(|_| runs.len() > 1) {
+            span.key { svg width="30" height="10" { (chart::sample(nth)) } " " (run.name) }
         }
-        @for (story, recovery) in recoveries() {
-            p.faint { "▼ " @if stories.len() > 1 { (story.name) ", " } (recovery.diagnostic.code.id()) ": " (printable(&recovery.diagnostic.message)) }
+        @for (run, recovery) in recoveries() {
+            p.faint { "▼ " @if runs.len() > 1 { (run.name) ", " } (recovery.diagnostic.code.id()) ": " (printable(&recovery.diagnostic.message)) }
         }
     }
 }
@@ -154,17 +150,17 @@ pub(super) fn score_tables(evaluation: &Evaluation, images: &[Measured], classes
     }
 }
 
-pub(super) fn scores(story: &RunData) -> Markup {
-    let (Some(evaluation), Some(review)) = (&story.evaluation, &story.review) else { return html! {} };
+pub(super) fn scores(run: &RunData) -> Markup {
+    let (Some(evaluation), Some(review)) = (&run.evaluation, &run.review) else { return html! {} };
     html! {
         h2 { "Validation scores" }
-        (score_tables(evaluation, &review.measured, &story.classes, TOLERANCE))
+        (score_tables(evaluation, &review.measured, &run.classes, TOLERANCE))
         @if !review.confusion.is_empty() {
             h2 { "Confusion" }
             p.faint { "A row is a true class, and shows what its pixels were predicted as, in per cent." }
             div.scroll { table {
-                tr { th {} @for name in &story.classes { th { (printable(name)) } } }
-                @for (name, row) in story.classes.iter().zip(&review.confusion) {
+                tr { th {} @for name in &run.classes { th { (printable(name)) } } }
+                @for (name, row) in run.classes.iter().zip(&review.confusion) {
                     @let all = row.iter().sum::<u64>();
                     tr {
                         th { (printable(name)) }
@@ -206,11 +202,11 @@ pub(super) fn keys(classes: &[String]) -> Markup {
     }
 }
 
-pub(super) fn pictures(story: &RunData) -> Markup {
-    let Some(review) = &story.review else { return html! {} };
+pub(super) fn pictures(run: &RunData) -> Markup {
+    let Some(review) = &run.review else { return html! {} };
     html! {
         h2 { "Predictions" }
-        (keys(&story.classes))
+        (keys(&run.classes))
         @for (rank, own) in &review.ranked { h3 { (rank) " on validation" } (examples(own)) }
         h2 { "Likely label mistakes" }
         p.faint { "The training images with the highest loss. Where the prediction looks better than the truth, check the mask." }
@@ -221,10 +217,10 @@ pub(super) fn pictures(story: &RunData) -> Markup {
     }
 }
 
-pub(super) fn findings(story: &RunData) -> Markup {
+pub(super) fn findings(run: &RunData) -> Markup {
     html! {
-        @if !story.about.findings.0.is_empty() { h2 { "The data check" } }
-        @for finding in story.about.findings.0.iter().take(MOST_LISTED) { pre { (Diagnostics::from(finding.clone())) } }
+        @if !run.about.findings.0.is_empty() { h2 { "The data check" } }
+        @for finding in run.about.findings.0.iter().take(MOST_LISTED) { pre { (Diagnostics::from(finding.clone())) } }
     }
 }
 

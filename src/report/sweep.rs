@@ -101,13 +101,13 @@ impl Table {
         let rows = self.cells("", notes).into_iter().map(|row| row.iter().map(|text| cell(text)).collect());
         out.write(csv, files::csv_bytes(rows))?;
 
-        let runs =
+        let names =
             Vec::from_iter(self.ranked().into_iter().flat_map(|row| &row.runs).filter(|run| folder.join(run).exists()));
-        let story = |name: &&String| {
+        let read = |name: &&String| {
             Some(RunData { name: (*name).clone(), ..RunData::of(&RunFolder::open(&folder.join(name)).ok()?).ok()? })
         };
-        let (stories, cells) =
-            (Vec::from_iter(runs.iter().filter_map(story).take(MOST_CURVES)), self.cells("–", notes));
+        let runs = Vec::from_iter(names.iter().filter_map(read).take(MOST_CURVES));
+        let cells = self.cells("–", notes);
         let body = html! {
             section.outcome.scroll { table {
                 tr { @for name in &cells[0] { th { (name) } } }
@@ -115,13 +115,13 @@ impl Table {
             } }
             p.faint { "Validation scores at the masks' stored size: their mean and standard deviation over the finished folds." }
             @for caveat in &self.caveats { p.concern { (caveat) } }
-            @if !stories.is_empty() {
-                (sections::curves(&stories))
-                @if runs.len() > stories.len() { p.faint { "These are the runs of the best settings." } }
-                (comparison::settings(&stories))
+            @if !runs.is_empty() {
+                (sections::curves(&runs))
+                @if names.len() > runs.len() { p.faint { "These are the runs of the best settings." } }
+                (comparison::settings(&runs))
             }
             h2 { "Each run's report" }
-            ul { @for run in &runs { li { a href=(format!("{run}/report.html")) { (run) } } } }
+            ul { @for name in &names { li { a href=(format!("{name}/report.html")) { (name) } } } }
         };
         out.write(report, page(&format!("sweep {}", printable(&folder.to_string_lossy())), body))?;
         Ok(FILES.map(|name| folder.join(name)))

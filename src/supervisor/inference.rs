@@ -7,7 +7,7 @@ use super::worker::{Chosen, Ensemble, Job, Task};
 use crate::data::{CheckedDataset, Input, Inputs, Progress, Sample};
 use crate::device::{Kernels, Target};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::infer::{Extras, MasksWritten, Order, Outputs, Predicted, ensemble_checksum, weights_checksum};
+use crate::infer::{Extras, MasksWritten, Order, Outputs, Pipes, Predicted, ensemble_checksum, weights_checksum};
 use crate::metrics::Measured;
 use crate::model::ModelSpec;
 use crate::preflight::{Coverage, TestedDevice};
@@ -62,7 +62,21 @@ impl OpenEnsemble {
 }
 
 impl Supervisor<'_> {
-    /// Always in f32, so that a score or a mask is the same on every device. It lowers `batch_size` as needed.
+    /// Always in f32, so that a score or a mask is the same on every device.
+    fn infer_once<T: DeserializeOwned>(
+        &self,
+        device: &TestedDevice,
+        ensemble: &Ensemble,
+        batch_size: usize,
+        task: Task,
+    ) -> Result<T> {
+        let device_spec = device.device_spec(device.kernels.min(Kernels::F32));
+        let job = Job::Infer { device_spec, ensemble: ensemble.clone(), cache: self.cache.clone(), batch_size, task };
+        let (environment, log) = (&device.environment, &mut std::io::sink());
+        self.assign(Assignment { job, environment, on_event: &mut |_| (), log })
+    }
+
+    /// Lowers `batch_size` as needed.
     fn infer<T: DeserializeOwned>(
         &self,
         device: &TestedDevice,
@@ -70,17 +84,8 @@ impl Supervisor<'_> {
         batch_size: &mut usize,
         task: Task,
     ) -> Result<T> {
-        let device_spec = device.device_spec(device.kernels.min(Kernels::F32));
         loop {
-            let job = Job::Infer {
-                device_spec,
-                ensemble: ensemble.clone(),
-                cache: self.cache.clone(),
-                batch_size: *batch_size,
-                task: task.clone(),
-            };
-            let (environment, log) = (&device.environment, &mut std::io::sink());
-            match self.assign(Assignment { job, environment, on_event: &mut |_| (), log }) {
+            match self.infer_once(device, ensemble, *batch_size, task.clone()) {
                 Err(failure) if may_be_memory(&failure) && *batch_size > 1 => *batch_size /= 2,
                 Err(failure) if failure.with_code(Code::Memory).is_some() && device.target == Target::Cpu => {
                     return Err(out_of_memory().into());
@@ -110,6 +115,11 @@ impl Supervisor<'_> {
         task: Task,
     ) -> Result<T> {
         self.infer(device, &models.ensemble, &mut models.first_batch_size(device), task)
+    }
+
+    /// Until the requests end. A worker that fails takes a request with it, so there is no second try.
+    pub(crate) fn serve(&self, device: &TestedDevice, models: &OpenEnsemble, pipes: Pipes, tiles: bool) -> Result<()> {
+        self.infer_once(device, &models.ensemble, models.first_batch_size(device), Task::Serve { pipes, tiles })
     }
 
     /// `places` are files or folders. An image that doesn't fit in memory is named, and the rest are done.

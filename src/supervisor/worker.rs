@@ -122,6 +122,10 @@ pub(crate) enum Task {
         order: Order,
         chosen: Vec<usize>,
     },
+    Serve {
+        pipes: infer::Pipes,
+        tiles: bool,
+    },
     /// `root` is where the run's data is now.
     Review {
         run: PathBuf,
@@ -151,7 +155,9 @@ struct Relay {
 
 impl Progress for Relay {
     fn start(&self, task: &str, total: usize) {
-        self.shown.then(|| send(&Message::Begin(task.into(), total)));
+        if self.shown {
+            send(&Message::Begin(task.into(), total));
+        }
     }
 
     fn advance(&self) {
@@ -257,6 +263,11 @@ fn infer(device: &ReadyDevice, ensemble: Ensemble, cache: &Path, batch_size: usi
                 Inputs::list_with(&places, &order.folder, &card.intake, predictor.image_options(), card.framing)?;
             let chosen = Vec::from_iter(chosen.into_iter().filter_map(|nth| inputs.images.get(nth)));
             Ok(json!(infer::write_masks(&predictor, &chosen, &order, cache, &SHOWN)?))
+        }
+        Task::Serve { pipes, tiles } => {
+            let predictor = Predictor::new(&models, ensemble.options, batch_size)?;
+            let predictor = if tiles { predictor.in_tiles() } else { predictor };
+            Ok(json!(infer::serve(&predictor, &pipes, &QUIET)?))
         }
         Task::Review { run, root } => {
             let run = RunFolder::open(&run)?;

@@ -81,15 +81,16 @@ impl StepGradients {
 impl<H: HeadKind> Trainer<H> {
     pub fn new(weights: ParamStore<H>, criterion: impl Criterion<H> + 'static) -> Self {
         let optimizer = AdamW::new(weights.engine(), weights.layout().trained.length());
-        Self {
-            criterion: Box::new(criterion),
-            optimizer,
-            weights,
-            ema: None,
-            seed: 0,
-            encoder_rate_share: 1.0,
-            statistics_share: 1.0,
-        }
+        Self::with_state(weights, Box::new(criterion), optimizer, None)
+    }
+
+    fn with_state(
+        weights: ParamStore<H>,
+        criterion: Box<dyn Criterion<H>>,
+        optimizer: AdamW,
+        ema: Option<Tensor<1>>,
+    ) -> Self {
+        Self { criterion, optimizer, weights, ema, seed: 0, encoder_rate_share: 1.0, statistics_share: 1.0 }
     }
 
     /// Dropout is a function of this seed and the number of updates.
@@ -134,15 +135,7 @@ impl<H: HeadKind> Trainer<H> {
         let mut upload = |prefix| Some(engine.upload(layout.flatten(&mut rest, prefix)?, [layout.length()]));
         let optimizer = AdamW { moments: [upload(MOMENTS[0])?, upload(MOMENTS[1])?], updates };
         let ema = upload(EMA);
-        Some(Self {
-            criterion: Box::new(criterion),
-            weights,
-            optimizer,
-            ema,
-            seed: 0,
-            encoder_rate_share: 1.0,
-            statistics_share: 1.0,
-        })
+        Some(Self::with_state(weights, Box::new(criterion), optimizer, ema))
     }
 
     /// The weights, the moments and the average.

@@ -1,5 +1,6 @@
 //! ConvNeXts as the encoder, and how any encoder is trained.
 
+use crate::encoders::TimmCase;
 use crate::support::*;
 use surefoot::config::{Binary, Draft, Plan, Size};
 use surefoot::loss::Loss;
@@ -145,16 +146,9 @@ fn settings_that_do_not_fit_are_named() {
 #[test]
 #[ignore = "downloads timm's weights"]
 fn features_match_timms_for_any_number_of_channels() {
-    #[derive(serde::Deserialize)]
-    struct Case {
-        encoder: String,
-        channels: usize,
-        features: Vec<Vec<f32>>,
-    }
-    let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(fixture("timm-convnext.json")).unwrap()).unwrap();
     let place = Workplace::empty();
     let size = Size { height: 96, width: 128 };
-    for Case { encoder, channels, features } in cases {
+    for TimmCase { encoder, channels, features } in TimmCase::all("timm-convnext.json") {
         let data = crate::encoders::with_fetched_encoder(&place, &encoder, channels);
         let arrays = surefoot::run::first_arrays(&data).unwrap();
         let weights =

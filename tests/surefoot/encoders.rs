@@ -93,18 +93,25 @@ pub fn with_fetched_encoder(place: &Workplace, encoder: &str, channels: usize) -
     data
 }
 
+/// The features that timm's encoder gave.
+#[derive(serde::Deserialize)]
+pub struct TimmCase {
+    pub encoder: String,
+    pub channels: usize,
+    pub features: Vec<Vec<f32>>,
+}
+
+impl TimmCase {
+    pub fn all(name: &str) -> Vec<Self> {
+        serde_json::from_slice(&std::fs::read(fixture(name)).unwrap()).unwrap()
+    }
+}
+
 #[test]
 #[ignore = "downloads timm's weights"]
 fn features_match_timms_for_any_number_of_channels() {
-    #[derive(serde::Deserialize)]
-    struct Case {
-        encoder: String,
-        channels: usize,
-        features: Vec<Vec<f32>>,
-    }
-    let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(fixture("timm.json")).unwrap()).unwrap();
     let (place, engine, size) = (Workplace::empty(), Engine::fused_cpu(Isa::best()), Size { height: 96, width: 128 });
-    for Case { encoder, channels, features } in cases {
+    for TimmCase { encoder, channels, features } in TimmCase::all("timm.json") {
         let data = with_fetched_encoder(&place, &encoder, channels);
         let weights =
             ParamStore::upload(Architecture::of(&data), surefoot::run::first_arrays(&data).unwrap(), &engine).unwrap();

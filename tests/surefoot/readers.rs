@@ -173,8 +173,8 @@ fn the_schema_accepts_the_presets_and_what_init_writes_and_refuses_mistakes() {
 #[ignore = "needs SUREFOOT_TEST_PYTHON"]
 fn nibabel_and_simpleitk_find_our_masks_on_their_images_and_scipy_gives_our_distances() {
     let place = crate::volumes::with_scans(8);
-    // A short training leaves errors to measure.
-    place.json("train --config small.toml --set train.epochs=1 --set data.spacing=[2,1.5,1.5]");
+    // A coarse spacing leaves errors to measure.
+    place.json("train --config small.toml --set train.epochs=8 --set data.spacing=[2,1.5,1.5]");
     place.json("predict --run runs/small data/images");
     let ours = place.json("eval --pred predictions --data data");
     let theirs = python(&place, "read_volumes.py", "data/images predictions data/masks");
@@ -202,7 +202,8 @@ fn the_masks_of_real_volumes_lie_on_their_grids() {
         "dicom-seg/ct",
     ];
     for sample in samples.map(|name| crate::public_data::public("volumes-and-maps").join(name)) {
-        std::os::unix::fs::symlink(&sample, place.path("real/.").join(sample.file_name().unwrap())).unwrap();
+        std::os::unix::fs::symlink(&sample, place.path(&format!("real/{}", sample.file_name().unwrap().display())))
+            .unwrap();
     }
     place.json("predict --run runs/small real");
     assert_eq!(python(&place, "read_volumes.py", "real predictions")["masks"], samples.len());
@@ -211,7 +212,7 @@ fn the_masks_of_real_volumes_lie_on_their_grids() {
 #[test]
 #[ignore = "needs SUREFOOT_TEST_PYTHON"]
 fn onnx_runtime_gives_our_probabilities_of_a_volume() {
-    for patch in ["[16,20,24]", "[20,24]"] {
+    for patch in ["[16,20,24]", "[20,24] --set data.dimensions=2"] {
         let place = crate::volumes::with_scans(4);
         place.json(&format!("train --config small.toml --set train.epochs=2 --set model.widths=[4,8,8] --set data.patch={patch} --set data.spacing=[1.25,0.8,0.8]"));
         place.json("predict --run runs/small data/images/0.nii.gz --probabilities");

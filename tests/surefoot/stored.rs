@@ -72,7 +72,7 @@ fn a_stored_registered_model_gives_the_score_that_it_gave() {
 #[test]
 fn a_stored_3d_unet_gives_the_score_that_it_gave() {
     let place = crate::volumes::with_scans(4);
-    let scores = finish(place.command("eval --data data --json --run").arg(fixture("run-v4/model.safetensors")));
+    let scores = finish(place.command("eval --data data --json").arg("--run").arg(fixture("run-v4/model.safetensors")));
     let dice = number(&scores.exits(0, &[]).json()["dice"]);
     assert!((dice - 0.0).abs() < 0.003, "{dice}");
 }

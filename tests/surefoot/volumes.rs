@@ -33,8 +33,10 @@ pub fn with_scans(pairs: u32) -> Workplace {
 
 #[test]
 fn volumes_and_their_slices_are_learnt_and_the_masks_score_as_the_model_does() {
-    for (settings, model) in [("data.dimensions=3", "3D UNet"), ("data.patch=16 --set data.patches=16", "model   UNet")]
-    {
+    for (settings, model) in [
+        ("data.dimensions=3", "3D UNet"),
+        ("data.dimensions=2 --set data.patch=16 --set data.patches=16", "model   UNet"),
+    ] {
         let place = with_scans(10);
         place.run(&format!("train --config small.toml --set {settings}")).exits(0, &[model]);
         place.json("predict --run runs/small data/images --overlays --probabilities");
@@ -91,7 +93,7 @@ fn init_chooses_the_dimensions_and_bench_times_a_patch() {
     place.json("init data");
     assert!(place.text("surefoot.toml").contains("follow shapes through them.\ndimensions = 3"));
     place.run("train --config surefoot.toml --set train.max_steps=1").exits(0, &["3D UNet"]);
-    place.run("bench --config small.toml --seconds 0 --batch-sizes 1,2").exits(0, &["8×16×16"]);
+    place.run("bench --config small.toml --seconds 0 --batch-sizes 1,2").exits(0, &["8 planes"]);
 }
 
 /// One step's numbers, with isotropic voxels, and with slices so thick that the first level leaves them apart.

@@ -90,12 +90,12 @@ impl Wire<'_> {
     }
 
     /// With one number.
-    fn by_number(&self, operator: &str, number: f32) -> Self {
+    fn with_scalar(&self, operator: &str, number: f32) -> Self {
         self.then(operator, &[&self.floats(&[1], vec![number])], vec![])
     }
 
     /// With a number for each channel.
-    fn by_channel(&self, operator: &str, numbers: &Parameter<1>) -> Self {
+    fn per_channel(&self, operator: &str, numbers: &Parameter<1>) -> Self {
         self.then(operator, &[&self.floats(&[1, numbers.val().dims()[0], 1, 1], values(numbers))], vec![])
     }
 
@@ -184,7 +184,7 @@ impl VolumeLayers for Wire<'_> {
 
     fn halve_planes(self) -> Self {
         let [even, odd] = [0, 1].map(|start| self.planes([start, i64::MAX], 2));
-        even.then("Add", &[&odd], vec![]).by_number("Mul", 0.5)
+        even.then("Add", &[&odd], vec![]).with_scalar("Mul", 0.5)
     }
 
     fn double_planes(self) -> Self {
@@ -229,14 +229,14 @@ impl Operators for Wire<'_> {
     fn layer_norm(&self, x: Self, norm: &Affine<1>) -> Self {
         let centred = x.then("Sub", &[&x.reduced("ReduceMean", &[1])], vec![]);
         let variance = centred.then("Mul", &[&centred], vec![]).reduced("ReduceMean", &[1]);
-        let deviation = variance.by_number("Add", surefoot_kernels::plain::EPSILON).then("Sqrt", &[], vec![]);
-        centred.then("Div", &[&deviation], vec![]).by_channel("Mul", &norm.weight).by_channel("Add", &norm.bias)
+        let deviation = variance.with_scalar("Add", surefoot_kernels::plain::EPSILON).then("Sqrt", &[], vec![]);
+        centred.then("Div", &[&deviation], vec![]).per_channel("Mul", &norm.weight).per_channel("Add", &norm.bias)
     }
 
     fn gelu_linear_add(&self, x: Self, linear: &Affine, scale: &Parameter<1>, residual: Self) -> Self {
-        let erf = x.by_number("Mul", std::f32::consts::FRAC_1_SQRT_2).then("Erf", &[], vec![]);
-        let gelu = x.then("Mul", &[&erf.by_number("Add", 1.0)], vec![]).by_number("Mul", 0.5);
-        self.patch_conv(gelu, linear).by_channel("Mul", scale).then("Add", &[&residual], vec![])
+        let erf = x.with_scalar("Mul", std::f32::consts::FRAC_1_SQRT_2).then("Erf", &[], vec![]);
+        let gelu = x.then("Mul", &[&erf.with_scalar("Add", 1.0)], vec![]).with_scalar("Mul", 0.5);
+        self.patch_conv(gelu, linear).per_channel("Mul", scale).then("Add", &[&residual], vec![])
     }
 
     fn upsample(&self, x: Self, factor: usize) -> Self {

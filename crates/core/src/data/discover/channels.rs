@@ -103,7 +103,9 @@ impl Channels {
                 false
             }
         });
-        found.diagnostics.extend((!incomplete.is_empty()).then(|| lacks_channels(incomplete)));
+        if !incomplete.is_empty() {
+            found.diagnostics.push(lacks_channels(incomplete));
+        }
     }
 }
 

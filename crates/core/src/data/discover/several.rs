@@ -127,7 +127,8 @@ fn question(folder: &Folder, several: &[Owned], all: &[Owned], kind: Option<Kind
     let help = |text: String, line| Help { text, settings: vec![line] };
     let objects =
         help("if each is an object, and all are foreground, set".into(), setting("data.mask_files", "objects"));
-    let classes = help(format!("if {} are classes, set", list(kinds.keys())), setting("data.mask_files", "classes"));
+    let names = kinds.keys().map(|name| if name.is_empty() { "the masks with no name of their own" } else { name });
+    let classes = help(format!("if {} are classes, set", list(names)), setting("data.mask_files", "classes"));
 
     // Beside `manual` or `labels`, a folder called `mask` is often only the field of view.
     let is_vague = |name: &str| name.to_lowercase().trim_end_matches('s') == "mask";

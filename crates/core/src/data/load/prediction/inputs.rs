@@ -2,6 +2,7 @@
 
 use super::MaskFormat;
 use crate::config::{Decoding, ImageOptions, MaskOptions, Pages, setting};
+use crate::data::Values;
 use crate::data::discover::channels::{Channels, lacks_channels};
 use crate::data::discover::predicted::AREAS;
 use crate::data::discover::roles::{self, Role};
@@ -18,6 +19,7 @@ use crate::words::count;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 /// How a model's training files became images.
@@ -74,6 +76,14 @@ pub(super) fn faulty((file, fault): FileFault) -> Diagnostic {
     fault.diagnostic(&file)
 }
 
+pub(super) fn check_finite(values: &Values, file: impl Display) -> Result<()> {
+    if values.first_unusable().is_none() {
+        return Ok(());
+    }
+    let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
+    Err(error.file(file).help("replace those values, as with `np.nan_to_num`").into())
+}
+
 impl Input {
     /// As messages name it.
     pub fn file(&self) -> &Part {
@@ -112,10 +122,7 @@ impl Input {
             scratch: cache,
         };
         let decoded = decoder.decode(&self.pair).map_err(faulty)?;
-        if decoded.image.values.first_unusable().is_some() {
-            let error = Diagnostic::error(Code::NotFinite, "an image holds NaN, infinity or a \"no data\" marker");
-            return Err(error.file(self.file()).help("replace those values, as with `np.nan_to_num`").into());
-        }
+        check_finite(&decoded.image.values, self.file())?;
         Ok(decoded)
     }
 }

@@ -1,5 +1,6 @@
 //! The files on either side of a prediction: the images that go in, and the masks that come out.
 
+mod array;
 mod format;
 mod inputs;
 mod masks;

@@ -147,6 +147,7 @@ impl Facts<'_> {
         let which = match backbone {
             _ if backbone != wanted[0] => unfetched,
             Backbone::ConvNeXt(_) => "It is the strongest encoder that this machine can afford.".into(),
+            Backbone::ResNet(_) if self.plan.deep_supervision => "A ConvNeXt can't have deep supervision.".into(),
             Backbone::ResNet(_) if self.suits_convnext(machine) => "A ConvNeXt needs more time or memory.".into(),
             Backbone::ResNet(_) => "A ConvNeXt's masks would be too coarse for the thinnest objects.".into(),
         };

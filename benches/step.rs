@@ -65,7 +65,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let isa = if args.precision == "bf16" { Isa::bf16().ok_or("this CPU has no bf16")? } else { Isa::best() };
     let engine =
         if args.portable { Engine::portable(surefoot::burn::tensor::Device::flex()) } else { Engine::fused_cpu(isa) };
-    let (head, size) = (Head::try_from(args.outputs)?, Size { height: args.height, width: args.width });
+    let head = Head::try_from(args.outputs)?;
+    let size = Size { height: args.height, width: args.width };
     let backbone = Backbone::all().find(|backbone| Some(backbone.name()) == args.encoder.as_deref());
     let is_3d = args.depth > 1;
     let (channels, levels) = if is_3d { (1, 4) } else { (3, 5) };
@@ -92,7 +93,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Images::new(values, size, channels).and_then(|images| images.in_volumes(args.depth)).ok_or("no images")?;
     let mut seconds = Vec::new();
     for _ in 0..WARM_UP + args.steps {
-        let (images, labels, started) = (images.clone(), labels.clone(), Instant::now());
+        let images = images.clone();
+        let labels = labels.clone();
+        let started = Instant::now();
         if args.inference {
             trainer.weights().predict(images)?.download()?;
         } else {

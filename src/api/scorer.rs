@@ -30,7 +30,8 @@ type Share<'a> = (Vec<PathBuf>, Vec<&'a Sample>);
 
 /// Of a cross-validation, each fold takes the samples that it validated on, and all folds together take the rest.
 fn shares<'a>(runs: &[PathBuf], samples: &[&'a Sample]) -> Result<Vec<Share<'a>>> {
-    let (mut shares, mut rest) = (Vec::new(), samples.to_vec());
+    let mut shares = Vec::new();
+    let mut rest = samples.to_vec();
     for fold in if let [folder] = runs { trained_folds(folder) } else { vec![] } {
         let images = fold.image_digests(Split::Val).unwrap_or_default();
         let pairs = HashSet::<_>::from_iter(fold.had_in(Split::Val, &rest)?.iter().map(|sample| sample.digest()));

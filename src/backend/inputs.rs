@@ -79,7 +79,8 @@ impl Images {
         if batch == 1 {
             return vec![self];
         }
-        let (len, shape) = (height * width * channels, [1, height, width, channels]);
+        let len = height * width * channels;
+        let shape = [1, height, width, channels];
         let pixels = |nth: usize| match &self.pixels {
             Pixels::Normalised(values) => Pixels::Normalised(values[nth * len..][..len].into()),
             Pixels::Bytes(bytes, by) => Pixels::Bytes(bytes[nth * len..][..len].into(), by.clone()),
@@ -104,7 +105,9 @@ impl Images {
             Pixels::Bytes(bytes, normalisation) => {
                 let mut values = vec![0.0; bytes.len()];
                 values.par_chunks_mut(chunk).zip(bytes.par_chunks(chunk)).for_each(|(values, bytes)| {
-                    values.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = byte.into());
+                    for (value, &byte) in values.iter_mut().zip(bytes) {
+                        *value = byte.into();
+                    }
                     normalisation.apply(values);
                 });
                 values

@@ -15,7 +15,8 @@ use surefoot_kernels::norm::EPSILON;
 use surefoot_kernels::planes::Mix;
 
 pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
-    let (shape @ [batch, .., channels], size) = (images.shape(), images.size());
+    let shape @ [batch, .., channels] = images.shape();
+    let size = images.size();
     let mut images = engine.upload(images.into_floats(), shape);
     if padded != size {
         let zeros = Tensor::zeros([batch, padded.height, padded.width, channels], &engine.device);
@@ -25,7 +26,9 @@ pub fn import(engine: &Engine, images: Images, padded: Size) -> Tensor<4> {
 }
 
 pub fn conv_norm_relu(input: Tensor<4>, layer: ConvNorm) -> (Tensor<4>, Statistics) {
-    let (weight, gamma, beta) = (layer.weight.val(), layer.gamma.val(), layer.beta.val());
+    let weight = layer.weight.val();
+    let gamma = layer.gamma.val();
+    let beta = layer.beta.val();
     let options = ConvOptions::new([layer.stride; 2], [weight.dims()[2] / 2; 2], [1, 1], 1);
     let raw = conv2d(input, weight, None, options);
     let pixels = raw.shape().num_elements() / raw.dims()[1];
@@ -178,7 +181,8 @@ pub fn sums_of_logarithms(
         log_probabilities
     };
     let entropy = -((focused * truth.clone()).sum_dim(2) * weights).sum_dim(1);
-    let (overlap, predicted) = ((probabilities.clone() * truth).sum_dim(2), (probabilities * counted).sum_dim(2));
+    let overlap = (probabilities.clone() * truth).sum_dim(2);
+    let predicted = (probabilities * counted).sum_dim(2);
     Tensor::cat(vec![entropy, overlap, predicted], 1).reshape([batch, 1 + 2 * classes])
 }
 
@@ -191,7 +195,8 @@ pub fn loss(engine: &Engine, sums: Tensor<2>, outputs: usize, objective: Objecti
         }
         None => sums,
     };
-    let (batch, classes) = (sums.dims()[0], objective.class_weights.len());
+    let batch = sums.dims()[0];
+    let classes = objective.class_weights.len();
     let entropy = sums.clone().narrow(1, 0, 1).sum() * objective.entropy_share;
     let Some(smoothing) = objective.smoothing else { return entropy };
     let overlap = sums.clone().narrow(1, 1, classes);

@@ -31,7 +31,9 @@ pub fn show(event: Event, terminal: &Terminal, canceller: &Canceller) {
 
         Event::Parent { model, reused } => {
             terminal.fact("parent", model.display().to_string());
-            reused.into_iter().for_each(|clause| terminal.fact("", clause));
+            for clause in reused {
+                terminal.fact("", clause);
+            }
         }
         Event::BatchSize { batch_size, reason } => terminal.fact("batch", format!("{batch_size}, because {reason}")),
         Event::Fold { fold, folds } => terminal.fact("fold", format!("{fold} of {folds}")),

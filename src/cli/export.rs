@@ -45,7 +45,8 @@ pub fn run(Args { run, out, size }: Args, session: Session, terminal: &Terminal)
         format!("It also gives `{MASK}`, with the values that `predict` writes{threshold}."),
     ];
     if let Some(volumes) = volumes {
-        let ([planes, rows, columns], spacing) = (volumes.axis_names(), volumes.model_spacing());
+        let [planes, rows, columns] = volumes.axis_names();
+        let spacing = volumes.model_spacing();
         let (axes, spacing) = if volumes.is_3d() { ("D, H and W", &spacing[..]) } else { ("H and W", &spacing[1..]) };
         lines.push(format!("Turn each volume so that D runs to the {planes}, H to the {rows} and W to the {columns}."));
         lines.push(format!(
@@ -56,7 +57,7 @@ pub fn run(Args { run, out, size }: Args, session: Session, terminal: &Terminal)
     }
     let tidying = Postprocess { threshold: None, ..finish };
     if tidying != Postprocess::default() {
-        lines.push(format!("It leaves out `predict`'s tidying: {tidying}."));
+        lines.push(format!("It leaves out `predict`'s post-processing: {tidying}."));
     }
     lines.extend(match disagreement {
         Some(Disagreement { images, pixels }) => Some(format!(

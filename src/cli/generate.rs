@@ -42,7 +42,8 @@ fn manual(program: clap::Command, text: &mut Vec<u8>) -> std::io::Result<()> {
     page.render_synopsis_section(text)?;
     page.render_options_section(text)?;
     for command in program.get_subcommands() {
-        let (page, mut body) = (clap_mangen::Man::new(command.clone()), Vec::new());
+        let page = clap_mangen::Man::new(command.clone());
+        let mut body = Vec::new();
         page.render_description_section(&mut body)?;
         page.render_options_section(&mut body)?;
         writeln!(text, ".SH SUREFOOT {}", command.get_name().to_uppercase())?;

@@ -42,7 +42,9 @@ pub fn run(Args { folder, out, minutes, mut set, device }: Args, session: Sessio
     terminal.say(format!("Wrote {}.", out.display()));
     for guess in &guesses {
         terminal.say(format!("Guessed the answer to {}, {}", guess.code.id(), guess.message));
-        guess.help[0].settings.iter().for_each(|line| terminal.say(format!("  {line}")));
+        for line in &guess.help[0].settings {
+            terminal.say(format!("  {line}"));
+        }
     }
     let data = inspection.into_checked()?;
     terminal.report(&data.diagnostics);

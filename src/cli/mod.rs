@@ -105,7 +105,8 @@ pub fn main_with(registry: Registry) -> ExitCode {
                 .help("pass a lower `--threads`")
         })?;
         let session = session?;
-        let (screen, canceller) = (terminal.clone(), session.canceller());
+        let screen = terminal.clone();
+        let canceller = session.canceller();
         let session = session.on_event(move |event| events::show(event, &screen, &canceller));
         match command {
             Command::Train(args) => train::run(args, session, &terminal),

@@ -40,7 +40,7 @@ pub struct MaskOptions {
     /// Fill the background that an object encloses
     #[arg(long)]
     fill_holes: bool,
-    /// Leave out the threshold and the tidying that the model chose on validation data
+    /// Leave out the threshold and the post-processing that the model chose on validation data
     #[arg(long)]
     untuned: bool,
 }

@@ -141,7 +141,8 @@ fn on_slurm(array: &slurm::Array, wait: bool, terminal: &Terminal) -> Result<usi
         queued = jobs.len();
     }
     // Ever more rarely, to spare the controller.
-    let (mut pause, mut failures) = (Duration::from_secs(1), 0);
+    let mut pause = Duration::from_secs(1);
+    let mut failures = 0;
     while wait && queued > 0 {
         std::thread::sleep(pause);
         pause = pause.mul_f64(1.1).min(Duration::from_secs(30));

@@ -83,7 +83,9 @@ impl Terminal {
     pub fn lines(&self, lines: &[String]) {
         self.finish();
         if self.json {
-            lines.iter().for_each(|line| self.say(line));
+            for line in lines {
+                self.say(line);
+            }
         } else {
             self.print(String::from_iter(lines.iter().map(|line| printable(line) + "\n")));
         }
@@ -136,7 +138,8 @@ impl Terminal {
             && self.last_line.lock().is_ok_and(|last| last.elapsed() >= PLAIN_INTERVAL)
         {
             let bar = &self.bar;
-            let (done, total) = (bar.position(), bar.length().unwrap_or(0));
+            let done = bar.position();
+            let total = bar.length().unwrap_or(0);
             self.say(format!("{} {done}/{total} {} ETA {}", bar.prefix(), bar.message(), HumanDuration(bar.eta())));
         }
     }

@@ -15,7 +15,9 @@ const MOST_GROWTH: u64 = 20;
 const ALLOWANCE: u64 = 64 << 20;
 
 pub fn md5(path: &Path, progress: &dyn Progress) -> io::Result<String> {
-    let (mut file, mut digest, mut piece) = (files::open(path)?, md5::Context::new(), Vec::new());
+    let mut file = files::open(path)?;
+    let mut digest = md5::Context::new();
+    let mut piece = Vec::new();
     progress.start("verifying, MB", (file.metadata()?.len() / MEGABYTE) as usize);
     while file.by_ref().take(MEGABYTE).read_to_end(&mut piece)? > 0 {
         digest.consume(&piece);

@@ -132,7 +132,8 @@ impl<'a> Fetch<'a> {
         }
         let mut warnings = Diagnostics::default();
         for archive in &self.missing {
-            let (file, address) = (self.file(archive), self.address(archive));
+            let file = self.file(archive);
+            let address = self.address(archive);
             if let Some(address) = address.as_ref().filter(|_| !file.exists()) {
                 self.client.download(address, &file, Kind::ZIP, progress).map_err(|Diagnostics(errors)| {
                     let other = "`--from` takes a mirror's address, or a folder that holds the archives";
@@ -159,8 +160,8 @@ impl<'a> Fetch<'a> {
 
 fn verify(archive: &Archive, file: &Path, ignored: bool, progress: &dyn Progress) -> Result<Option<Diagnostic>> {
     let found = archive::md5(file, progress).map_err(|cause| archive::refused(file, cause))?;
-    let (message, sums) =
-        ("an archive has another checksum than the recorded one", format!("its MD5 is {found}, not {}", archive.md5));
+    let message = "an archive has another checksum than the recorded one";
+    let sums = format!("its MD5 is {found}, not {}", archive.md5);
     match (found == archive.md5, ignored) {
         (true, _) => Ok(None),
         (false, true) => {

@@ -126,7 +126,8 @@ impl Client {
             return Ok(());
         }
         let length = |file: &File| file.metadata().map_or(0, |facts| facts.len());
-        let (mut failures, mut furthest) = (0, length(&file));
+        let mut failures = 0;
+        let mut furthest = length(&file);
         let mut waited = Duration::ZERO;
         let cause = loop {
             let result = self.attempt(address, &mut file, kind, progress);
@@ -169,7 +170,8 @@ impl Client {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
         let response = if had > 0 { request.header("range", format!("bytes={had}-")) } else { request }.call()?;
-        let (range, status) = (header(&response, "content-range").unwrap_or(""), response.status());
+        let range = header(&response, "content-range").unwrap_or("");
+        let status = response.status();
         let (mut done, total) = match status.as_u16() {
             // A server may ignore the range, and send all.
             200 => (0, header(&response, "content-length").and_then(|length| length.parse::<u64>().ok())),
@@ -189,7 +191,8 @@ impl Client {
             _ => return Err(Failure::Lasting(format!("the server answers {status}"))),
         };
         let broken = |cause: io::Error| Failure::Passing(format!("the connection broke: {cause}"));
-        let (mut body, mut piece) = (response.into_body().into_reader(), Vec::new());
+        let mut body = response.into_body().into_reader();
+        let mut piece = Vec::new();
         if done == 0 {
             let (offset, signature) = kind.signature;
             body.by_ref().take((offset + signature.len()) as u64).read_to_end(&mut piece).map_err(broken)?;

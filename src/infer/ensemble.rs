@@ -10,7 +10,9 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 pub fn weights_checksum(arrays: &Arrays) -> u64 {
     let mut hasher = Xxh3Default::new();
-    arrays.values().for_each(|array| hasher.update(bytemuck::cast_slice(&array.values)));
+    for array in arrays.values() {
+        hasher.update(bytemuck::cast_slice(&array.values));
+    }
     hasher.digest()
 }
 

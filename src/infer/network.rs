@@ -87,7 +87,8 @@ impl<'a> Network<'a> {
 
     fn whole_from_tiles(&'a self, framed: Image) -> Result<Rows<'a>> {
         let size = framed.size;
-        let (mut tiles, mut logits) = (Tiles::new(self, framed), vec![0.0; size.pixels() * self.outputs()]);
+        let mut tiles = Tiles::new(self, framed);
+        let mut logits = vec![0.0; size.pixels() * self.outputs()];
         logits.chunks_exact_mut(size.width * self.outputs()).try_for_each(|row| tiles.add_next(row))?;
         Ok(Rows::Whole(logits, size))
     }
@@ -133,11 +134,13 @@ impl<'a> Network<'a> {
         let mut mean = forward(values.clone())?;
         for &flip in &flips {
             let logits = forward(values.gather(flipped(values.count(), shape, self.card.framing.channels, flip)))?;
-            mean.iter_mut()
-                .zip(flipped(logits.len(), shape, self.outputs(), flip))
-                .for_each(|(sum, at)| *sum += logits[at]);
+            for (sum, at) in mean.iter_mut().zip(flipped(logits.len(), shape, self.outputs(), flip)) {
+                *sum += logits[at];
+            }
         }
-        mean.iter_mut().for_each(|sum| *sum /= (1 + flips.len()) as f32);
+        for sum in &mut mean {
+            *sum /= (1 + flips.len()) as f32;
+        }
         Ok(mean)
     }
 
@@ -199,9 +202,11 @@ impl<'a> Network<'a> {
         samples: usize,
         alive: &mut dyn FnMut(),
     ) -> Result<(Scores, f64)> {
-        let (classes, samples) = (&self.card.labels.classes, Vec::from_iter(0..samples.min(store.names().len())));
+        let classes = &self.card.labels.classes;
+        let samples = Vec::from_iter(0..samples.min(store.names().len()));
         let scored = self.each_stored(store, &samples, alive, |sample, prediction| {
-            let (pixels, truth) = (prediction.size.pixels(), store.truth(sample));
+            let pixels = prediction.size.pixels();
+            let truth = store.truth(sample);
             let (labels, loss) = prediction.labels_and_loss(&truth)?;
             Ok((metrics::count_planes(&labels, &truth, pixels, classes.len()), loss))
         })?;

@@ -23,7 +23,8 @@ fn ring(labels: &[u8], size: Size, run: &Run) -> Vec<Corner> {
             && labels[y as usize * size.width + x as usize] == class
     };
     let start = ([run.start as i64, run.y as i64], [0, -1]);
-    let (mut ring, (mut at, mut heading)) = (Vec::new(), start);
+    let mut ring = Vec::new();
+    let (mut at, mut heading) = start;
     loop {
         ring.push(at);
         let right = [-heading[1], heading[0]];
@@ -88,14 +89,16 @@ fn polygon(labels: &[u8], size: Size, runs: &[&Run]) -> Vec<Corner> {
     let mut holes: HashMap<Corner, Vec<Corner>> =
         from_right.iter().filter_map(|run| Some(([run.end as i64, run.y as i64], trace(run)?))).collect();
 
-    let (mut polygon, mut open) = (Vec::new(), vec![(outer, 0)]);
+    let mut polygon = Vec::new();
+    let mut open = vec![(outer, 0)];
     while let Some((ring, from)) = open.pop() {
         let has_slit = |&at: &usize| ring[at + 1][1] > ring[at][1] && holes.contains_key(&ring[at]);
         let last = (ring.len() - 1).min(from + STRETCH);
         let slit = (from..last).find(has_slit);
         let to = slit.unwrap_or(last);
         simplify(&ring[from..=to], if ring.len() <= SMALL { 0.01 } else { TOLERANCE }, &mut polygon);
-        let (end, is_done) = (ring[to], to + 1 == ring.len());
+        let end = ring[to];
+        let is_done = to + 1 == ring.len();
         if slit.is_some() || (is_done && !open.is_empty()) {
             polygon.push(end);
         }

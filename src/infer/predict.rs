@@ -200,7 +200,9 @@ impl Writer<'_> {
     fn finish_map(&self, input: &Input, name: &str, planes: &mut [u8]) -> Result<()> {
         let Decoded { place, missing, .. } = self.decode(input)?;
         let gaps = planes.iter_mut().zip(missing.iter().flatten().cycle());
-        gaps.filter(|(_, is_missing)| **is_missing).for_each(|(label, _)| *label = IGNORE);
+        for (label, _) in gaps.filter(|(_, is_missing)| **is_missing) {
+            *label = IGNORE;
+        }
         if let (Place::Map(grid, projection), true) = (place, self.order.extras.geojson) {
             let text = super::geojson::collection(planes, &grid, projection, &self.card.labels.names()).to_string();
             self.folder.write_with(name, Value::Null, |file| file.write_all(text.as_bytes()))?;

@@ -31,8 +31,11 @@ impl<'a> Prediction<'a> {
 
     /// With the mean cross-entropy of the pixels that have a class.
     pub(crate) fn labels_and_loss(self, truth: &[u8]) -> Result<(Vec<u8>, f64)> {
-        let (head, pixels) = (self.head, self.size.pixels());
-        let (mut sum, mut counted, mut nth) = (0.0, 0_usize, 0);
+        let head = self.head;
+        let pixels = self.size.pixels();
+        let mut sum = 0.0;
+        let mut counted = 0_usize;
+        let mut nth = 0;
         let labels = self.labels_with(|row| {
             activate(head, row);
             for probabilities in row.chunks_exact(head.outputs() / head.planes()) {
@@ -54,12 +57,15 @@ impl<'a> Prediction<'a> {
     /// `each_row` sees each row's logits, `[width, outputs]`, which are the mean of the models'.
     pub fn labels_with(mut self, mut each_row: impl FnMut(&mut [f32]) -> Result<()>) -> Result<Vec<u8>> {
         let Self { size, grid, head, finish, .. } = self;
-        let (mut labels, mut row) = (Vec::with_capacity(size.pixels()), vec![0.0; size.width * head.outputs()]);
+        let mut labels = Vec::with_capacity(size.pixels());
+        let mut row = vec![0.0; size.width * head.outputs()];
         for _ in 0..size.height {
             row.fill(0.0);
             self.rows.iter_mut().try_for_each(|rows| rows.add_next(&mut row, size))?;
             let share = (self.rows.len() as f32).recip();
-            row.iter_mut().for_each(|logit| *logit *= share);
+            for logit in &mut row {
+                *logit *= share;
+            }
             label(&row, head, finish.threshold, &mut labels);
             each_row(&mut row)?;
         }

@@ -176,7 +176,8 @@ impl<'a> Predictor<'a> {
     ) -> Result<Vec<Result<T>>> {
         // Tiles make their own batches, and on this thread, where a lone item stays.
         let is_tiled = self.networks.iter().any(|network| network.card.framing.tiled || network.view.is_some());
-        let (head, mut results) = (self.card().architecture.head, Vec::with_capacity(items.len()));
+        let head = self.card().architecture.head;
+        let mut results = Vec::with_capacity(items.len());
         for items in items.chunks(if is_tiled { 1 } else { self.networks[0].batch_size }) {
             let framed = items.par_iter().map(|item| {
                 let (image, grid, file) = load(item)?;

@@ -20,12 +20,13 @@ pub struct Resized {
 impl Resized {
     /// `logits` is one image's `[height, width, outputs]`, at `from`.
     pub fn new(logits: Vec<f32>, from: Size, to: Size) -> Self {
-        let (outputs, rows) = (logits.len() / from.pixels(), neighbours(from.height, to.height).into_iter());
+        let outputs = logits.len() / from.pixels();
+        let rows = neighbours(from.height, to.height).into_iter();
         if from.width == to.width {
             return Self { widened: logits, rows };
         }
-        let (columns, mut widened) =
-            (neighbours(from.width, to.width), Vec::with_capacity(from.height * to.width * outputs));
+        let columns = neighbours(from.width, to.width);
+        let mut widened = Vec::with_capacity(from.height * to.width * outputs);
         for row in logits.chunks_exact(from.width * outputs) {
             for &(left, right, share) in &columns {
                 let pairs = row[left * outputs..][..outputs].iter().zip(&row[right * outputs..]);
@@ -38,6 +39,8 @@ impl Resized {
     pub fn add_next(&mut self, row: &mut [f32]) {
         let Some((above, below, share)) = self.rows.next() else { return };
         let pairs = self.widened[above * row.len()..].iter().zip(&self.widened[below * row.len()..]);
-        row.iter_mut().zip(pairs).for_each(|(sum, (above, below))| *sum += above + share * (below - above));
+        for (sum, (above, below)) in row.iter_mut().zip(pairs) {
+            *sum += above + share * (below - above);
+        }
     }
 }

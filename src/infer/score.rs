@@ -66,7 +66,8 @@ pub fn measure_predictions(
     progress.start("scoring", predictions.samples.len());
     let measured = predictions.samples.par_iter().enumerate().map(|(nth, sample)| {
         let size = sample.facts.mask.size;
-        let (predicted, truth) = (predictions.labels(nth)?, data.load_labels(sample, labels, size)?);
+        let predicted = predictions.labels(nth)?;
+        let truth = data.load_labels(sample, labels, size)?;
         progress.advance();
         Ok(Measured::of_sample(sample, predicted, &truth, labels.classes.len(), tolerance))
     });

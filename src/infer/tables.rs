@@ -47,7 +47,9 @@ impl Order {
             folder.names().into_par_iter().filter_map(|name| Some((mask_note(&folder, &name)?, name))).collect();
         let (own, others): (Vec<_>, Vec<_>) = notes.into_iter().partition(|(note, _)| note.model == model);
         rows.extend(own.iter().map(|(note, name)| (name.clone(), note.row.clone())));
-        others.iter().for_each(|(_, name)| _ = rows.remove(name));
+        for (_, name) in &others {
+            _ = rows.remove(name);
+        }
         let left = Vec::from_iter(others.iter().map(|(_, name)| self.folder.join(name).display().to_string()));
         folder.write(AREAS, files::csv_bytes([header].into_iter().chain(rows.into_values())))?;
         self.write_summaries(&folder, &Vec::from_iter(own.into_iter().map(|own| own.0)), &card.labels.names())?;

@@ -13,7 +13,9 @@ fn regions(
     wanted: impl Fn(u8) -> bool,
     mut visit: impl FnMut(&mut [u8], &[u32], &[Option<u8>]),
 ) {
-    let (mut seen, mut region, mut around) = (vec![false; labels.len()], Vec::new(), Vec::new());
+    let mut seen = vec![false; labels.len()];
+    let mut region = Vec::new();
+    let mut around = Vec::new();
     for start in 0..labels.len() {
         if !wanted(labels[start]) || std::mem::replace(&mut seen[start], true) {
             continue;
@@ -62,7 +64,9 @@ pub fn keep_largest(labels: &mut [u8], shape: [usize; 3]) {
             let best = &mut largest[usize::from(labels[region[0] as usize])];
             let dropped =
                 if region.len() > best.len() { std::mem::replace(best, region.into()) } else { region.into() };
-            dropped.iter().for_each(|&pixel| labels[pixel as usize] = 0);
+            for &pixel in &dropped {
+                labels[pixel as usize] = 0;
+            }
         },
     );
 }
@@ -76,7 +80,9 @@ pub fn fill_holes(labels: &mut [u8], shape: [usize; 3]) {
         |label| label == 0,
         |labels, region, around| {
             if let [Some(class)] = around {
-                region.iter().for_each(|&pixel| labels[pixel as usize] = *class);
+                for &pixel in region {
+                    labels[pixel as usize] = *class;
+                }
             }
         },
     );

@@ -15,7 +15,9 @@ pub(super) fn place(len: usize, tile: usize, step: usize) -> Vec<Placed> {
     let starts = (0..=gaps).map(|nth| (len - tile) * nth / gaps.max(1));
     let bell = Vec::from_iter((0..tile).map(|at| (-32.0 * ((at as f32 + 0.5) / tile as f32 - 0.5).powi(2)).exp()));
     let mut totals = vec![0.0; len];
-    starts.clone().for_each(|start| totals[start..].iter_mut().zip(&bell).for_each(|(total, weight)| *total += weight));
+    for start in starts.clone() {
+        totals[start..].iter_mut().zip(&bell).for_each(|(total, weight)| *total += weight);
+    }
     starts
         .map(|start| (start, bell.iter().zip(&totals[start..]).map(|(weight, total)| weight / total).collect()))
         .collect()
@@ -34,7 +36,8 @@ pub struct Tiles<'a> {
 
 impl<'a> Tiles<'a> {
     pub fn new(network: &'a Network<'a>, image: Image) -> Self {
-        let (Size { height, width }, patch) = (image.size, network.card.framing.size);
+        let Size { height, width } = image.size;
+        let patch = network.card.framing.size;
         let tile = Size { height: patch.height.min(height), width: patch.width.min(width) };
         let step = |side: usize| if network.overlaps { side.div_ceil(2) } else { side };
         Self {
@@ -53,13 +56,16 @@ impl<'a> Tiles<'a> {
             self.add_band(&band)?;
         }
         let own = &mut self.sums[self.y % self.tile.height * row.len()..];
-        row.iter_mut().zip(own).for_each(|(sum, own)| *sum += std::mem::take(own));
+        for (sum, own) in row.iter_mut().zip(own) {
+            *sum += std::mem::take(own);
+        }
         self.y += 1;
         Ok(())
     }
 
     fn add_band(&mut self, (top, down): &Placed) -> Result<()> {
-        let (tile, outputs) = (self.tile, self.network.outputs());
+        let tile = self.tile;
+        let outputs = self.network.outputs();
         for columns in self.columns.chunks(self.network.batch_size) {
             let crops = columns.iter().map(|(left, _)| self.image.crop([*top, *left], tile));
             let logits = self.network.logits(Values::concat(crops.collect()), tile, 1)?;
@@ -67,7 +73,9 @@ impl<'a> Tiles<'a> {
                 for (y, (logits, down)) in (*top..).zip(logits.chunks_exact(tile.width * outputs).zip(down)) {
                     let sums = &mut self.sums[(y % tile.height * self.image.size.width + left) * outputs..];
                     let weights = across.iter().flat_map(|across| std::iter::repeat_n(across * down, outputs));
-                    sums.iter_mut().zip(logits).zip(weights).for_each(|((sum, logit), weight)| *sum += logit * weight);
+                    for ((sum, logit), weight) in sums.iter_mut().zip(logits).zip(weights) {
+                        *sum += logit * weight;
+                    }
                 }
             }
         }

@@ -64,15 +64,16 @@ impl<'a> Network<'a> {
         val: &SampleCache,
         alive: &mut dyn FnMut(),
     ) -> Result<Postprocess> {
-        let (classes, samples) = (&self.card.labels.classes, Vec::from_iter(0..val.names().len()));
+        let classes = &self.card.labels.classes;
+        let samples = Vec::from_iter(0..val.names().len());
         let candidates = [&[plain], others].concat();
         let counts = self.each_stored(val, &samples, alive, |sample, prediction| {
-            let (size, mut masks) = (prediction.size, vec![Vec::new(); candidates.len()]);
+            let size = prediction.size;
+            let mut masks = vec![Vec::new(); candidates.len()];
             prediction.labels_with(|row| {
-                masks
-                    .iter_mut()
-                    .zip(&candidates)
-                    .for_each(|(mask, finish)| label(row, self.card.architecture.head, finish.threshold, mask));
+                for (mask, finish) in masks.iter_mut().zip(&candidates) {
+                    label(row, self.card.architecture.head, finish.threshold, mask);
+                }
                 Ok(())
             })?;
             let truth = val.truth(sample);

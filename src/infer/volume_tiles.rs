@@ -30,7 +30,8 @@ impl Network<'_> {
             tiles.extend(columns.iter().map(|column| [plane, row, column]));
         }
 
-        let (outputs, size) = (self.outputs(), Size { height: tile[1], width: tile[2] });
+        let outputs = self.outputs();
+        let size = Size { height: tile[1], width: tile[2] };
         let mut sums = vec![0.0; volume.size.pixels() * outputs];
         for tiles in tiles.chunks(if options.is_3d() { 1 } else { self.batch_size }) {
             let values = Values::concat(tiles.iter().map(|own| cut(volume, shape, own)).collect());
@@ -39,7 +40,9 @@ impl Network<'_> {
                 for ((index, weight), logits) in voxels(own).zip(logits.chunks_exact(outputs)) {
                     if (0..3).all(|axis| index[axis] < shape[axis]) {
                         let sums = &mut sums[nth(index, shape) * outputs..];
-                        sums.iter_mut().zip(logits).for_each(|(sum, logit)| *sum += weight * logit);
+                        for (sum, logit) in sums.iter_mut().zip(logits) {
+                            *sum += weight * logit;
+                        }
                     }
                 }
             }

@@ -25,7 +25,9 @@ pub(crate) struct SplitBatch<'a, H> {
 fn sum_of_rows<'a>(rows: impl IntoIterator<Item = &'a [f32]>, width: usize) -> Vec<f32> {
     let mut totals = vec![0.0; width];
     for row in rows {
-        totals.iter_mut().zip(row).for_each(|(total, &value)| *total += f64::from(value));
+        for (total, &value) in totals.iter_mut().zip(row) {
+            *total += f64::from(value);
+        }
     }
     totals.into_iter().map(|total| total as f32).collect()
 }

@@ -30,7 +30,9 @@ impl Estimate {
 fn bootstrap(rows: &[Vec<f64>], statistics: impl Fn(&[f64]) -> Vec<Option<f64>> + Sync) -> Vec<Option<Estimate>> {
     let of = |chosen: &mut dyn Iterator<Item = usize>| {
         let mut total = vec![0.0; rows[0].len()];
-        chosen.for_each(|row| total.iter_mut().zip(&rows[row]).for_each(|(total, value)| *total += value));
+        for row in chosen {
+            total.iter_mut().zip(&rows[row]).for_each(|(total, value)| *total += value);
+        }
         statistics(&total)
     };
     let resample = |nth: usize| {

@@ -96,7 +96,8 @@ pub(super) type Sums = [f64; 6];
 /// The scores that come from counts alone.
 pub(super) fn from_sums([overlap, predicted, truth, pixels, near, outline]: Sums) -> Values {
     let ratio = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
-    let (union, dice) = (predicted + truth - overlap, ratio(2.0 * overlap, predicted + truth));
+    let union = predicted + truth - overlap;
+    let dice = ratio(2.0 * overlap, predicted + truth);
     let [sensitivity, specificity] = [ratio(overlap, truth), ratio(pixels - union, pixels - truth)];
     [
         dice,
@@ -165,7 +166,9 @@ impl Measured {
         tolerance: f64,
     ) -> Self {
         let shape = volume.map_or([1, size.height, size.width], |grid| grid.shape);
-        predicted.iter_mut().zip(truth).filter(|(_, truth)| **truth == IGNORE).for_each(|(label, _)| *label = IGNORE);
+        for (label, _) in predicted.iter_mut().zip(truth).filter(|(_, truth)| **truth == IGNORE) {
+            *label = IGNORE;
+        }
         let pixels = size.pixels();
         let planes = || predicted.chunks(pixels).zip(truth.chunks(pixels));
         let of_plane = |(predicted, truth): (&[u8], &[u8]), classes| match &volume {

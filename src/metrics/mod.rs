@@ -34,7 +34,8 @@ impl Counts {
     }
 
     fn overlap(self) -> Option<Overlap> {
-        let (overlap, both) = (self.overlap as f64, (self.predicted + self.truth) as f64);
+        let overlap = self.overlap as f64;
+        let both = (self.predicted + self.truth) as f64;
         (both > 0.0).then(|| Overlap { dice: Some(2.0 * overlap / both), iou: Some(overlap / (both - overlap)) })
     }
 }
@@ -43,7 +44,9 @@ impl Counts {
 pub fn count(predicted: &[u8], truth: &[u8], classes: usize) -> Vec<Counts> {
     let mut counts = vec![Counts::default(); classes];
     for (&predicted, &truth) in predicted.iter().zip(truth).filter(|(_, truth)| usize::from(**truth) < classes) {
-        counts.get_mut(usize::from(predicted)).into_iter().for_each(|class| class.predicted += 1);
+        if let Some(class) = counts.get_mut(usize::from(predicted)) {
+            class.predicted += 1;
+        }
         counts[usize::from(truth)].truth += 1;
         counts[usize::from(truth)].overlap += u64::from(predicted == truth);
     }

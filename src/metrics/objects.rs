@@ -36,7 +36,9 @@ fn root(parents: &mut [usize], mut run: usize) -> usize {
 impl Objects {
     pub fn runs_of_each(&self) -> Vec<Vec<&Run>> {
         let mut runs = vec![Vec::new(); self.all.len()];
-        self.runs.iter().for_each(|run| runs[run.object].push(run));
+        for run in &self.runs {
+            runs[run.object].push(run);
+        }
         runs
     }
 
@@ -66,7 +68,8 @@ impl Objects {
         let class = |run: &Run| labels[run.y * width + run.start];
         let mut parents = Vec::from_iter(0..runs.len());
         for (nth, run) in runs.iter().enumerate() {
-            let (plane, y) = (run.y / height, run.y % height);
+            let plane = run.y / height;
+            let y = run.y % height;
             let in_plane_before =
                 (y.saturating_sub(1)..(y + 2).min(height)).filter_map(|y| Some(plane.checked_sub(1)? * height + y));
             for row in in_plane_before.chain((y > 0).then(|| run.y - 1)) {
@@ -108,7 +111,8 @@ impl Matches {
     pub(super) fn new(predicted: &[u8], truth: &[u8], shape: [usize; 3]) -> Self {
         let [predicted, truth] = [predicted, truth].map(|labels| Objects::in_volume(labels, shape));
         let mut shared = HashMap::<_, usize>::new();
-        let (mut ours, mut theirs) = (predicted.runs.iter().peekable(), truth.runs.iter().peekable());
+        let mut ours = predicted.runs.iter().peekable();
+        let mut theirs = truth.runs.iter().peekable();
         while let (Some(&own), Some(&other)) = (ours.peek(), theirs.peek()) {
             let both = own.end.min(other.end).saturating_sub(own.start.max(other.start));
             if own.y == other.y && both > 0 {

@@ -20,11 +20,13 @@ fn outlines(labels: &[u8], Size { height, width }: Size, classes: usize) -> Vec<
     let mut outlines = vec![Vec::new(); classes];
     for (y, row) in labels.chunks_exact(width).enumerate() {
         for (x, &label) in row.iter().enumerate() {
-            let (pixel, on_edge) = (y * width + x, y == 0 || x == 0 || y + 1 == height || x + 1 == width);
-            if on_edge
-                || [pixel - 1, pixel + 1, pixel - width, pixel + width].iter().any(|&other| labels[other] != label)
+            let pixel = y * width + x;
+            let on_edge = y == 0 || x == 0 || y + 1 == height || x + 1 == width;
+            if (on_edge
+                || [pixel - 1, pixel + 1, pixel - width, pixel + width].iter().any(|&other| labels[other] != label))
+                && let Some(outline) = outlines.get_mut(usize::from(label))
             {
-                outlines.get_mut(usize::from(label)).into_iter().for_each(|outline| outline.push([y as u32, x as u32]));
+                outline.push([y as u32, x as u32]);
             }
         }
     }
@@ -38,7 +40,8 @@ fn distances(from: &[[u32; 2]], to: &[[u32; 2]]) -> Vec<f64> {
     by_column.sort_by_key(|&[_, x]| x);
     let mut columns = Vec::from_iter(by_column.chunk_by(|a, b| a[1] == b[1]));
     // Each parabola's column, its height there, and where it becomes the lowest.
-    let (mut found, mut lowest) = (Vec::with_capacity(from.len()), Vec::<[f64; 3]>::new());
+    let mut found = Vec::with_capacity(from.len());
+    let mut lowest = Vec::<[f64; 3]>::new();
     for row in from.chunk_by(|a, b| a[0] == b[0]) {
         let y = row[0][0];
         lowest.clear();
@@ -46,7 +49,8 @@ fn distances(from: &[[u32; 2]], to: &[[u32; 2]]) -> Vec<f64> {
             while column.get(1).is_some_and(|next| next[0].abs_diff(y) <= column[0][0].abs_diff(y)) {
                 *column = &column[1..];
             }
-            let (x, height) = (f64::from(column[0][1]), f64::from(column[0][0].abs_diff(y)).powi(2));
+            let x = f64::from(column[0][1]);
+            let height = f64::from(column[0][0].abs_diff(y)).powi(2);
             let crossing =
                 |[other, its_height, _]: [f64; 3]| (height - its_height + x * x - other * other) / (2.0 * (x - other));
             while lowest.pop_if(|last| crossing(*last) <= last[2]).is_some() {}

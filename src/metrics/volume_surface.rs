@@ -30,7 +30,8 @@ fn surfaces(labels: &[u8], grid: &Grid, classes: usize) -> Vec<Vec<Voxel>> {
 fn spread(squares: &mut [f32], spacing: f64, lowest: &mut Vec<[f64; 3]>) {
     lowest.clear();
     for (nth, &height) in squares.iter().enumerate().filter(|(_, height)| height.is_finite()) {
-        let (x, height) = (nth as f64 * spacing, f64::from(height));
+        let x = nth as f64 * spacing;
+        let height = f64::from(height);
         let crossing =
             |[other, its_height, _]: [f64; 3]| (height - its_height + x * x - other * other) / (2.0 * (x - other));
         while lowest.pop_if(|last| crossing(*last) <= last[2]).is_some() {}
@@ -53,7 +54,9 @@ fn distances(from: &[Voxel], to: &[Voxel], spacing: [f64; 3]) -> Vec<f64> {
     let shape: Voxel = from_fn(|axis| along(axis).max().unwrap_or(0) + 1 - corner[axis]);
     let nth = |voxel: &Voxel| (0..3).fold(0, |nth, axis| nth * shape[axis] + voxel[axis] - corner[axis]);
     let mut squares = vec![f32::INFINITY; shape.iter().product()];
-    to.iter().for_each(|voxel| squares[nth(voxel)] = 0.0);
+    for voxel in to {
+        squares[nth(voxel)] = 0.0;
+    }
 
     for (axis, stride) in [(2, 1), (1, shape[2]), (0, shape[1] * shape[2])] {
         squares.par_chunks_mut(shape[axis] * stride).for_each_init(
@@ -63,7 +66,9 @@ fn distances(from: &[Voxel], to: &[Voxel], spacing: [f64; 3]) -> Vec<f64> {
                     line.clear();
                     line.extend(block[start..].iter().step_by(stride));
                     spread(line, spacing[axis], lowest);
-                    block[start..].iter_mut().step_by(stride).zip(&*line).for_each(|(square, own)| *square = *own);
+                    for (square, own) in block[start..].iter_mut().step_by(stride).zip(&*line) {
+                        *square = *own;
+                    }
                 }
             },
         );

@@ -27,7 +27,9 @@ impl<H: HeadKind> Labels<H> {
         for mask in values.chunks_exact(pixels) {
             // Several tables, so that a run of one label doesn't wait on one counter.
             let mut tables = [[0_u32; 256]; 4];
-            mask.iter().enumerate().for_each(|(pixel, &label)| tables[pixel % 4][usize::from(label)] += 1);
+            for (pixel, &label) in mask.iter().enumerate() {
+                tables[pixel % 4][usize::from(label)] += 1;
+            }
             let histogram: [u32; 256] = std::array::from_fn(|label| tables.iter().map(|table| table[label]).sum());
             if let Some(label) = (classes..IGNORE.into()).find(|&label| histogram[label] > 0) {
                 return Err(Diagnostic::error(Code::UnknownLabel, format!("label {label} has no class")).into());

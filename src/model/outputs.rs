@@ -83,9 +83,13 @@ fn activate_pixel(pixel: &mut [f32]) {
     // A lone output competes with a logit of 0.
     let rival = if pixel.len() == 1 { 0.0 } else { f32::NEG_INFINITY };
     let top = pixel.iter().copied().fold(rival, f32::max);
-    pixel.iter_mut().for_each(|value| *value = (*value - top).exp());
+    for value in pixel.iter_mut() {
+        *value = (*value - top).exp();
+    }
     let total = pixel.iter().sum::<f32>() + (rival - top).exp();
-    pixel.iter_mut().for_each(|value| *value = (*value / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON));
+    for value in pixel.iter_mut() {
+        *value = (*value / total).clamp(f32::EPSILON, 1.0 - f32::EPSILON);
+    }
 }
 
 /// `[batch, height, width, outputs]`, checked to be from 0 to 1.

@@ -51,10 +51,12 @@ impl ResNet {
     pub fn new(encoder: Encoder, inputs: usize, source: &mut impl Source) -> Self {
         let stem =
             Conv::new(format!("{ENCODER}conv1"), Shape { side: 7, stride: 2, ..Shape::new(inputs, STEM) }, source);
-        let (channels, blocks) = (channels(encoder), blocks(encoder));
+        let channels = channels(encoder);
+        let blocks = blocks(encoder);
         let stage = |stage: usize| {
             let block = |nth: usize| {
-                let (inputs, outputs) = (channels[if nth == 0 { stage - 1 } else { stage }], channels[stage]);
+                let inputs = channels[if nth == 0 { stage - 1 } else { stage }];
+                let outputs = channels[stage];
                 let shape = Shape { stride: if nth == 0 && stage > 1 { 2 } else { 1 }, ..Shape::new(inputs, outputs) };
                 Block::new(&format!("{ENCODER}layer{stage}.{nth}"), shape, encoder == Encoder::Resnet50, source)
             };

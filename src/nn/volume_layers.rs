@@ -35,7 +35,8 @@ impl VolumeLayers for FeatureMap {
     fn conv3d_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm, depth: usize) -> (Self, Statistics) {
         let size = self.1;
         // The CPU's kernels read the neighbours where they lie. The others need them side by side.
-        let (mut in_place, mut gathered) = (Vec::new(), Vec::new());
+        let mut in_place = Vec::new();
+        let mut gathered = Vec::new();
         for map in [self].into_iter().chain(skip.map(|Skip(skip)| skip)) {
             match map.0 {
                 Form::Cpu(map) => in_place.push(map),

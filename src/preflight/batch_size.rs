@@ -60,8 +60,8 @@ impl<'a> Bench<'a> {
     /// Also times the loader, alone, for up to a second.
     pub fn on_data(supervisor: &'a Supervisor, device: &'a TestedDevice, data: &CheckedDataset) -> Result<Self> {
         let store = SampleCache::open(data, Split::Train, supervisor.progress)?;
-        let (epoch, started) =
-            (Epoch::training(&store, &data.plan, 1).for_gpu(device.target != Target::Cpu), Instant::now());
+        let epoch = Epoch::training(&store, &data.plan, 1).for_gpu(device.target != Target::Cpu);
+        let started = Instant::now();
         let sizes = |batches: &mut dyn Iterator<Item = usize>| {
             let times = batches.scan(0, |all, size| {
                 *all += size;
@@ -111,7 +111,8 @@ impl<'a> Bench<'a> {
     }
 
     pub fn row(&self, batch_size: usize) -> Result<Row> {
-        let (precision, size) = (self.kernels.to_string(), self.workload.size);
+        let precision = self.kernels.to_string();
+        let size = self.workload.size;
         let row = Row { precision, height: size.height, width: size.width, batch_size, ..Row::default() };
         let Some(Timing { seconds, first_step_seconds, peak_bytes }) = self.time(batch_size, self.seconds)? else {
             return Ok(row);
@@ -184,7 +185,8 @@ impl<'a> Bench<'a> {
     /// A row, and why. `None` if nothing fitted.
     pub fn recommend<'r>(&self, rows: &'r [Row]) -> Option<(&'r Row, String)> {
         let free = self.device.room().0.unwrap_or(u64::MAX) as f64;
-        let (mut left, mut reasons) = (Vec::from_iter(rows.iter().filter(|row| row.status == Status::Ok)), Vec::new());
+        let mut left = Vec::from_iter(rows.iter().filter(|row| row.status == Status::Ok));
+        let mut reasons = Vec::new();
         left.sort_by_key(|row| row.batch_size);
         let rate = |row: &Row| row.images_per_second.unwrap_or(0.0);
         let best = left.iter().map(|row| rate(row)).fold(0.0, f64::max);

@@ -53,10 +53,9 @@ impl Supervisor<'_> {
         let (mut log, path) = (Vec::new(), self.cache.join("device.log"));
         self.assign(Assignment { job, environment, on_event: &mut |_| (), log: &mut log }).map_err(|mut failure| {
             if !log.is_empty() && files::write(&path, log).is_ok() {
-                failure
-                    .0
-                    .iter_mut()
-                    .for_each(|error| error.notes.push(format!("{} has the raw error", path.display())));
+                for error in &mut failure.0 {
+                    error.notes.push(format!("{} has the raw error", path.display()));
+                }
             }
             failure
         })

@@ -148,7 +148,8 @@ impl Results {
             }
             .draw()
         };
-        let (width, height) = (2.0 * chart::WIDTH, 34.0 + chart::HEIGHT + 18.0 * sweeps.len() as f64);
+        let width = 2.0 * chart::WIDTH;
+        let height = 34.0 + chart::HEIGHT + 18.0 * sweeps.len() as f64;
         let svg = html! {
             svg xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) }
                 font-family="sans-serif" font-size="12" color="black" {

@@ -47,7 +47,8 @@ fn ticks(values: impl Iterator<Item = f64> + Clone, least: f64) -> Vec<(f64, Str
     let rough = ((high - low) / 5.0).max(least).max(1e-4 * high.abs());
     let power = 10_f64.powf(rough.log10().floor());
     let step = [1.0, 2.0, 5.0].into_iter().find(|step| step * power >= rough).unwrap_or(10.0) * power;
-    let (first, decimals) = ((low / step).floor() as i64, (-step.log10().floor()).max(0.0) as usize);
+    let first = (low / step).floor() as i64;
+    let decimals = (-step.log10().floor()).max(0.0) as usize;
     let label = |value: f64| if value.abs() < 1e6 { format!("{value:.decimals$}") } else { format!("{value:.1e}") };
     (first..=((high / step).ceil() as i64).max(first + 1))
         .map(|nth| (nth as f64 * step, label(nth as f64 * step)))
@@ -62,7 +63,9 @@ impl Chart {
         let mut across =
             ticks(points().map(|point| point[0]).chain(self.events.iter().map(|event| event.0)).map(scaled), 1.0);
         if self.doubling {
-            across.iter_mut().for_each(|(at, label)| *label = at.exp2().to_string());
+            for (at, label) in &mut across {
+                *label = at.exp2().to_string();
+            }
         }
         let up = ticks(points().map(|point| point[1]).chain(self.from_zero.then_some(0.0)), 1e-4);
         let [left, right, top, bottom] = [MARGINS[0], WIDTH - MARGINS[1], MARGINS[2], HEIGHT - MARGINS[3]];
@@ -70,7 +73,8 @@ impl Chart {
             (10.0 * (from + (to - from) * (value - ticks[0].0) / (ticks[ticks.len() - 1].0 - ticks[0].0))).round()
                 / 10.0
         };
-        let (x, y) = (|value| place(&across, value, left, right), |value| place(&up, value, bottom, top));
+        let x = |value| place(&across, value, left, right);
+        let y = |value| place(&up, value, bottom, top);
         html! {
             g fill="currentColor" font-family="sans-serif" font-size="12" text-anchor="middle" {
                 text x=(left) y="16" text-anchor="start" font-weight="bold" font-size="13" { (self.title) }

@@ -84,14 +84,17 @@ impl Review {
         progress: &dyn Progress,
     ) -> Result<Self> {
         run.check_same_data(data)?;
-        let (samples, predictor) = (Vec::from_iter(data.split(Split::Val)), Predictor::plain(model, batch_size));
+        let samples = Vec::from_iter(data.split(Split::Val));
+        let predictor = Predictor::plain(model, batch_size);
         let classes = model.card.labels.classes.len();
         let listed = if classes <= MOST_CONFUSED && model.card.architecture.head.planes() == 1 { classes } else { 0 };
         let confusion = Mutex::new(vec![vec![0; listed]; listed]);
         let measured = predictor.against_truth(data, &samples, progress, |sample, predicted, truth| {
             let mut all = confusion.lock().unwrap_or_else(PoisonError::into_inner);
             let pairs = truth.iter().zip(&predicted).filter(|(truth, _)| usize::from(**truth) < listed);
-            pairs.for_each(|(&truth, &predicted)| all[usize::from(truth)][usize::from(predicted)] += 1);
+            for (&truth, &predicted) in pairs {
+                all[usize::from(truth)][usize::from(predicted)] += 1;
+            }
             drop(all);
             Ok(Measured::of_sample(sample, predicted, truth, classes, TOLERANCE))
         })?;
@@ -138,7 +141,8 @@ fn ranked<'a>(
         samples.iter().zip(measured).filter_map(|(&sample, image)| Some((sample, image.overall(Metric::Dice)?))),
     );
     order.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let (all, each) = (order.len(), (order.len() / 3).clamp(1, EACH_RANK));
+    let all = order.len();
+    let each = (order.len() / 3).clamp(1, EACH_RANK);
     let starts = [("Worst", 0), ("Median", all.saturating_sub(each) / 2), ("Best", all.saturating_sub(each))];
     let wanted = |&(rank, _): &(&str, usize)| all >= 3 || (all > 0 && rank == "Worst") || (all == 2 && rank == "Best");
     let of_rank = |(rank, start): (&str, usize)| {
@@ -159,7 +163,8 @@ fn suspects<'a>(
     store: &SampleCache,
     progress: &dyn Progress,
 ) -> Result<Vec<Example>> {
-    let (samples, mut order) = (Vec::from_iter(data.split(Split::Train)), Vec::from_iter(0..store.names().len()));
+    let samples = Vec::from_iter(data.split(Split::Train));
+    let mut order = Vec::from_iter(0..store.names().len());
     progress.start("looking for label mistakes", order.len());
     let losses = network.each_stored(store, &order, &mut || (), |sample, prediction| {
         progress.advance();
@@ -179,7 +184,8 @@ fn suspects<'a>(
 }
 
 fn augmented(data: &CheckedDataset, store: &SampleCache) -> Result<Vec<String>> {
-    let (framing, epoch) = (store.framing(), Epoch::training(store, &data.plan, 1));
+    let framing = store.framing();
+    let epoch = Epoch::training(store, &data.plan, 1);
     let depth = data.plan.image_options().depth();
     let size = Size { height: depth * framing.size.height, ..framing.size };
     epoch.run(|batches| {

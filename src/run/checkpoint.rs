@@ -77,7 +77,8 @@ impl RunFolder {
 
     /// Keeps the checkpoint that `state` came from and the last healthy one, and removes the others.
     pub fn save_checkpoint(&self, state: &mut State, arrays: &Arrays, is_healthy: bool) -> Result<()> {
-        let (older, before) = (self.serials(), state.serial);
+        let older = self.serials();
+        let before = state.serial;
         state.serial = older.first().map_or(1, |newest| newest + 1);
         if is_healthy {
             state.healthy = Some(state.serial);

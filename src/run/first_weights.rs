@@ -38,5 +38,7 @@ fn start_at_prior(data: &CheckedDataset, arrays: &mut Arrays) {
     };
     let biases =
         arrays.iter_mut().filter(|(name, own)| name.ends_with("head.bias") && own.values.len() == logits.len());
-    biases.for_each(|(_, bias)| bias.values.clone_from(&logits));
+    for (_, bias) in biases {
+        bias.values.clone_from(&logits);
+    }
 }

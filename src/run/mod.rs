@@ -158,7 +158,9 @@ impl RunFolder {
     /// The run's own plan. `root` replaces its data folder, for data that has moved.
     pub fn plan(&self, root: Option<&Path>) -> Result<Plan> {
         let mut draft = Draft::load(&self.config_path())?;
-        root.into_iter().for_each(|root| draft.set_root(root));
+        if let Some(root) = root {
+            draft.set_root(root);
+        }
         Plan::new(draft)
     }
 

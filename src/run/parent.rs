@@ -25,7 +25,8 @@ pub(crate) struct Parent {
 
 impl Parent {
     pub fn new(StoredModel { card, spec, .. }: StoredModel, settings: Vec<String>, data: &CheckedDataset) -> Self {
-        let (theirs, own) = (spec.image_options(), data.plan.image_options());
+        let theirs = spec.image_options();
+        let own = data.plan.image_options();
         let ranges = Vec::from_iter(data.split(Split::Train).map(|sample| sample.facts.image.range));
         let far = ranges.iter().filter(|&&range| card.familiar.is_some_and(|known| known.is_far_from(range))).count();
         let suits = card.framing.channels == data.reading().channels
@@ -98,7 +99,8 @@ fn take_head(parent: &Array, [theirs, head]: [Head; 2], places: &[Option<usize>]
     if places[1..].iter().all(Option::is_none) {
         return;
     }
-    let (width, is_bias) = (own.values.len() / head.outputs(), own.shape.len() == 1);
+    let width = own.values.len() / head.outputs();
+    let is_bias = own.shape.len() == 1;
     // Beside a sigmoid's logit, the background's is 0.
     let of_class = |class: usize, at: usize| {
         class.checked_sub(theirs.classes() - theirs.outputs()).map_or(0.0, |row| parent.values[row * width + at])

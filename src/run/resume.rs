@@ -74,7 +74,8 @@ impl RunFolder {
         let before = self.settings()?;
         let now = data.resolved_config();
         let mut said = Diagnostics::default();
-        let (had, has) = (Plan::new(before.clone())?.train.epochs, data.plan.train.epochs);
+        let had = Plan::new(before.clone())?.train.epochs;
+        let has = data.plan.train.epochs;
         if has < had {
             let message = format!("the schedule is cut from {had} epochs to {has}, so the learning rate drops at once");
             let warning =

@@ -119,7 +119,8 @@ impl RunFolder {
 
     /// Fails, naming the samples, unless `data` is what the run began with.
     pub(crate) fn check_same_data(&self, data: &CheckedDataset) -> Result<()> {
-        let (text, now) = (self.read(DIGESTS)?, digests_by(data, Sample::digest));
+        let text = self.read(DIGESTS)?;
+        let now = digests_by(data, Sample::digest);
         let before: BTreeMap<_, _> =
             text.lines().filter_map(|line| line.split_once(' ')).map(|(digest, sample)| (sample, digest)).collect();
         let gone =

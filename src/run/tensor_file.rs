@@ -33,7 +33,9 @@ struct Envelope<T> {
 fn checksum(description: &serde_json::Value, arrays: &Arrays) -> String {
     let mut hasher = Xxh3Default::new();
     hasher.update(description.to_string().as_bytes());
-    arrays.values().for_each(|array| hasher.update(bytemuck::cast_slice(&array.values)));
+    for array in arrays.values() {
+        hasher.update(bytemuck::cast_slice(&array.values));
+    }
     format!("{:016x}", hasher.digest())
 }
 

@@ -75,7 +75,8 @@ fn is_same_shape(first: &[usize], second: &[usize]) -> bool {
 /// Replaces the encoder's `arrays` by the file's.
 pub(super) fn take(path: &Path, backbone: Backbone, arrays: &mut Arrays) -> std::result::Result<(), Box<Diagnostic>> {
     let mut attempt = || -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let (mut file, mut bytes) = (files::open(path)?, Vec::new());
+        let mut file = files::open(path)?;
+        let mut bytes = Vec::new();
         if file.metadata()?.len() > MOST_BYTES {
             return Err("it is far larger than an encoder".into());
         }

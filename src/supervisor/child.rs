@@ -85,7 +85,8 @@ impl Supervisor<'_> {
         let is_probe = matches!(job, Job::ProbeCuda | Job::ProbeWgpu | Job::ProbeNvrtc(_));
         let mut watchdog =
             Watchdog::new(self.patience, if is_probe { self.patience } else { COMPILING * self.patience });
-        let (mut printed, mut told_to_stop) = (String::new(), false);
+        let mut printed = String::new();
+        let mut told_to_stop = false;
         loop {
             if self.stop.load(Ordering::Relaxed) && !told_to_stop {
                 // Before its first step it has nothing to save.

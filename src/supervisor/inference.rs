@@ -30,7 +30,9 @@ pub(crate) struct OpenEnsemble {
 
 impl Ensemble {
     pub(crate) fn open(&self) -> Result<OpenEnsemble> {
-        let (mut cards, mut specs, mut checksums) = (Vec::new(), Vec::new(), Vec::new());
+        let mut cards = Vec::new();
+        let mut specs = Vec::new();
+        let mut checksums = Vec::new();
         for path in &self.models {
             let StoredModel { card, spec, arrays, .. } = StoredModel::read(path)?;
             cards.push(card);
@@ -72,7 +74,8 @@ impl Supervisor<'_> {
     ) -> Result<T> {
         let device_spec = device.device_spec(device.kernels.min(Kernels::F32));
         let job = Job::Infer { device_spec, ensemble: ensemble.clone(), cache: self.cache.clone(), batch_size, task };
-        let (environment, log) = (&device.environment, &mut std::io::sink());
+        let environment = &device.environment;
+        let log = &mut std::io::sink();
         self.assign(Assignment { job, environment, on_event: &mut |_| (), log })
     }
 
@@ -141,7 +144,10 @@ impl Supervisor<'_> {
         outputs: Outputs,
         extras: Extras,
     ) -> Result<Predicted> {
-        let (ensemble, card, spec, model) = (&models.ensemble, &models.cards[0], &models.specs[0], models.identity);
+        let ensemble = &models.ensemble;
+        let card = &models.cards[0];
+        let spec = &models.specs[0];
+        let model = models.identity;
         let inputs = Inputs::list_with(&places, &outputs.folder, &card.intake, spec.image_options(), card.framing)?;
         let order = Order { outputs, extras, options: ensemble.options };
         let left = order.left_to_do(&inputs, model);
@@ -228,7 +234,9 @@ impl Progress for Counter<'_> {
     }
 
     fn advance(&self) {
-        self.done().iter_mut().for_each(|done| *done += 1);
+        if let Some(done) = &mut *self.done() {
+            *done += 1;
+        }
         self.shown.advance();
     }
 

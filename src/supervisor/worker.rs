@@ -99,7 +99,9 @@ impl Chosen {
         let plan = Plan::new(Draft::parse("the config", &self.config, None)?)?;
         let data = inspect(plan, cache, &QUIET).into_scorable()?;
         if self.is_relabelled {
-            models.iter_mut().for_each(|model| model.card.labels = data.reading().labels.clone());
+            for model in models.iter_mut() {
+                model.card.labels = data.reading().labels.clone();
+            }
         }
         Ok(data)
     }
@@ -176,7 +178,9 @@ pub fn serve() -> ! {
     let job = io::stdin().lines().next().and_then(|line| serde_json::from_str(&line.ok()?).ok());
     let flag = stop.clone();
     std::thread::spawn(move || {
-        io::stdin().lines().map_while(io::Result::ok).for_each(|_| flag.store(true, Ordering::Relaxed));
+        for _ in io::stdin().lines().map_while(io::Result::ok) {
+            flag.store(true, Ordering::Relaxed);
+        }
         leave();
     });
     // Burn reports a failed device by a panic, often on a thread of its own while this one waits.

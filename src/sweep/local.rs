@@ -32,7 +32,8 @@ pub fn run(
         Ok(child.map_err(|cause| Diagnostic::error(Code::Killed, format!("can't start a job: {cause}")))?)
     };
 
-    let (mut waiting, mut running) = (jobs.iter(), Vec::from_iter(devices.iter().map(|_| None::<Child>)));
+    let mut waiting = jobs.iter();
+    let mut running = Vec::from_iter(devices.iter().map(|_| None::<Child>));
     let mut outcome = Ok(());
     while outcome.is_ok() {
         for (device, place) in devices.iter().zip(&mut running) {

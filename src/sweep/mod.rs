@@ -74,10 +74,12 @@ impl Sweep {
         }
         open_folder(folder).check_writable(FILES)?;
         let rows = grid::combinations(axes)?;
-        let (mut plans, mut problems) = (Vec::new(), Diagnostics::default());
+        let mut plans = Vec::new();
+        let mut problems = Diagnostics::default();
         for (row, values) in rows.iter().enumerate() {
             for fold in 1..=folds.unwrap_or(1) {
-                let (mut name, mut lines) = (grid::name(axes, values), grid::lines(axes, values));
+                let mut name = grid::name(axes, values);
+                let mut lines = grid::lines(axes, values);
                 if let Some(folds) = folds {
                     name += &format!("/fold-{fold}");
                     lines.extend([format!("data.folds = {folds}"), format!("data.fold = {fold}")]);
@@ -97,7 +99,8 @@ impl Sweep {
             keys,
             rows,
         };
-        let (mut seen, mut truths) = (HashMap::new(), HashMap::new());
+        let mut seen = HashMap::new();
+        let mut truths = HashMap::new();
         for (name, row, plan) in plans {
             let data = inspect(plan, cache, progress).into_checked();
             let data = data.and_then(|data| check_job(&data, &folder.join(&name), progress).map(|()| data));

@@ -162,6 +162,8 @@ impl<'a, H: HeadKind> Recording<'a, H> {
 impl<H> Drop for Recording<'_, H> {
     fn drop(&mut self) {
         // The card may still be writing to a read's host memory.
-        self.pending.drain(..).for_each(|reading| drop(reading.wait()));
+        for reading in self.pending.drain(..) {
+            drop(reading.wait());
+        }
     }
 }

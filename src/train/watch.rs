@@ -18,7 +18,8 @@ pub fn is_healthy(epoch: &EpochRecord, state: &State) -> bool {
 
 /// What is wrong as of the last epoch, if anything.
 pub fn concern(state: &State, plan: &Plan) -> Option<Diagnostic> {
-    let (last, first) = (state.history.last()?, state.first_loss?);
+    let last = state.history.last()?;
+    let first = state.first_loss?;
     let recent = state.history.iter().rev().take(FIRST_EPOCHS);
     let has_had_time = state.history.len() >= FIRST_EPOCHS && state.step >= FIRST_STEPS;
     let rate = super::schedule::peak(&plan.train, state.rollbacks);

@@ -12,6 +12,7 @@ import nbformat
 import numpy as np
 import pytest
 from conftest import SMALL, discs, save
+from PIL import Image
 
 import surefoot
 
@@ -162,11 +163,21 @@ def test_the_notebook_shows_progress_and_curves():
     assert "D011" in outputs and "val mean Dice" in outputs and "Training loss" in outputs
 
 
+def python_of(page):
+    return "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_python_in_the_manual_runs(page):
     images, masks = discs(10)
     save(Path("scans"), images, masks)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     names = {"array": images[0], "images": images, "masks": masks}
-    exec("".join(blocks), names)
+    exec(python_of(page), names)
     assert names["mask"].shape == masks[0].shape
+
+
+def test_the_manuals_onnx_runtime_gives_the_loaded_models_mask(run, model):
+    surefoot.export(run, "model.onnx")
+    Image.fromarray(discs(1)[0][0]).save("lesion.jpg")
+    exec(python_of("docs/using.md"), {})
+    assert np.array_equal(Image.open("mask.png"), 255 * model.predict(Image.open("lesion.jpg")))

@@ -27,8 +27,9 @@ fn a_sweep_gives_a_table_csv_and_chart() {
         );
         assert!(row["loading_keeps_up"].is_boolean());
     }
-    let (device, csv, chart) =
-        (results["device"].as_str().unwrap(), place.text("bench/bench.csv"), place.text("bench/bench.svg"));
+    let device = results["device"].as_str().unwrap();
+    let csv = place.text("bench/bench.csv");
+    let chart = place.text("bench/bench.svg");
     assert!(csv.lines().count() == 5 && csv.contains(device) && csv.contains("f32,24,32,4,ok,"), "{csv}");
     assert!([device, env!("CARGO_PKG_VERSION"), "32×24, f32"].iter().all(|text| chart.contains(text)), "{chart}");
 }

@@ -89,9 +89,9 @@ fn nothing_is_overwritten_unasked() {
     place.json(TRAIN);
     let model = place.read("runs/small/model.safetensors");
     place.run(&format!("{TRAIN} --set seed=1")).exits(2, &["C007", "--overwrite"]);
-    ["config.toml", "splits/train.txt", ".lock"]
-        .iter()
-        .for_each(|name| std::fs::write(place.path(&format!("other/{name}")), "").unwrap());
+    for name in &["config.toml", "splits/train.txt", ".lock"] {
+        std::fs::write(place.path(&format!("other/{name}")), "").unwrap();
+    }
     place.run(&format!("{TRAIN} --out other --overwrite")).exits(2, &["isn't a run"]);
     place.run(&format!("{TRAIN} --overwrite --set data.ignore=255")).exits(3, &["D022"]);
     assert!(place.read("runs/small/model.safetensors") == model);
@@ -180,7 +180,9 @@ fn what_surefoot_writes_into_the_data_folder_is_not_taken_for_data() {
     assert_eq!(place.json("check .")["samples"], 6);
 
     place.run("export --run runs").exits(2, &["no model of its own", "runs/surefoot"]);
-    (0..2).for_each(|_| _ = place.json("export --run runs/surefoot --out ours.onnx"));
+    for _ in 0..2 {
+        _ = place.json("export --run runs/surefoot --out ours.onnx");
+    }
     std::fs::write(place.path("theirs.onnx"), "another model").unwrap();
     place.run("export --run runs/surefoot --out theirs.onnx").exits(2, &["didn't write it"]);
     place.run(&format!("{train} --fold all --set data.folds=7 --out folds")).exits(3, &["7 folds"]);

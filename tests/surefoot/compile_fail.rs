@@ -47,6 +47,13 @@ fn programs_written_against_0_1_compile() {
 }
 
 #[test]
+fn the_rust_in_the_manual_compiles() {
+let programs = Vec::from_iter(crate::manual::blocks("rust").into_iter().flat_map(|(_, own)| own));
+assert!(!programs.is_empty());
+for program in programs { compile_source(&program, &["--emit=metadata", "-Dwarnings"]).exits(0, &[]); }
+}
+
+#[test]
 fn the_valid_forms_compile() {
     compile(
         "Loss::cross_entropy(Multiclass::softmax::<2>()); Loss::bce(Binary::sigmoid::<1>()).of(engine, logits, labels)",

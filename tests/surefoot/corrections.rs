@@ -28,9 +28,9 @@ fn polygons_read_back_as_the_masks_within_a_pixel_of_the_outline() {
     }
     place.json("predict --run runs/small new --tiles --labelme --coco --objects");
     place.write("coco/annotations.json", place.read("predictions/coco.json"));
-    (0..4).for_each(|number| {
+    for number in 0..4 {
         place.write(&format!("labelme/{number}.json"), place.read(&format!("predictions/labelme/{number}.json")))
-    });
+    }
     let mut pixels = 0;
     for (format, number) in
         ["labelme", "coco"].into_iter().flat_map(|format| (0..4).map(move |number| (format, number)))
@@ -38,8 +38,8 @@ fn polygons_read_back_as_the_masks_within_a_pixel_of_the_outline() {
         if number == 0 {
             place.json(&format!("check --data {format} --write-masks {format}-masks"));
         }
-        let (predicted, read) =
-            (mask(&place, &format!("predictions/{number}.png")), mask(&place, &format!("{format}-masks/{number}.png")));
+        let predicted = mask(&place, &format!("predictions/{number}.png"));
+        let read = mask(&place, &format!("{format}-masks/{number}.png"));
         let at = |x: u32, y: u32| predicted.get_pixel_checked(x, y).is_some_and(|value| value[0] > 0);
         for (x, y, value) in read.enumerate_pixels() {
             let mut around = (0..9).map(|nth| at((x + nth % 3).wrapping_sub(1), (y + nth / 3).wrapping_sub(1)));
@@ -64,7 +64,8 @@ fn grey_and_wide_images_are_warned_of_and_tiles_mend_the_wide_ones() {
     imageops::grayscale(&disc_pair(1, 32, 32).0).save(place.path("grey.png")).unwrap();
     place.run("predict --run runs/small grey.png").exits(0, &["D039", "grey.png: grey"]);
 
-    let (mut image, mut truth) = (RgbImage::new(32 * 12, 32), GrayImage::new(32 * 12, 32));
+    let mut image = RgbImage::new(32 * 12, 32);
+    let mut truth = GrayImage::new(32 * 12, 32);
     for nth in 0..12 {
         let (scene, disc) = disc_pair(50 + nth, 32, 32);
         imageops::replace(&mut image, &scene, (32 * nth).into(), 0);
@@ -87,11 +88,9 @@ fn a_doubtful_image_comes_first_and_a_growing_job_does_only_what_is_new() {
     let predict = "predict --run runs/small data/images --resume";
     assert_eq!(place.json(predict)["masks"], 20);
     let (mut faint, disc) = disc_pair(20, 32, 32);
-    faint
-        .pixels_mut()
-        .zip(disc.iter())
-        .filter(|(_, inside)| **inside > 0)
-        .for_each(|(pixel, _)| pixel.0 = pixel.0.map(|value| value - 55));
+    for (pixel, _) in faint.pixels_mut().zip(disc.iter()).filter(|(_, inside)| **inside > 0) {
+        pixel.0 = pixel.0.map(|value| value - 55);
+    }
     faint.save(place.path("data/images/faint.png")).unwrap();
     disc_pair(21, 32, 32).0.save(place.path("data/images/3.png")).unwrap();
     assert_eq!(place.json(predict)["masks"], 2);

@@ -156,12 +156,9 @@ fn each_fault_of_the_machine_has_its_own_message() {
 fn with_no_driver_auto_takes_the_cpu_and_cuda_stops() {
     let machine = Machine::without_nvrtc();
     // A driver that the system has can't be hidden, but one that fails to load is the same to us.
-    machine
-        .place
-        .path("driver")
-        .read_dir()
-        .unwrap()
-        .for_each(|entry| std::fs::write(entry.unwrap().path(), "").unwrap());
+    for entry in machine.place.path("driver").read_dir().unwrap() {
+        std::fs::write(entry.unwrap().path(), "").unwrap();
+    }
     machine.run(TRAIN).exits(4, &["error[S006]", "no NVIDIA driver was found"]);
     machine.run(&TRAIN.replace("cuda", "auto")).exits(0, &["because no NVIDIA driver was found"]);
 }

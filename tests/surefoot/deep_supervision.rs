@@ -21,7 +21,8 @@ fn gradients<H: HeadKind>(
 ) -> Vec<(String, Vec<f32>)> {
     let mask = Vec::from_iter((0..SIZE.pixels()).map(|at| label(at / SIZE.width, at % SIZE.width)));
     let labels = Labels::new(weights.architecture().head, mask.repeat(2), 2).unwrap();
-    let (images, trainer) = (Images::new(noise(2 * SIZE.pixels(), 3), SIZE, 1).unwrap(), Trainer::new(weights, loss));
+    let images = Images::new(noise(2 * SIZE.pixels(), 3), SIZE, 1).unwrap();
+    let trainer = Trainer::new(weights, loss);
     let numbers = trainer.explain(trainer.forward_backward(vec![(images, labels)]).unwrap().unwrap()).unwrap();
     numbers.into_iter().skip_while(|(what, _)| what != "the loss").collect()
 }
@@ -33,7 +34,8 @@ fn each_level_is_scored_on_the_middles_of_its_cells_at_half_the_weight_of_the_la
     let levels = [(1, 0.5_f32, 5.0 / 14.0), (2, -1.0, 3.0 / 7.0), (3, 2.0, 1.0 / 4.0)];
     for engine in engines() {
         let plain = gradients(ParamStore::initial(architecture(Binary, false), 0, &engine), Loss::bce(Binary), label);
-        let (mut arrays, mut expected) = (architecture(Binary, true).initial(0), plain[0].1[0]);
+        let mut arrays = architecture(Binary, true).initial(0);
+        let mut expected = plain[0].1[0];
         for (level, logit, share) in levels {
             arrays.get_mut(&format!("up.{level}.head.weight")).unwrap().values.fill(0.0);
             arrays.get_mut(&format!("up.{level}.head.bias")).unwrap().values.fill(logit);

@@ -21,7 +21,8 @@ fn archive(file: &str) -> Vec<u8> {
         .into_iter()
         .find(|(split, _)| name.contains(split));
     zipped(numbers.unwrap().1.map(|number| {
-        let ((image, mask), mut bytes) = (disc_pair(number, 64, 48), Cursor::new(Vec::new()));
+        let (image, mask) = disc_pair(number, 64, 48);
+        let mut bytes = Cursor::new(Vec::new());
         let ending = if name.ends_with("Data") {
             image.write_to(&mut bytes, image::ImageFormat::Jpeg).map(|()| ".jpg")
         } else {
@@ -95,14 +96,16 @@ fn half_a_data_set_is_not_trained_on_and_the_next_try_goes_on() {
 
 #[test]
 fn an_error_page_is_never_taken_for_an_archive() {
-    let (place, server) = (Workplace::empty(), Server::start(|_, _| Reply::whole("<html>Access denied</html>")));
+    let place = Workplace::empty();
+    let server = Server::start(|_, _| Reply::whole("<html>Access denied</html>"));
     place.run(&download(&server)).exits(4, &["not a .zip file", "--from"]);
     assert_eq!(place.path("data/isic2017/.download").read_dir().unwrap().count(), 1, "only the lock");
 }
 
 #[test]
 fn a_wrong_checksum_keeps_the_file_and_offers_a_way_on() {
-    let (place, server) = (Workplace::empty(), Server::start(|request, _| Reply::whole(archive(&request.file))));
+    let place = Workplace::empty();
+    let server = Server::start(|request, _| Reply::whole(archive(&request.file)));
     let first = ISIC_2017.archives[0].name;
     place
         .run(&format!("download isic2017 --from {}", server.address))
@@ -114,7 +117,8 @@ fn a_wrong_checksum_keeps_the_file_and_offers_a_way_on() {
 
 #[test]
 fn a_right_checksum_passes() {
-    let (place, bytes) = (Workplace::empty(), zipped([("one/a.txt".into(), b"text".into())]));
+    let place = Workplace::empty();
+    let bytes = zipped([("one/a.txt".into(), b"text".into())]);
     let archives = Box::leak([Archive { name: "one", md5: format!("{:x}", md5::compute(&bytes)).leak() }].into());
     std::fs::write(place.path("zips/one.zip"), bytes).unwrap();
     let dataset = Dataset { archives, ..ISIC_2017 };
@@ -125,8 +129,8 @@ fn a_right_checksum_passes() {
 
 #[test]
 fn a_proxy_is_used_if_one_is_set() {
-    let (mirror, proxy) =
-        (Server::start(|_, _| Reply::Status(403)), Server::start(|request, _| Reply::whole(archive(&request.file))));
+    let mirror = Server::start(|_, _| Reply::Status(403));
+    let proxy = Server::start(|request, _| Reply::whole(archive(&request.file)));
     let socks = proxy.address.replace("http", "socks5");
     for variables in
         [vec![("HTTPS_PROXY", &proxy.address), ("ALL_PROXY", &mirror.address)], vec![("all_proxy", &socks)]]

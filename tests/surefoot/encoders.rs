@@ -21,10 +21,11 @@ struct Spy<'a> {
 
 impl Spy<'_> {
     fn noted(self) -> Self {
-        let ([map, copy], channels) = (self.map.unwrap().fork(), self.channels);
+        let [map, copy] = self.map.unwrap().fork();
+        let channels = self.channels;
         let picks = (0..8 * channels).map(|at| f32::from(at % channels == at / channels * channels / 8)).collect();
-        let (weight, ones) =
-            (&self.engine.upload(picks, [8, channels, 1, 1]).into(), &self.engine.upload(vec![1.0; 8], [8]).into());
+        let weight = &self.engine.upload(picks, [8, channels, 1, 1]).into();
+        let ones = &self.engine.upload(vec![1.0; 8], [8]).into();
         let layer = ConvNorm {
             weight,
             gamma: ones,
@@ -110,7 +111,9 @@ impl TimmCase {
 #[test]
 #[ignore = "downloads timm's weights"]
 fn features_match_timms_for_any_number_of_channels() {
-    let (place, engine, size) = (Workplace::empty(), Engine::fused_cpu(Isa::best()), Size { height: 96, width: 128 });
+    let place = Workplace::empty();
+    let engine = Engine::fused_cpu(Isa::best());
+    let size = Size { height: 96, width: 128 };
     for TimmCase { encoder, channels, features } in TimmCase::all("timm.json") {
         let data = with_fetched_encoder(&place, &encoder, channels);
         let weights =
@@ -118,7 +121,8 @@ fn features_match_timms_for_any_number_of_channels() {
 
         let values = (0..size.pixels() * channels)
             .map(|index| ((index as f64).powi(2).sin() + (index as f64 / 900.0).sin()) as f32);
-        let (images, seen) = (Images::new(values.collect(), size, channels).unwrap(), Default::default());
+        let images = Images::new(values.collect(), size, channels).unwrap();
+        let seen = Default::default();
         let spy = Spy { map: Some(engine.features(images, size)), engine: &engine, channels, seen: &seen };
         weights.unet().unwrap().run(spy, Norm::Running);
         assert_eq!(seen.borrow().len(), features.len());
@@ -164,7 +168,8 @@ fn an_encoder_learns_and_resumes_exactly() {
 
 #[test]
 fn without_the_hub_the_message_says_which_file_to_put_where() {
-    let (place, hub) = (Workplace::with_discs(6, 64, 64), Server::start(|_, _| Reply::Status(404)));
+    let place = Workplace::with_discs(6, 64, 64);
+    let hub = Server::start(|_, _| Reply::Status(404));
     let by_hand = [
         "/timm/resnet18.a1_in1k/resolve/main/model.safetensors",
         "cache/encoders/resnet18.a1_in1k.safetensors",

@@ -98,7 +98,9 @@ fn a_prediction_belongs_to_its_own_split_and_indices_are_not_shifted() {
         disc_pair(nth as u32, 18, 18).0.save(place.path(&format!("data/{name}.png"))).unwrap();
         mask(&format!("data/{}.png", name.replace("images", "masks")), 1);
     }
-    ["train/0", "train/1", "test/0"].iter().for_each(|name| mask(&format!("theirs/{name}.png"), 0));
+    for name in &["train/0", "train/1", "test/0"] {
+        mask(&format!("theirs/{name}.png"), 0);
+    }
     let words = "eval --pred theirs --data data --set data.labels=[1,2,3] --set data.ignore=0 --split test --json";
     let scores = place.run(words).exits(0, &["warning[D036]", "warning[D040]", "test/images/1.png"]).json();
     assert!(scores["images"] == 1 && scores["dice"] == 1.0, "{scores}");

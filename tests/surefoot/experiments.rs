@@ -97,7 +97,9 @@ fn each_fix_that_eval_prints_works() {
     for (folder, first) in [("new", 20), ("data", 0)] {
         for number in first..first + 10 {
             let (image, mut mask) = disc_pair(number, 16, 16);
-            mask.enumerate_pixels_mut().filter(|pixel| pixel.1 < 4).for_each(|pixel| pixel.2[0] = 128);
+            for pixel in mask.enumerate_pixels_mut().filter(|pixel| pixel.1 < 4) {
+                pixel.2[0] = 128;
+            }
             image.save(place.path(&format!("{folder}/images/{number}.png"))).unwrap();
             mask.save(place.path(&format!("{folder}/masks/{number}.png"))).unwrap();
         }

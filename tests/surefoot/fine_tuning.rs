@@ -7,10 +7,13 @@ const STILL: &str = "--set model.init=runs/small --set train.epochs=1 --set trai
 
 fn copy_pairs(place: &Workplace, to: &str, change: impl Fn(u8) -> u8) {
     for number in 0..10 {
-        let (image, mask) = (format!("images/{number}.png"), format!("masks/{number}.png"));
+        let image = format!("images/{number}.png");
+        let mask = format!("masks/{number}.png");
         std::fs::copy(place.path(&format!("data/{image}")), place.path(&format!("{to}/{image}"))).unwrap();
         let mut values = image::open(place.path(&format!("data/{mask}"))).unwrap().into_luma8();
-        values.pixels_mut().for_each(|value| value[0] = change(value[0]));
+        for value in values.pixels_mut() {
+            value[0] = change(value[0]);
+        }
         values.save(place.path(&format!("{to}/{mask}"))).unwrap();
     }
 }
@@ -27,7 +30,9 @@ fn a_child_that_only_gets_worse_stays_its_parent_and_resumes_without_it() {
     let parents = probabilities(&place, "runs/small");
     for number in 0..10 {
         let (mut image, mask) = disc_pair(100 + number, 32, 32);
-        image.iter_mut().for_each(|value| *value += 10);
+        for value in image.iter_mut() {
+            *value += 10;
+        }
         image.save(place.path(&format!("new/images/{number}.png"))).unwrap();
         mask.save(place.path(&format!("new/masks/{number}.png"))).unwrap();
     }
@@ -57,7 +62,9 @@ fn at_a_rate_of_nothing_dimmer_images_leave_the_norm_statistics_alone() {
     let parents = probabilities(&place, "runs/small");
     for number in 0..16 {
         let (mut image, mask) = disc_pair(100 + number, 32, 32);
-        image.iter_mut().for_each(|value| *value /= 2);
+        for value in image.iter_mut() {
+            *value /= 2;
+        }
         image.save(place.path(&format!("new/images/{number}.png"))).unwrap();
         mask.save(place.path(&format!("new/masks/{number}.png"))).unwrap();
     }

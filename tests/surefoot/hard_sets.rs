@@ -9,7 +9,8 @@ const TRAIN: &str = "train --config small.toml";
 fn with_squares(pairs: u32, squares: impl Fn(u32) -> Vec<([u32; 3], u8)>) -> Workplace {
     let place = Workplace::with_discs(0, 32, 32);
     for number in 0..pairs {
-        let (squares, noise) = (squares(number), noise(32 * 32, number.into()));
+        let squares = squares(number);
+        let noise = noise(32 * 32, number.into());
         let mask = GrayImage::from_fn(32, 32, |x, y| {
             let holds = |([left, top, side], _): &&([u32; 3], u8)| {
                 (*left..left + side).contains(&x) && (*top..top + side).contains(&y)
@@ -78,7 +79,9 @@ fn no_tidying_is_stored_that_a_training_mask_contradicts() {
     );
     assert_eq!(place.json(&train)["finish"]["largest"], true);
     let mut mask = image::open(place.path("data/masks/0.png")).unwrap().into_luma8();
-    mask.pixels_mut().filter(|value| value[0] == 1).for_each(|value| value[0] = 255);
+    for value in mask.pixels_mut().filter(|value| value[0] == 1) {
+        value[0] = 255;
+    }
     mask.save(place.path("data/masks/0.png")).unwrap();
     assert_eq!(place.json(&train)["finish"]["largest"], false);
 }

@@ -71,15 +71,16 @@ pub fn residual_layers(
     size: Size,
     [inputs, first, second]: [usize; 3],
 ) -> Vec<Vec<f32>> {
-    let (mut parameters, mut results) = (Vec::new(), Vec::new());
+    let mut parameters = Vec::new();
+    let mut results = Vec::new();
     let mut parameter = |len: usize| {
         parameters.push(engine.upload(noise(len, seed + parameters.len() as u64), [len]).autodiff().require_grad());
         parameters[parameters.len() - 1].clone()
     };
     let mut conv = |x: FeatureMap, [from, to, side, stride]: [usize; 4], relu| {
         let weight = &parameter(to * from * side * side).reshape([to, from, side, side]).into();
-        let ([gamma, beta], running) =
-            (&[(); 2].map(|()| parameter(to).into()), &engine.upload(vec![1.0; to], [to]).into());
+        let [gamma, beta] = &[(); 2].map(|()| parameter(to).into());
+        let running = &engine.upload(vec![1.0; to], [to]).into();
         let group = (batch == 1).then(|| (2..=to).find(|group| to % group == 0).unwrap());
         let layer =
             ConvNorm { weight, gamma, beta, mean: running, variance: running, of_batch: true, stride, group, relu };
@@ -162,25 +163,22 @@ pub fn train_as_pytorch_did(engines: Vec<Engine>) {
     let case: Training = from_pytorch("training");
     let head = Multiclass::softmax::<3>();
     let architecture = Architecture::new(3, vec![2, 3], head);
-    let (images, labels) = (
-        Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap(),
-        Labels::new(head, case.labels, 2).unwrap(),
-    );
+    let images = Images::new(case.images, Size { height: 5, width: 7 }, 3).unwrap();
+    let labels = Labels::new(head, case.labels, 2).unwrap();
     for engine in engines {
         let mut arrays = architecture.initial(0);
-        arrays.iter_mut().for_each(|(name, array)| array.values = case.before[name].clone());
+        for (name, array) in &mut arrays {
+            array.values = case.before[name].clone();
+        }
         let weights = ParamStore::upload(architecture.clone(), arrays, &engine).unwrap();
         let mut trainer = Trainer::new(weights, Loss::cross_entropy(head).with_dice());
         let settings = StepSettings { rate: 0.02, weight_decay: 0.1, clip_norm: 0.05 };
         let losses: Vec<_> =
             (0..4).map(|_| trainer.step(images.clone(), &labels, settings).unwrap().loss().unwrap()).collect();
         assert_close(&losses, &case.losses, 1e-5, "losses");
-        trainer
-            .weights()
-            .download()
-            .unwrap()
-            .iter()
-            .for_each(|(name, array)| assert_close(&array.values, &case.after[name], 1e-3, name));
+        for (name, array) in &trainer.weights().download().unwrap() {
+            assert_close(&array.values, &case.after[name], 1e-3, name);
+        }
         let logits = trainer.weights().predict(images.clone()).unwrap();
         assert_close(&logits.download().unwrap(), &case.logits, 1e-4, "logits");
     }
@@ -197,15 +195,16 @@ fn a_step_that_is_not_finite_or_has_no_labels_changes_nothing() {
 }
 
 pub fn disturb(engines: Vec<Engine>) {
-    let (size, settings) =
-        (Size { height: 8, width: 8 }, StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 });
+    let size = Size { height: 8, width: 8 };
+    let settings = StepSettings { rate: 0.01, weight_decay: 0.01, clip_norm: 1.0 };
     let labels = |label| Labels::new(Binary, vec![label; 128], 2).unwrap();
     for engine in engines {
         let fresh = || {
             Trainer::new(ParamStore::initial(Architecture::new(1, vec![3, 4], Binary), 1, &engine), Loss::bce(Binary))
         };
         let images = |first| Images::new([&[first], &noise(127, 1)[..]].concat(), size, 1).unwrap();
-        let (mut disturbed, mut calm) = (fresh(), fresh());
+        let mut disturbed = fresh();
+        let mut calm = fresh();
         for bad in [f32::NAN, f32::INFINITY, 1e30] {
             assert_eq!(disturbed.step(images(bad), &labels(1), settings).unwrap(), Outcome::NotFinite);
         }

@@ -106,7 +106,8 @@ fn kills_at_random_moments_change_nothing() {
     place.json(&format!("{words} --out unbroken"));
     // Together the lives are shorter than the run, so that the kills find it unfinished.
     let longest_life = started.elapsed() / kills;
-    let (mut random, mut step) = (surefoot_core::random::stream(0, "kills", [0, 0]), 0);
+    let mut random = surefoot_core::random::stream(0, "kills", [0, 0]);
+    let mut step = 0;
     for kill in 0..kills {
         let mut parent = start(&mut place.command(&words));
         // However busy the machine, half of the kills find a run under way.
@@ -196,7 +197,9 @@ fn nohup_a_closed_pipe_and_a_suspended_machine_do_not_end_a_run() {
 fn two_processes_cannot_share_a_run() {
     let place = Workplace::with_discs(20, 32, 32);
     let mut first = start_training(&place, ENDLESS);
-    ["--resume", "--overwrite"].iter().for_each(|flag| _ = place.run(&format!("{ENDLESS} {flag}")).exits(2, &["C011"]));
+    for flag in &["--resume", "--overwrite"] {
+        _ = place.run(&format!("{ENDLESS} {flag}")).exits(2, &["C011"]);
+    }
     first.kill().unwrap();
     finished(first);
     place.json(&format!("{TRAIN} --overwrite"));
@@ -213,7 +216,9 @@ fn a_damaged_checkpoint_falls_back_to_the_one_before() {
     std::fs::write(newest, bytes).unwrap();
     place.run(&format!("{TRAIN} --resume")).exits(0, &["warning[S015]", "at step 8", "Recovered from S015"]);
     assert_same_result(&place, ["unbroken", "runs/small"]);
-    checkpoints(&place, "runs/small").iter().for_each(|path| std::fs::write(path, "").unwrap());
+    for path in &checkpoints(&place, "runs/small") {
+        std::fs::write(path, "").unwrap();
+    }
     place.run(&format!("{TRAIN} --resume")).exits(4, &["no checkpoint of this run can be read"]);
 }
 

@@ -119,7 +119,9 @@ fn a_confidently_wrong_pixel_keeps_its_gradient() {
         logits: vec![-1e4, 1e4],
         labels: vec![1, 0],
     };
-    engines().iter().for_each(|engine| assert_eq!(case.on(engine), (1e4, vec![-0.5, 0.5])));
+    for engine in &engines() {
+        assert_eq!(case.on(engine), (1e4, vec![-0.5, 0.5]));
+    }
 }
 
 #[test]
@@ -133,7 +135,9 @@ fn a_large_mask_that_is_all_foreground_is_summed_accurately() {
         logits: vec![0.0; 2 * 512 * 512],
         labels: vec![1; 2 * 512 * 512],
     };
-    engines().iter().for_each(|engine| assert_close(&[case.on(engine).0], &[2_f32.ln() + 1.0 / 3.0], 1e-4, "loss"));
+    for engine in &engines() {
+        assert_close(&[case.on(engine).0], &[2_f32.ln() + 1.0 / 3.0], 1e-4, "loss");
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ surefoot() {
 "#;
 
 /// Each page's name, with its blocks in `language`.
-fn blocks(language: &str) -> Vec<(String, Vec<String>)> {
+pub fn blocks(language: &str) -> Vec<(String, Vec<String>)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages =
         root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);

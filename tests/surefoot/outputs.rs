@@ -26,7 +26,9 @@ fn a_users_file_with_one_of_our_names_is_never_replaced() {
     ];
     for (words, names) in cases {
         place.write("study/jobs/submit.sh", "sbatch");
-        names.iter().for_each(|name| place.write(&format!("study/{name}"), "mine"));
+        for name in names {
+            place.write(&format!("study/{name}"), "mine");
+        }
         let before = place.files("study");
         place.run(words).exits(2, &["C007"]);
         assert!(place.files("study") == before, "{words}");

@@ -22,7 +22,9 @@ fn wrong_share(found: &GrayImage, truth: &GrayImage) -> f64 {
 fn masks_have_each_images_size_and_folder_and_the_training_masks_values() {
     let place = trained(Workplace::with_discs(30, 40, 32), "");
     let pairs = [("a/x", disc_pair(50, 100, 75)), ("b/x", disc_pair(51, 33, 47))];
-    pairs.iter().for_each(|(name, pair)| pair.0.save(place.path(&format!("new/{name}.jpg"))).unwrap());
+    for (name, pair) in &pairs {
+        pair.0.save(place.path(&format!("new/{name}.jpg"))).unwrap();
+    }
     std::fs::rename(place.path("runs/small/model.safetensors"), place.path("lone.safetensors")).unwrap();
     assert_eq!(place.json("predict --run lone.safetensors new --out out --overlays --probabilities")["masks"], 2);
     for (name, (image, truth)) in &pairs {
@@ -50,7 +52,8 @@ fn masks_have_each_images_size_and_folder_and_the_training_masks_values() {
 #[test]
 fn a_photograph_that_exif_turns_gets_an_upright_mask() {
     let place = trained(Workplace::with_discs(30, 32, 32), "");
-    let ((image, truth), mut jpeg) = (disc_pair(50, 60, 40), Vec::new());
+    let (image, truth) = disc_pair(50, 60, 40);
+    let mut jpeg = Vec::new();
     let mut encoder = image::codecs::jpeg::JpegEncoder::new_with_quality(&mut jpeg, 95);
     image::ImageEncoder::set_exif_metadata(
         &mut encoder,
@@ -122,8 +125,11 @@ fn ground_truth_is_neither_replaced_nor_mixed_with_predictions() {
 fn a_prediction_is_known_by_its_header_behind_the_longest_palette() {
     let place = Workplace::with_discs(10, 16, 16);
     for number in 0..10 {
-        let (name, mut truth) = (format!("data/masks/{number}.png"), disc_pair(number, 16, 16).1);
-        truth.iter_mut().for_each(|value| *value = (*value).max(254));
+        let name = format!("data/masks/{number}.png");
+        let mut truth = disc_pair(number, 16, 16).1;
+        for value in truth.iter_mut() {
+            *value = (*value).max(254);
+        }
         truth.save(place.path(&name)).unwrap();
     }
     let place = trained(place, "--set data.labels=[254,255]");

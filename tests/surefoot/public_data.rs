@@ -40,3 +40,12 @@ fn the_presets_learn() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs SUREFOOT_TEST_DATA"]
+fn the_kit_for_someone_elses_card_is_packed_within_its_size() {
+    let place = Workplace::empty();
+    let mut script = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/pack.sh"));
+    script.arg(env!("CARGO_BIN_EXE_surefoot")).arg(public("isic-fullsize")).current_dir(place.path("."));
+    finish(&mut script).exits(0, &["Wrote surefoot-gpu-check.tar.gz"]);
+}

@@ -16,7 +16,8 @@ fn python(place: &Workplace, script: &str, arguments: &str) -> Value {
 #[test]
 #[ignore = "needs SUREFOOT_TEST_PYTHON"]
 fn onnx_runtime_gives_our_probabilities() {
-    let (binary, multiclass) = (Workplace::with_discs(10, 48, 32), Workplace::with_halves(10, 48, 32));
+    let binary = Workplace::with_discs(10, 48, 32);
+    let multiclass = Workplace::with_halves(10, 48, 32);
     let cases = [
         (&binary, "data.size=[30,45] --set model.deep_supervision=true", 2),
         (&multiclass, "data.rescale=true", 3),
@@ -52,7 +53,8 @@ fn onnx_runtime_gives_our_probabilities() {
 #[test]
 #[ignore = "needs SUREFOOT_TEST_PYTHON"]
 fn opencv_and_onnx_runtime_give_our_masks_from_a_file_of_one_size() {
-    let (binary, multiclass) = (Workplace::with_discs(30, 48, 32), Workplace::with_halves(10, 48, 32));
+    let binary = Workplace::with_discs(30, 48, 32);
+    let multiclass = Workplace::with_halves(10, 48, 32);
     let cases = [
         (
             &binary,
@@ -104,8 +106,8 @@ fn foreground_detection_and_objects_match_scikit_learn_and_scipy() {
                 .unwrap();
         }
     }
-    let (found, expected) =
-        (place.json("eval --pred predicted --data data"), python(&place, "read_scores.py", "data/masks predicted"));
+    let found = place.json("eval --pred predicted --data data");
+    let expected = python(&place, "read_scores.py", "data/masks predicted");
     for (group, scores) in expected.as_object().unwrap() {
         for (key, score) in scores.as_object().unwrap() {
             assert!(

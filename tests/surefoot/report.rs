@@ -27,7 +27,8 @@ pub fn with_odd_names() -> Workplace {
 #[cfg(unix)]
 fn the_report_finds_the_wrong_mask_and_names_stay_text() {
     let place = with_odd_names();
-    let (page, escaped) = (place.text("runs/small/report.html"), "=&lt;img src=x onerror=alert(1)&gt;&amp;&quot;");
+    let page = place.text("runs/small/report.html");
+    let escaped = "=&lt;img src=x onerror=alert(1)&gt;&amp;&quot;";
     let suspects = page.split_once("Likely label mistakes").unwrap().1;
     assert!(
         suspects.split_once("<figcaption>").unwrap().1.starts_with(&format!("images/{escaped}"))

@@ -91,7 +91,9 @@ fn several_classes_with_ignored_pixels_follow_the_cpu() {
     for entry in place.path("data/masks").read_dir().unwrap() {
         let path = entry.unwrap().path();
         let mut mask = image::open(&path).unwrap().into_luma8();
-        (0..16).for_each(|x| mask[(x, 1)] = image::Luma([7]));
+        for x in 0..16 {
+            mask[(x, 1)] = image::Luma([7]);
+        }
         mask.save(path).unwrap();
     }
     assert_follows_the_cpu(&place, "--set data.ignore=7 --set loss.class_weights=auto --set loss.focal=2");

@@ -38,7 +38,9 @@ fn stored_runs_go_on() {
             .run(&format!("train --resume --out {run} --data data --set train.epochs=8"))
             .exits(0, &[&format!("from step {}", before[5][1])]);
         let mut after = place.history(run);
-        after.iter_mut().for_each(|[.., val]| _ = val.as_object_mut().unwrap().remove("foreground").unwrap());
+        for [.., val] in &mut after {
+            _ = val.as_object_mut().unwrap().remove("foreground").unwrap();
+        }
         assert!(after.len() == 8 && after[..6] == before && number(&after[7][2]) < 1.1 * number(&before[5][2]));
     }
 }

@@ -190,7 +190,9 @@ impl Finished {
         let text = format!("{}{}", self.stderr, self.stdout);
         assert_eq!(self.code, Some(code), "{text}");
         assert!(!text.contains("panicked") && !text.contains('\x1b'), "{text}");
-        phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in\n{text}"));
+        for phrase in phrases {
+            assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
+        }
         self
     }
 

@@ -24,7 +24,8 @@ fn a_sweep_gives_each_settings_mean_over_folds_and_does_only_what_is_unfinished(
         "{first}"
     );
     assert!(number(&first["rows"][1]["mean"]) < number(&alone["mean"]));
-    let (table, best) = (place.text("runs/small-sweep/results.csv"), format!("{:.4}", number(&alone["mean"])));
+    let table = place.text("runs/small-sweep/results.csv");
+    let best = format!("{:.4}", number(&alone["mean"]));
     assert!(
         table.lines().nth(1).unwrap().starts_with(&format!("0.03,{best},"))
             && place.text("runs/small-sweep/report.html").contains(&best)
@@ -73,8 +74,8 @@ fn a_stopped_sweep_saves_its_jobs() {
 #[cfg(unix)]
 fn names_and_values_stay_text_in_the_script() {
     let place = Workplace::with_discs(6, 16, 16);
-    let (out, names) =
-        ("it's $(touch ran) `touch ran`\n#SBATCH --x", "data.names=['a','$(touch ran)'],['b','\"; touch ran']");
+    let out = "it's $(touch ran) `touch ran`\n#SBATCH --x";
+    let names = "data.names=['a','$(touch ran)'],['b','\"; touch ran']";
     let sweep = |more: &[&str]| {
         finish(
             place
@@ -122,8 +123,8 @@ fn a_sweep_on_slurm_ends_exactly_as_here_through_requeues_in_mid_epoch() {
         slurm(&format!("for job in $(squeue -hr -j {array} -t PD -o %i); do scontrol update job=$job starttime=now; done; squeue -h -j {array}")).is_empty()
     });
 
-    let (there, here) =
-        (place.json(&format!("{sweep} --slurm --wait --out queued")), place.json(&format!("{sweep} --out here")));
+    let there = place.json(&format!("{sweep} --slurm --wait --out queued"));
+    let here = place.json(&format!("{sweep} --out here"));
     assert!(there["rows"] == here["rows"] && there["unfinished"] == 0, "{there}");
     for (job, _) in stops {
         let log = place.text(&format!("queued/jobs/{}.log", job.replace('/', ".")));

@@ -78,7 +78,8 @@ fn a_run_on_volumes_resumes_bit_for_bit() {
 
 #[test]
 fn a_model_takes_only_what_it_was_trained_on() {
-    let (volumes, pictures) = (with_scans(5), Workplace::with_discs(5, 16, 16));
+    let volumes = with_scans(5);
+    let pictures = Workplace::with_discs(5, 16, 16);
     for (place, other) in [(&volumes, &pictures), (&pictures, &volumes)] {
         place.json("train --config small.toml --set train.max_steps=1");
         finish(place.command("predict --run runs/small").arg(other.path("data/images"))).exits(3, &["D051"]);
@@ -102,7 +103,8 @@ pub fn compare_steps(expected: &Engine, engines: &[Engine]) {
         let config = format!("data = {{ root = '.', spacing = {spacing:?}, patch = [{depth}, 16, 16] }}");
         let options = Plan::new(Draft::parse("test", &config, None).unwrap()).unwrap().image_options().clone();
         let spec = ModelSpec::from(Architecture::new(2, vec![3, 17, 8], Binary)).reading(options);
-        let (size, voxels) = (Size { height, width }, 2 * depth * height * width);
+        let size = Size { height, width };
+        let voxels = 2 * depth * height * width;
         let step = |engine: &Engine| {
             let trainer =
                 Trainer::new(ParamStore::initial(spec.clone(), 1, engine), Loss::bce(Binary).with_dice().pooled());

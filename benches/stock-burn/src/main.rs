@@ -68,7 +68,8 @@ impl UNet {
     }
 
     fn forward(&self, images: Tensor<4>) -> Tensor<4> {
-        let (mut x, mut skips) = (self.down[0].forward(images), Vec::new());
+        let mut x = self.down[0].forward(images);
+        let mut skips = Vec::new();
         for down in &self.down[1..] {
             skips.push(x.clone());
             x = down.forward(self.pool.forward(x));
@@ -89,7 +90,8 @@ fn bce_dice(logits: Tensor<2>, truth: Tensor<2>) -> Tensor<1> {
 
 fn main() {
     let device = Device::cuda(0).autodiff();
-    let (mut model, mut optimiser) = (UNet::new(&device), AdamWConfig::new().init());
+    let mut model = UNet::new(&device);
+    let mut optimiser = AdamWConfig::new().init();
     for _ in 0..STEPS {
         let images = TensorData::new(vec![0.5_f32; BATCH * 3 * SIDE * SIDE], [BATCH, 3, SIDE, SIDE]);
         let truth = TensorData::new(vec![1.0_f32; BATCH * SIDE * SIDE], [BATCH, SIDE * SIDE]);

@@ -64,7 +64,8 @@ impl Direct {
         const OUTPUTS_A_TASK: usize = 16;
         self.check(input.layout(), gradient.layout());
         let sums = dispatch!(self.to.isa, simd => self.correlate(simd, input, gradient));
-        let (filter_len, taps) = (self.filter_len(), self.taps());
+        let filter_len = self.filter_len();
+        let taps = self.taps();
         let mut weights = vec![0.0; self.to.channels * filter_len];
         weights.par_chunks_mut(OUTPUTS_A_TASK * filter_len).enumerate().for_each(|(task, weights)| {
             for (tap, sums) in taps.iter().zip(sums.chunks_exact(self.to.stride())) {
@@ -107,13 +108,15 @@ impl Direct {
 
     fn gather<S: Unit>(&self, simd: S, input: Features, pixel: usize, patch: &mut [f32]) {
         let Self { from, to, side, stride, pitch, .. } = *self;
-        let (image, channels) = (pixel / to.width / to.height, from.stride());
+        let image = pixel / to.width / to.height;
+        let channels = from.stride();
         let [top, left] =
             [pixel / to.width % to.height, pixel % to.width].map(|at| (at * stride).wrapping_sub(side / 2));
         vectorized!(simd, {
             for dy in 0..side {
                 for dx in 0..side {
-                    let (y, x) = (top.wrapping_add(dy), left.wrapping_add(dx));
+                    let y = top.wrapping_add(dy);
+                    let x = left.wrapping_add(dx);
                     for channel in (0..channels).step_by(S::LANES) {
                         let value = if y < from.height && x < from.width && image < from.batch {
                             // SAFETY: the pixel is in the layout, which `check` compared with the input's.
@@ -131,10 +134,12 @@ impl Direct {
     }
 
     fn forward_with<S: Unit>(&self, simd: S, input: Features, weights: &[f32]) -> (Buffer, Statistics) {
-        let (to, columns, words) = (self.to, self.to.stride(), self.len / S::PACKING);
+        let to = self.to;
+        let columns = self.to.stride();
+        let words = self.len / S::PACKING;
         let weights = Matrix::new(simd, weights, &self.taps(), &self.filters());
-        let (mut output, mut moments) =
-            (Buffer::dirty(to.stored_len()), vec![0.0; to.pixels().div_ceil(BLOCK) * 2 * columns]);
+        let mut output = Buffer::dirty(to.stored_len());
+        let mut moments = vec![0.0; to.pixels().div_ceil(BLOCK) * 2 * columns];
         let blocks = (output.par_chunks_mut(BLOCK * columns / S::PACKING), moments.par_chunks_mut(2 * columns));
         let scratch = || (self.patch(), Buffer::dirty(BLOCK * (words + STAGGER)), Wide::new::<S>(BLOCK * columns));
         blocks.into_par_iter().enumerate().for_each_init(
@@ -156,7 +161,8 @@ impl Direct {
 
     /// The gradient of each output pixel's patch.
     fn of_patches<S: Unit>(&self, simd: S, weights: &[f32], gradient: RawGradient) -> Buffer {
-        let (weights, channels) = (Matrix::new(simd, weights, &self.filters(), &self.taps()), self.to.stride());
+        let weights = Matrix::new(simd, weights, &self.filters(), &self.taps());
+        let channels = self.to.stride();
         let words = channels / S::PACKING;
         let mut of_patches = Buffer::dirty(self.to.pixels() * self.len + MOST_LANES);
         let (all, overhang) = of_patches.split_at_mut(self.to.pixels() * self.len);
@@ -211,7 +217,8 @@ impl Direct {
     fn correlate<S: Unit>(&self, simd: S, input: Features, gradient: RawGradient) -> Buffer {
         const PIXELS: usize = 256;
         const ROWS_A_TASK: usize = 32;
-        let (pixels, columns) = (self.to.pixels(), self.to.stride());
+        let pixels = self.to.pixels();
+        let columns = self.to.stride();
         let [patch_stride, gradient_stride] = [self.len, columns].map(|len| len + STAGGER);
         let parts = Vec::from_iter(pieces(pixels, part_size(pixels, 1024).next_multiple_of(PIXELS)));
         let parts = parts.into_par_iter().map(|part| {
@@ -223,7 +230,8 @@ impl Direct {
                     [patch_stride, gradient_stride].map(|stride| ROWS_A_TASK / S::PACKING * stride);
                 let tasks = patches.par_chunks_mut(of_patches).zip(gradients.par_chunks_mut(of_gradients));
                 tasks.take(block.len().div_ceil(ROWS_A_TASK)).enumerate().for_each(|(task, (patches, gradients))| {
-                    let (mut patch, mut values) = (self.patch(), vec![0.0; columns]);
+                    let mut patch = self.patch();
+                    let mut values = vec![0.0; columns];
                     let first = block.start + task * ROWS_A_TASK;
                     for (row, pixel) in (part.start + first..part.start + block.end).take(ROWS_A_TASK).enumerate() {
                         self.gather(simd, input, pixel, &mut patch);
@@ -232,7 +240,8 @@ impl Direct {
                         pack_row(simd, &values, &mut gradients[row / S::PACKING * gradient_stride..], row);
                     }
                 });
-                let (inner, accumulate) = (block.len().div_ceil(S::PACKING), block.start > 0);
+                let inner = block.len().div_ceil(S::PACKING);
+                let accumulate = block.start > 0;
                 sums.par_chunks_mut(BLOCK * columns).enumerate().for_each(|(nth, sums)| {
                     Product { rows: sums.len() / columns, inner, columns, accumulate }.run(
                         simd,

@@ -44,7 +44,8 @@ impl Layout {
         // Only the images' own values are ever written to it, so its padding stays zero.
         let padded = || Buffer::zeroed(self.width * stride);
         stored.par_chunks_mut(self.row_len()).enumerate().for_each_init(padded, |padded, (row, stored)| {
-            let (image, y) = (row / self.height, row % self.height);
+            let image = row / self.height;
+            let y = row % self.height;
             if y >= height {
                 return stored.fill(0.0);
             }
@@ -143,7 +144,8 @@ pub(crate) trait Source: Copy + Sync {
 
     /// Fills `to` with the pixels from `first_pixel` on.
     fn copy_to<S: Unit>(self, simd: S, first_pixel: usize, to: &mut [f32]) {
-        let (layout, stride) = (self.layout(), self.layout().stride());
+        let layout = self.layout();
+        let stride = self.layout().stride();
         assert!(first_pixel * stride + to.len() <= S::PACKING * layout.stored_len() && stride.is_multiple_of(S::LANES));
         vectorized!(simd, {
             for (pixel, to) in (first_pixel..).zip(to.chunks_exact_mut(stride)) {

@@ -27,7 +27,8 @@ fn forward_with<S: Unit>(
     [height, width]: [usize; 2],
 ) -> Buffer {
     let layout = input.layout();
-    let (outputs, stride) = (bias.len(), layout.stride());
+    let outputs = bias.len();
+    let stride = layout.stride();
     let columns = outputs.next_multiple_of(S::LANES);
     let weights = Packed::new::<S>(layout.channels, columns, |channel, output| {
         weights.get(output * layout.channels + channel).copied().unwrap_or(0.0)
@@ -58,7 +59,8 @@ fn backward_with<S: Unit>(
     [height, width]: [usize; 2],
 ) -> Gradients {
     let layout = input.layout();
-    let (outputs, stride) = (weights.len() / layout.channels, layout.stride());
+    let outputs = weights.len() / layout.channels;
+    let stride = layout.stride();
     assert_eq!(gradient.len(), layout.batch * height * width * outputs);
     let weights = Packed::new::<S>(outputs, stride, |output, channel| {
         if channel < layout.channels { weights[output * layout.channels + channel] } else { 0.0 }
@@ -68,11 +70,13 @@ fn backward_with<S: Unit>(
     let part = part_size(layout.batch * layout.height, 1);
     let mut of_input = Buffer::dirty(layout.stored_len());
     let parts = of_input.par_chunks_mut(part * layout.row_len()).enumerate().map(|(index, of_input)| {
-        let (mut activated, mut wide) = (Buffer::dirty(width * stride), Wide::new::<S>(layout.row_len()));
+        let mut activated = Buffer::dirty(width * stride);
+        let mut wide = Wide::new::<S>(layout.row_len());
         let mut sums = vec![0.0; outputs * stride + outputs];
         let (grad_weight, of_bias) = sums.split_at_mut(outputs * stride);
         for (row, of_input) in (index * part..).zip(of_input.chunks_exact_mut(layout.row_len())) {
-            let (image, y) = (row / layout.height, row % layout.height);
+            let image = row / layout.height;
+            let y = row % layout.height;
             if y >= height {
                 of_input.fill(0.0);
                 continue;

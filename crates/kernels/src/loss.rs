@@ -57,12 +57,15 @@ impl Scored<'_> {
     /// `[batch, 1 + 2 × classes]`: the weighted cross-entropy; then each class's probability summed over its own pixels;
     /// then summed over all pixels that count.
     pub fn sums(&self) -> Vec<f32> {
-        let (classes, outputs, pixels) = (self.classes(), self.outputs(), self.labels.len() / self.batch);
+        let classes = self.classes();
+        let outputs = self.outputs();
+        let pixels = self.labels.len() / self.batch;
         let tasks: Vec<_> = pieces(pixels, PIXELS_A_TASK).collect();
         let width = 1 + 2 * classes;
         let mut parts = vec![0.0; self.batch * tasks.len() * width];
         parts.par_chunks_mut(width).enumerate().for_each(|(task, part)| {
-            let (mut sums, mut probabilities) = (vec![0.0; width], vec![0.0; classes]);
+            let mut sums = vec![0.0; width];
+            let mut probabilities = vec![0.0; classes];
             let mut entropy = 0.0;
             for pixel in tasks[task % tasks.len()].clone().map(|pixel| task / tasks.len() * pixels + pixel) {
                 let label = usize::from(self.labels[pixel]);
@@ -86,11 +89,15 @@ impl Scored<'_> {
 
     /// The gradient of the logits, given that of [`Self::sums`].
     pub fn backward(&self, of_sums: &[f32]) -> Buffer {
-        let (classes, outputs, pixels) = (self.classes(), self.outputs(), self.labels.len() / self.batch);
+        let classes = self.classes();
+        let outputs = self.outputs();
+        let pixels = self.labels.len() / self.batch;
         let mut gradient = Buffer::dirty(self.logits.len());
         let images = gradient.par_chunks_mut(pixels * outputs).zip(of_sums.par_chunks(1 + 2 * classes));
         images.enumerate().for_each(|(image, (gradient, of_sums))| {
-            let (of_entropy, of_overlap, of_predicted) = (of_sums[0], &of_sums[1..], &of_sums[1 + classes..]);
+            let of_entropy = of_sums[0];
+            let of_overlap = &of_sums[1..];
+            let of_predicted = &of_sums[1 + classes..];
             gradient.par_chunks_mut(PIXELS_A_TASK * outputs).enumerate().for_each(|(task, gradient)| {
                 let mut p = vec![0.0; classes];
                 for (pixel, gradient) in (image * pixels + task * PIXELS_A_TASK..).zip(gradient.chunks_mut(outputs)) {

@@ -56,7 +56,8 @@ impl Statistics {
 
     /// The norm with these statistics.
     pub fn activation(&self, gamma: &[f32], beta: &[f32], layout: Layout) -> Activation {
-        let (mut scale, mut shift) = (vec![0.0; layout.stride()], vec![0.0; layout.stride()]);
+        let mut scale = vec![0.0; layout.stride()];
+        let mut shift = vec![0.0; layout.stride()];
         for channel in 0..layout.channels {
             scale[channel] = gamma[channel] * self.inverse_deviation(channel);
             shift[channel] = beta[channel] - self.mean[channel] * scale[channel];
@@ -77,8 +78,11 @@ pub struct Backward<'a> {
 impl<'a> Backward<'a> {
     /// `group` is what the statistics were [pooled](Statistics::pooled) by, or 1.
     pub fn new(output: Features<'a>, statistics: &Statistics, group: usize, gradient: &'a [f32]) -> Self {
-        let (layout, rectified) = (output.layout(), Rectified::new(output, gradient));
-        let (stride, channels, count) = (layout.stride(), layout.channels, layout.pixels() as f64);
+        let layout = output.layout();
+        let rectified = Rectified::new(output, gradient);
+        let stride = layout.stride();
+        let channels = layout.channels;
+        let count = layout.pixels() as f64;
         let mut mean = statistics.mean.clone();
         mean.resize(stride, 0.0);
         let sums = dispatch!(layout.isa, simd => rectified.sums(simd, &mean));
@@ -91,7 +95,8 @@ impl<'a> Backward<'a> {
             pool(&mut scaled, group);
             (sums.iter().map(|&sum| sum as f32).collect(), scaled)
         });
-        let (mut slope, mut offset) = (vec![0.0; stride], vec![0.0; stride]);
+        let mut slope = vec![0.0; stride];
+        let mut offset = vec![0.0; stride];
         for channel in 0..channels {
             let fall = inverse(channel) * through_variance[channel];
             slope[channel] = -fall as f32;
@@ -136,7 +141,8 @@ impl<'a> Rectified<'a> {
     /// As for [`Source::read`].
     #[inline(always)]
     unsafe fn with_raw<S: Unit>(&self, simd: S, pixel: usize, channel: usize) -> [Vector<S>; 2] {
-        let (zero, floor) = (Vector::zero(simd), Vector::splat(simd, self.output.floor()));
+        let zero = Vector::zero(simd);
+        let floor = Vector::splat(simd, self.output.floor());
         // SAFETY: the caller's promise, and the gradient is as long as the output.
         unsafe {
             let [raw, normed] = self.output.raw_and_normed(simd, pixel, channel);
@@ -149,7 +155,8 @@ impl<'a> Rectified<'a> {
         const PIXELS_A_TASK: usize = 512;
         /// Summed in registers, yet few enough that memory is still read nearly in order.
         const PIXELS_A_PASS: usize = 8;
-        let (pixels, stride) = (self.output.layout().pixels(), mean.len());
+        let pixels = self.output.layout().pixels();
+        let stride = mean.len();
         let mut sums = vec![0.0; pixels.div_ceil(PIXELS_A_TASK) * 2 * stride];
         sums.par_chunks_mut(2 * stride).enumerate().for_each(|(task, sums)| {
             vectorized!(simd, {
@@ -157,7 +164,8 @@ impl<'a> Rectified<'a> {
                 for first in (task * PIXELS_A_TASK..end).step_by(PIXELS_A_PASS) {
                     for channel in (0..stride).step_by(S::LANES) {
                         let mean = Vector::load(simd, mean, channel);
-                        let (mut plain, mut centred) = (Vector::zero(simd), Vector::zero(simd));
+                        let mut plain = Vector::zero(simd);
+                        let mut centred = Vector::zero(simd);
                         for pixel in first..end.min(first + PIXELS_A_PASS) {
                             // SAFETY: the pixel and the channel are within the layout.
                             let [raw, gradient] = unsafe { self.with_raw(simd, pixel * stride, channel) };

@@ -56,14 +56,16 @@ unsafe fn window<S: Unit>(
 }
 
 fn forward_row<S: Unit>(simd: S, input: Features, row: usize, output: &mut [f32]) {
-    let (stride, row_len) = (input.layout().stride(), input.layout().width * input.layout().stride());
+    let stride = input.layout().stride();
+    let row_len = input.layout().width * input.layout().stride();
     vectorized!(simd, {
         for x in 0..S::PACKING * output.len() / stride {
             for channel in (0..stride).step_by(S::LANES) {
                 // SAFETY: each output pixel has a whole window, because the sides are even.
                 let [a, b, c, d] =
                     unsafe { window(simd, &input, 2 * row * row_len, corners(x, stride, row_len), channel) };
-                let (upper, lower) = (a.if_below(b, b, a), c.if_below(d, d, c));
+                let upper = a.if_below(b, b, a);
+                let lower = c.if_below(d, d, c);
                 // Adds zero, unless the window holds a NaN, which the comparisons would drop.
                 let top = (a + b + c + d).times_plus(0.0, upper.if_below(lower, lower, upper));
                 // SAFETY: the pixel is in the row.
@@ -74,7 +76,8 @@ fn forward_row<S: Unit>(simd: S, input: Features, row: usize, output: &mut [f32]
 }
 
 fn backward_row<S: Unit>(simd: S, input: Features, row: usize, gradient: &[f32], total: &mut [f32]) {
-    let (stride, row_len) = (input.layout().stride(), input.layout().width * input.layout().stride());
+    let stride = input.layout().stride();
+    let row_len = input.layout().width * input.layout().stride();
     vectorized!(simd, {
         let zero = Vector::zero(simd);
         for x in 0..S::PACKING * gradient.len() / stride {
@@ -82,11 +85,13 @@ fn backward_row<S: Unit>(simd: S, input: Features, row: usize, gradient: &[f32],
             for channel in (0..stride).step_by(S::LANES) {
                 // SAFETY: each output pixel has a whole window, because the sides are even.
                 let [a, b, c, d] = unsafe { window(simd, &input, 2 * row * row_len, corners, channel) };
-                let (upper, lower) = (a.if_below(b, b, a), c.if_below(d, d, c));
+                let upper = a.if_below(b, b, a);
+                let lower = c.if_below(d, d, c);
                 // SAFETY: the pixel is in the row.
                 let all = unsafe { Vector::widen(simd, gradient, x * stride + channel) };
                 // Of equal values the first wins, as in PyTorch.
-                let (above, below) = (upper.if_below(lower, zero, all), upper.if_below(lower, all, zero));
+                let above = upper.if_below(lower, zero, all);
+                let below = upper.if_below(lower, all, zero);
                 let shares = [
                     a.if_below(b, zero, above),
                     a.if_below(b, above, zero),

@@ -50,14 +50,18 @@ pub fn pool(input: Features) -> [Buffer; 2] {
 }
 
 fn pool_row<S: Unit>(simd: S, input: Features, row: usize, output: &mut [f32], winners: &mut [f32]) {
-    let (from, to, stride) = (input.layout(), pooled_layout(input.layout()), input.layout().stride());
-    let (image, y) = (row / to.height, row % to.height);
+    let from = input.layout();
+    let to = pooled_layout(input.layout());
+    let stride = input.layout().stride();
+    let image = row / to.height;
+    let y = row % to.height;
     let taps = |at: usize, len: usize| usize::from(at == 0)..3.min(len + 1 - 2 * at);
     vectorized!(simd, {
         for x in 0..to.width {
             for channel in (0..stride).step_by(S::LANES) {
-                let (mut top, mut winner, mut total) =
-                    (Vector::splat(simd, f32::MIN), Vector::zero(simd), Vector::zero(simd));
+                let mut top = Vector::splat(simd, f32::MIN);
+                let mut winner = Vector::zero(simd);
+                let mut total = Vector::zero(simd);
                 for dy in taps(y, from.height) {
                     for dx in taps(x, from.width) {
                         let pixel = (image * from.height + 2 * y + dy - 1) * from.width + 2 * x + dx - 1;
@@ -95,9 +99,11 @@ fn pool_backward_row<S: Unit>(
     [winners, gradient]: [&[f32]; 2],
     of_input: &mut [f32],
 ) {
-    let (to, stride) = (pooled_layout(from), from.stride());
+    let to = pooled_layout(from);
+    let stride = from.stride();
     vectorized!(simd, {
-        let (zero, half) = (Vector::zero(simd), Vector::splat(simd, 0.5));
+        let zero = Vector::zero(simd);
+        let half = Vector::splat(simd, 0.5);
         for x in 0..from.width {
             for channel in (0..stride).step_by(S::LANES) {
                 let mut total = zero;

@@ -211,7 +211,8 @@ impl<S: Unit> Vector<S> {
     #[inline(always)]
     pub unsafe fn pack(self, words: *mut [f32], at: usize, row: usize) {
         assert!(!CHECKED || at + S::LANES <= words.len());
-        let (plain, words) = (self.0.plain(), words.cast::<f32>());
+        let plain = self.0.plain();
+        let words = words.cast::<f32>();
         // SAFETY: the caller's promise.
         unsafe {
             let first = if row.is_multiple_of(S::PACKING) { None } else { Some(plain.widen(words, at)) };

@@ -41,10 +41,11 @@ impl Case {
 
         let up_weights = noise(outputs * first * 4, 5);
         let large = upconv::output_layout(layout, first);
-        let (enlarged, identity) =
-            (upconv::forward(normed, &up_weights, &noise(first, 6)), Activation::identity(large));
+        let enlarged = upconv::forward(normed, &up_weights, &noise(first, 6));
+        let identity = Activation::identity(large);
         let enlarged = Features::new(&enlarged, large, &identity);
-        let (head_weights, cut) = (noise(second * first, 7), [large.height - 1, large.width - 1]);
+        let head_weights = noise(second * first, 7);
+        let cut = [large.height - 1, large.width - 1];
         let logits = head::forward(enlarged, &head_weights, &noise(second, 8), cut);
 
         let mut of_head = head::backward(enlarged, &head_weights, &noise(logits.len(), 9), cut);
@@ -64,9 +65,10 @@ impl Case {
         ];
 
         for (side, stride) in [(1, 1), (3, 2), (7, 2)] {
-            let (direct, weights) =
-                (Direct::new(layouts[0], outputs, side, stride), noise(outputs * first * side * side, 10));
-            let (layout, (raw, statistics)) = (direct.output_layout(), direct.forward(inputs[0], &weights));
+            let direct = Direct::new(layouts[0], outputs, side, stride);
+            let weights = noise(outputs * first * side * side, 10);
+            let layout = direct.output_layout();
+            let (raw, statistics) = direct.forward(inputs[0], &weights);
             let group = if side == 3 { outputs } else { 1 };
             let statistics = statistics.pooled(group);
             let activation = statistics.activation(&noise(outputs, 3), &noise(outputs, 4), layout);
@@ -120,7 +122,9 @@ impl Case {
         for pixel in 0..batch * height * width {
             for filter in weights.chunks((first + second) * 9) {
                 let terms = filter.iter().enumerate().filter_map(|(index, &weight)| {
-                    let (channel, dy, dx) = (index / 9, index % 9 / 3, index % 3);
+                    let channel = index / 9;
+                    let dy = index % 9 / 3;
+                    let dx = index % 3;
                     (pixel / width % height + dy).checked_sub(1).filter(|&y| y < height)?;
                     (pixel % width + dx).checked_sub(1).filter(|&x| x < width)?;
                     let at = pixel + dy * width + dx - width - 1;

@@ -41,7 +41,8 @@ fn compile(source: &CStr, options: &[&CStr], as_cubin: bool) -> Option<Result<Ve
     const NOW: c_int = 2;
     let path = CString::new(env::var_os("SUREFOOT_NVRTC")?.into_vec()).ok()?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-    let (mut program, mut len) = (null_mut::<c_void>(), 1_usize);
+    let mut program = null_mut::<c_void>();
+    let mut len = 1_usize;
     type Text = *const c_char;
     // SAFETY: the signatures are those of nvrtc.h, all strings end in a NUL, and the buffer has the size that NVRTC gave.
     unsafe {
@@ -72,7 +73,9 @@ fn compile(source: &CStr, options: &[&CStr], as_cubin: bool) -> Option<Result<Ve
 
 fn digest(parts: &[&[u8]]) -> String {
     let mut hasher = DefaultHasher::new();
-    parts.iter().for_each(|part| hasher.write(part));
+    for part in parts {
+        hasher.write(part);
+    }
     format!("{:016x}", hasher.finish())
 }
 

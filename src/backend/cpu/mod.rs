@@ -48,9 +48,14 @@ impl Stored {
 }
 
 pub fn conv_norm_relu(inputs: Vec<Map>, reach: Reach, layer: ConvNorm) -> (Map, Statistics) {
-    let (weight, gamma, beta, fixed) = (layer.weight.val(), layer.gamma.val(), layer.beta.val(), layer.fixed());
+    let weight = layer.weight.val();
+    let gamma = layer.gamma.val();
+    let beta = layer.beta.val();
+    let fixed = layer.fixed();
     let (tensors, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().map(|map| (map.tensor, map.stored)).unzip();
-    let (weights, [channels, _, side, _], group) = (Values::of(&weight), weight.dims(), layer.group.unwrap_or(1));
+    let weights = Values::of(&weight);
+    let [channels, _, side, _] = weight.dims();
+    let group = layer.group.unwrap_or(1);
     let direct = ((side, layer.stride) != (3, 1)).then(|| Direct::new(inputs[0].layout, channels, side, layer.stride));
     let layout = direct.map_or(Layout { channels, ..inputs[0].layout }, |direct| direct.output_layout());
     let (raw, of_batch) = match direct {
@@ -84,7 +89,8 @@ pub fn conv_norm_relu(inputs: Vec<Map>, reach: Reach, layer: ConvNorm) -> (Map, 
     let tensor = node(parents, stored.values.clone(), move |gradient, [needs_input, needs_skip, ..]| {
         let features = Vec::from_iter(inputs.iter().map(Stored::features));
         let normed = norm::Backward::new(output.features(), &statistics, group, &gradient);
-        let (of_raw, needs_inputs) = (normed.raw_gradient(), needs_input || needs_skip);
+        let of_raw = normed.raw_gradient();
+        let needs_inputs = needs_input || needs_skip;
         let (grad_weight, of_inputs) = match direct {
             Some(direct) => (
                 direct.weight_gradient(features[0], of_raw),
@@ -105,7 +111,8 @@ pub fn conv_norm_relu(inputs: Vec<Map>, reach: Reach, layer: ConvNorm) -> (Map, 
 
 impl Map {
     pub fn import(images: Images, padded: Size, isa: Isa) -> Self {
-        let ([batch, height, width, channels], values) = (images.shape(), images.into_floats());
+        let [batch, height, width, channels] = images.shape();
+        let values = images.into_floats();
         let layout = Layout { batch, height: padded.height, width: padded.width, channels, isa };
         let stored = Stored::plain(layout.import(&values, [height, width]), layout);
         Self { tensor: stored.values.clone().into_tensor(), stored }
@@ -140,9 +147,11 @@ impl Map {
 
     /// The pooled map, and this one as a skip connection.
     pub fn max_pool(self) -> [Self; 2] {
-        let (Self { tensor, stored: input }, handover) = (self, Handover::new());
+        let Self { tensor, stored: input } = self;
+        let handover = Handover::new();
         let stored = Stored::plain(pool::forward(input.features()), pool::output_layout(input.layout));
-        let (skip, of_skip) = (input.clone(), handover.clone());
+        let skip = input.clone();
+        let of_skip = handover.clone();
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
             let mut total =
                 of_skip.take().unwrap_or_else(|| laid_out(Buffer::zeroed(input.layout.stored_len()), input.layout));
@@ -165,7 +174,8 @@ impl Map {
     }
 
     pub fn overlapping_pool(self) -> Self {
-        let (layout, [output, winners]) = (self.stored.layout, residual::pool(self.stored.features()));
+        let layout = self.stored.layout;
+        let [output, winners] = residual::pool(self.stored.features());
         let stored = Stored::plain(output, residual::pooled_layout(layout));
         let tensor = node([Parent::new(&self.tensor)], stored.values.clone(), move |gradient, _| {
             [Some(laid_out(residual::pool_backward(layout, &winners, &gradient), layout))]
@@ -174,8 +184,10 @@ impl Map {
     }
 
     pub fn fork(self) -> [Self; 2] {
-        let (Self { tensor, stored }, handover) = (self, Handover::new());
-        let (layout, of_second) = (stored.layout, handover.clone());
+        let Self { tensor, stored } = self;
+        let handover = Handover::new();
+        let layout = stored.layout;
+        let of_second = handover.clone();
         let tensor = node([Parent::new(&tensor)], stored.values.clone(), move |gradient, _| {
             let (Some(other), identity) = (of_second.take(), Activation::identity(layout)) else {
                 return [Some(gradient)];
@@ -190,7 +202,8 @@ impl Map {
     }
 
     pub fn add_relu(self, other: Self) -> Self {
-        let (layout, sum) = (self.stored.layout, residual::add([self.stored.features(), other.stored.features()]));
+        let layout = self.stored.layout;
+        let sum = residual::add([self.stored.features(), other.stored.features()]);
         let stored = Stored {
             values: laid_out(sum, layout),
             layout,
@@ -225,7 +238,9 @@ impl Map {
         output: Values,
         backward: impl Fn(Features, &[f32], &[f32]) -> upconv::Gradients + Send + Sync + 'static,
     ) -> Tensor<4> {
-        let (Self { tensor, stored: input }, weights, outputs) = (self, Values::of(&weight), bias.dims());
+        let Self { tensor, stored: input } = self;
+        let weights = Values::of(&weight);
+        let outputs = bias.dims();
         node([Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)], output, move |gradient, _| {
             let of = backward(input.features(), &weights, &gradient);
             [
@@ -239,7 +254,8 @@ impl Map {
 }
 
 pub fn loss_sums(tensor: Tensor<4>, labels: Arc<[u8]>, class_weights: Vec<f32>, focal: f32) -> Tensor<2> {
-    let (logits, batch) = (Values::of(&tensor), tensor.dims()[0]);
+    let logits = Values::of(&tensor);
+    let batch = tensor.dims()[0];
     let sums = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, focal, batch }.sums();
     node([Parent::new(&tensor)], Values::from_vec(sums, [batch, 1 + 2 * class_weights.len()]), move |gradient, _| {
         let scored = Scored { logits: &logits, labels: &labels, class_weights: &class_weights, focal, batch };

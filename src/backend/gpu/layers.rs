@@ -109,7 +109,8 @@ pub fn conv_norm_relu(mut maps: Vec<Map>, layer: ConvNorm) -> (Map, Statistics) 
     let of_affine = [layer.gamma, layer.beta].map(|parameter| card.place(parameter));
     let sums = Handover::new();
     let rule = {
-        let (card, sums) = (card.clone(), sums.clone());
+        let card = card.clone();
+        let sums = sums.clone();
         move |gradient: Values, [needs_input, needs_skip, ..]: [bool; 5]| {
             let of_raw = card.gpu.norm_backward(&normed, &gradient.map(layout), sums.take(), &of_affine);
             weights.write_gradient(&of_raw.clone().into(), &inputs);
@@ -178,7 +179,10 @@ impl Map {
         let output = card.gpu.max_pool(&input);
         let handover = Handover::<Values>::new();
         let backward = {
-            let (card, input, output, handover) = (card.clone(), input.clone(), output.clone(), handover.clone());
+            let card = card.clone();
+            let input = input.clone();
+            let output = output.clone();
+            let handover = handover.clone();
             move |gradient: Values, _| {
                 let gradient = gradient.map(output.layout);
                 let of_skip = handover.take().map(|values| values.map(input.layout()));
@@ -196,7 +200,8 @@ impl Map {
         let layout = features.layout();
         let handover = Handover::<Values>::new();
         let backward = {
-            let (card, handover) = (card.clone(), handover.clone());
+            let card = card.clone();
+            let handover = handover.clone();
             move |gradient: Values, _| match handover.take() {
                 Some(other) => [Some(card.map(&card.gpu.add(&gradient.map(layout), &other.map(layout))))],
                 None => [Some(gradient)],
@@ -230,7 +235,8 @@ impl Map {
         let input = self.activate();
         let Self { card, tensor, .. } = self;
         let stored = forward(&card.gpu, &input);
-        let (own, layout) = (card.clone(), stored.layout);
+        let own = card.clone();
+        let layout = stored.layout;
         let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
             [Some(own.map(&backward(&own.gpu, &gradient.map(layout))))]
         });
@@ -240,7 +246,8 @@ impl Map {
     pub fn overlapping_pool(mut self) -> Self {
         let input = self.activate();
         let Self { card, tensor, .. } = self;
-        let (own, layout) = (card.clone(), input.layout);
+        let own = card.clone();
+        let layout = input.layout;
         let [stored, winners] = card.gpu.overlapping_pool(&input);
         let tensor = node([Parent::new(&tensor)], card.map(&stored), move |gradient: Values, _| {
             [Some(own.map(&own.gpu.overlapping_pool_backward(layout, &winners, &gradient.map(winners.layout))))]
@@ -251,7 +258,8 @@ impl Map {
     pub fn add_relu(mut self, mut other: Self) -> Self {
         let card = self.card.clone();
         let stored = card.gpu.add_relu(&self.activate(), &other.activate());
-        let (own, output) = (card.clone(), stored.clone());
+        let own = card.clone();
+        let output = stored.clone();
         let parents = [&self.tensor, &other.tensor].map(Parent::new);
         let tensor = node(parents, card.map(&stored), move |gradient: Values, _| {
             let of_sum = own.gpu.relu_backward(&output, &gradient.map(output.layout));
@@ -261,7 +269,9 @@ impl Map {
     }
 
     pub fn conv_transpose2d(self, weight: &Parameter<4>, bias: &Parameter<1>) -> Self {
-        let (card, input, sums) = (self.card.clone(), self.features.clone(), self.sums.clone());
+        let card = self.card.clone();
+        let input = self.features.clone();
+        let sums = self.sums.clone();
         let from = input.layout();
         let layout = Layout { height: 2 * from.height, width: 2 * from.width, channels: bias.val().dims()[0], ..from };
         let weights = card.weights(weight, Window { side: 2, stride: 2, padding: 0 }, from, vec![layout]);
@@ -279,7 +289,9 @@ impl Map {
 
     /// A convolution whose stride is its side, as plain values that are cut to `size`.
     pub fn patch_conv(self, weight: &Parameter<4>, bias: &Parameter<1>, Size { height, width }: Size) -> Tensor<4> {
-        let (card, input, sums) = (self.card.clone(), self.features.clone(), self.sums.clone());
+        let card = self.card.clone();
+        let input = self.features.clone();
+        let sums = self.sums.clone();
         let [channels, _, side, _] = weight.val().dims();
         let from = input.layout();
         let layout = Layout { height: from.height / side, width: from.width / side, channels, ..from };
@@ -305,7 +317,8 @@ impl Map {
     ) -> Tensor<4> {
         let Self { card, tensor, .. } = self;
         let of_bias = card.place(bias);
-        let (weight, bias) = (weight.val(), bias.val());
+        let weight = weight.val();
+        let bias = bias.val();
         let shapes = (weight.dims(), bias.dims());
         let parents = [Parent::new(&tensor), Parent::new(&weight), Parent::new(&bias)];
         node(parents, output, move |gradient, [needs_input, ..]| {

@@ -46,7 +46,8 @@ impl FusedGpu {
     }
 
     pub fn loss(&self, logits: Tensor<4>, masks: &Masks, objective: Objective) -> Tensor<1> {
-        let (card, shape) = (self.clone(), logits.dims());
+        let card = self.clone();
+        let shape = logits.dims();
         let scored = self.scored(&logits, masks, objective);
         let counts = masks.counts.0.get().cloned().unwrap_or_else(|| self.gpu.upload(&counts(objective)));
         let overlap = objective.smoothing.map(|smoothing| Overlap {

@@ -17,7 +17,8 @@ fn layout(x: &Tensor<4>) -> Layout {
 
 impl FusedGpu {
     pub fn fork(&self, x: Tensor<4>) -> [Tensor<4>; 2] {
-        let (card, shape) = (self.clone(), x.dims());
+        let card = self.clone();
+        let shape = x.dims();
         let handover = Handover::<Values>::new();
         let of_second = handover.clone();
         let first = node([Parent::new(&x)], Values::of(&x), move |gradient: Values, _| match of_second.take() {
@@ -56,7 +57,8 @@ impl FusedGpu {
     }
 
     pub fn gelu(&self, x: Tensor<4>) -> Tensor<4> {
-        let (card, shape) = (self.clone(), x.dims());
+        let card = self.clone();
+        let shape = x.dims();
         let input = buffer(&x);
         node([Parent::new(&x)], self.floats(&self.gpu.gelu(&input), shape), move |gradient: Values, _| {
             [Some(card.floats(&card.gpu.gelu_backward(&input, &gradient.buffer()), shape))]
@@ -64,7 +66,8 @@ impl FusedGpu {
     }
 
     pub fn scale_add(&self, x: Tensor<4>, scale: &Parameter<1>, residual: Tensor<4>) -> Tensor<4> {
-        let (card, shape) = (self.clone(), x.dims());
+        let card = self.clone();
+        let shape = x.dims();
         let parents = [Parent::new(&x), Parent::new(&scale.val()), Parent::new(&residual)];
         let of_scale = self.place(scale);
         let [input, scale] = [buffer(&x), buffer(&scale.val())];
@@ -77,7 +80,8 @@ impl FusedGpu {
     }
 
     pub fn upsample(&self, x: Tensor<4>, factor: usize, Size { height, width }: Size) -> Tensor<4> {
-        let (card, shape) = (self.clone(), x.dims());
+        let card = self.clone();
+        let shape = x.dims();
         let layouts = [layout(&x), Layout { height, width, ..layout(&x) }];
         let output = self.gpu.upsample(&buffer(&x), layouts, factor);
         node(
@@ -97,7 +101,8 @@ impl FusedGpu {
         output: &Buffer,
         backward: impl Fn(&Buffer, &[Buffer; 2]) -> Buffer + Send + Sync + 'static,
     ) -> Tensor<4> {
-        let (card, shape) = (self.clone(), x.dims());
+        let card = self.clone();
+        let shape = x.dims();
         let of_affine = [self.place(&layer.weight), self.place(&layer.bias)];
         let weight_shape = layer.weight.val().dims();
         let parents = [Parent::new(x), Parent::new(&layer.weight.val()), Parent::new(&layer.bias.val())];

@@ -208,7 +208,8 @@ impl Wire<'_> {
             Task::Multilabel => self.exceeds(&bar).then("Mul", &[&self.floats(&[1], vec![255.0])], vec![]),
             Task::Binary => choose(&self.exceeds(&bar), 1, &value(0)),
             _ => {
-                let (mut highest, mut mask) = (of_class(0).then("Add", &[&bar], vec![]), value(0));
+                let mut highest = of_class(0).then("Add", &[&bar], vec![]);
+                let mut mask = value(0);
                 for class in 1..head.outputs() {
                     let own = of_class(class as i64);
                     let is_higher = own.exceeds(&highest);

@@ -101,7 +101,9 @@ impl Wire<'_> {
 
     /// Makes the last value one of the graph's outputs.
     pub fn named(self, name: &str) {
-        self.graph.borrow_mut().node.last_mut().into_iter().for_each(|last| last.output = vec![name.into()]);
+        if let Some(last) = self.graph.borrow_mut().node.last_mut() {
+            last.output = vec![name.into()];
+        }
     }
 }
 
@@ -113,7 +115,8 @@ impl Layers for Wire<'_> {
     fn conv_norm_relu(self, skip: Option<Skip<Self>>, layer: ConvNorm) -> (Self, Statistics) {
         let joined = skip
             .map_or_else(|| self.clone(), |Skip(skip)| self.then("Concat", &[&skip], vec![Attribute::int("axis", 1)]));
-        let (shape @ [channels, _, side, _], mut weights) = (layer.weight.val().dims(), values(layer.weight));
+        let shape @ [channels, _, side, _] = layer.weight.val().dims();
+        let mut weights = values(layer.weight);
         let [gamma, mut bias, mean, variance] = [layer.gamma, layer.beta, layer.mean, layer.variance].map(values);
         let window = vec![
             Attribute::ints("kernel_shape", &[side as i64; 2]),
@@ -127,7 +130,9 @@ impl Layers for Wire<'_> {
         } else {
             for (channel, filters) in weights.chunks_exact_mut(shape[1..].iter().product()).enumerate() {
                 let scale = gamma[channel] / (variance[channel] + NORM_EPSILON).sqrt();
-                filters.iter_mut().for_each(|weight| *weight *= scale);
+                for weight in filters.iter_mut() {
+                    *weight *= scale;
+                }
                 bias[channel] -= mean[channel] * scale;
             }
             joined.then("Conv", &[&self.floats(&shape, weights), &self.floats(&[channels], bias)], window)

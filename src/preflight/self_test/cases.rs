@@ -20,7 +20,9 @@ pub(super) fn images_and_labels(count: usize) -> (Images, Vec<u8>) {
     let size = Size { height: 31, width: 39 };
     // Broad waves give every level something to learn, and so a gradient that stands out from the rounding.
     let value = |index: usize| {
-        let (y, x, channel) = ((index / 3 / size.width) as f64, (index / 3 % size.width) as f64, (index % 3) as f64);
+        let y = (index / 3 / size.width) as f64;
+        let x = (index / 3 % size.width) as f64;
+        let channel = (index % 3) as f64;
         (128.0 + 100.0 * (0.11 * y + channel).sin() * (0.13 * x + channel).cos() + 25.0 * (index as f64).powi(2).sin())
             as u8
     };

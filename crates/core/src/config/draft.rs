@@ -144,7 +144,9 @@ impl Draft {
             ("train.epochs", "train.steps"),
             ("train.minutes", "train.steps"),
         ];
-        rivals.iter().filter(|(own, _)| *own == key).for_each(|(_, rival)| _ = self.entries.remove(rival));
+        for (_, rival) in rivals.iter().filter(|(own, _)| *own == key) {
+            _ = self.entries.remove(rival);
+        }
         self.entries.insert(key, entry);
     }
 
@@ -170,7 +172,8 @@ impl Draft {
 
     /// A config file with these values, and `comment(key)` above each.
     pub fn to_toml(&self, comment: impl Fn(&str) -> Option<String>) -> String {
-        let (mut text, mut current) = (String::new(), "");
+        let mut text = String::new();
+        let mut current = "";
         for key in KEYS {
             let Some(entry) = self.entries.get(key) else { continue };
             let (table, name) = key.split_once('.').unwrap_or(("", key));

@@ -19,8 +19,12 @@ pub fn digest(value: impl Hash) -> u128 {
 /// Unlike [`digest`], this is stored in runs, and so is the same in every release.
 pub fn lasting_digest(size: Size, parts: [&[u8]; 2]) -> u64 {
     let mut hasher = Xxh3Default::new();
-    [size.height, size.width].iter().for_each(|&side| hasher.update(&(side as u64).to_le_bytes()));
-    parts.iter().for_each(|part| hasher.update(part));
+    for &side in &[size.height, size.width] {
+        hasher.update(&(side as u64).to_le_bytes());
+    }
+    for part in &parts {
+        hasher.update(part);
+    }
     hasher.digest()
 }
 

@@ -1,6 +1,7 @@
 //! Long explanations. They are read from the manual, so that the two can't differ.
 
 const MANUAL: &str = include_str!("../../../../docs/diagnostics.md");
+const PYTORCH_ERRORS: &str = include_str!("../../../../docs/pytorch-errors.md");
 
 /// Each code with its section of the manual.
 pub fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -28,7 +29,7 @@ pub struct KnownError {
 pub fn foreign_error(pasted: &str) -> Vec<KnownError> {
     let squeeze = |text: &str| text.split_whitespace().collect::<String>().to_lowercase();
     let pasted = squeeze(pasted);
-    let rows = MANUAL.lines().filter(|line| line.starts_with("| `"));
+    let rows = PYTORCH_ERRORS.lines().filter(|line| line.starts_with("| `"));
     rows.filter_map(|row| {
         let [texts, causes, next_step] = row.trim_matches('|').split(" | ").map(str::trim).collect::<Vec<_>>()[..]
         else {

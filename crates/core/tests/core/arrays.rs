@@ -29,7 +29,8 @@ fn prepared() -> Project {
 }
 
 fn blank_rows(project: &Project, split: &str, numbers: std::ops::Range<u32>, from: usize) {
-    let (mut images, mut masks) = (images(numbers.clone()), masks(numbers.len()));
+    let mut images = images(numbers.clone());
+    let mut masks = masks(numbers.len());
     images.slice_mut(s![from.., .., .., ..]).fill(0.0);
     masks.slice_mut(s![from.., .., ..]).fill(0.0);
     save(project, &format!("data_{split}.npy"), &images);
@@ -67,7 +68,8 @@ fn blank_rows_are_found_in_the_test_split_and_in_a_whole_array() {
 #[test]
 fn bilinear_edges_are_cut_in_the_middle_at_either_scale() {
     for top in [255.0, 1.0] {
-        let (project, mut soft) = (Project::empty(), masks(10));
+        let project = Project::empty();
+        let mut soft = masks(10);
         for (column, share) in [0.0, 0.2, 0.499, 0.501, 0.8].into_iter().enumerate() {
             soft.slice_mut(s![.., 40.., 59 + column]).fill(255.0 * share);
         }
@@ -79,7 +81,8 @@ fn bilinear_edges_are_cut_in_the_middle_at_either_scale() {
 
 #[test]
 fn the_order_of_axes_is_found_from_both_shapes() {
-    let (channels_last, plain) = (images(0..10), masks(10));
+    let channels_last = images(0..10);
+    let plain = masks(10);
     let channels_first = channels_last.clone().permuted_axes([0, 3, 1, 2]).as_standard_layout().into_owned();
     let one_hot = ndarray::stack![Axis(1), 255.0 - &plain, plain];
     let forms: [ArrayD<f64>; 4] = [
@@ -183,7 +186,9 @@ fn an_npz_holds_one_pair_or_all() {
 
 fn save_pages(project: &Project, name: &str, pages: impl Iterator<Item = image::GrayImage>) {
     let mut encoder = tiff::encoder::TiffEncoder::new(std::fs::File::create(project.path(name)).unwrap()).unwrap();
-    pages.for_each(|page| encoder.write_image::<tiff::encoder::colortype::Gray8>(SIDE, SIDE, &page).unwrap());
+    for page in pages {
+        encoder.write_image::<tiff::encoder::colortype::Gray8>(SIDE, SIDE, &page).unwrap();
+    }
 }
 
 #[test]
@@ -205,7 +210,9 @@ fn pages_are_samples_of_one_split_if_the_mask_has_as_many() {
             .all(|sample| sample.pair.image.path == inspection.split(Split::Val).next().unwrap().pair.image.path)
     );
 
-    (0..5).for_each(|stack| save_pages(&project, &format!("masks/{stack}.tif"), [mask(0, &[0, 1])].into_iter()));
+    for stack in 0..5 {
+        save_pages(&project, &format!("masks/{stack}.tif"), [mask(0, &[0, 1])].into_iter());
+    }
     assert_eq!(project.asks("", Code::Pages), disc_pixels(5, 1));
     assert_eq!(project.check("data.pages = 'channels'").reading.unwrap().channels, 3);
 }

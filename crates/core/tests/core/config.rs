@@ -6,7 +6,9 @@ use surefoot_core::diagnostic::{Code, Diagnostics, explain};
 fn load(text: &str, settings: &[&str]) -> Result<Plan, Diagnostics> {
     let mut draft = Draft::parse("test.toml", text, None)?;
     draft.set("data.root=data");
-    settings.iter().for_each(|line| draft.set(line));
+    for line in settings {
+        draft.set(line);
+    }
     Plan::new(draft)
 }
 
@@ -26,10 +28,9 @@ fn every_invalid_head_is_refused_and_both_of_its_fixes_work() {
             let [error] = &problems.0[..] else { panic!("{problems}") };
             assert_eq!((error.code.exit_code(), error.marks.len(), error.help.len()), (2, 2, 2));
             assert_says(error, &[reason]);
-            error
-                .help
-                .iter()
-                .for_each(|fix| _ = load(text, &Vec::from_iter(fix.settings.iter().map(String::as_str))).unwrap());
+            for fix in &error.help {
+                _ = load(text, &Vec::from_iter(fix.settings.iter().map(String::as_str))).unwrap();
+            }
         }
     }
 }
@@ -116,7 +117,8 @@ fn a_fix_can_be_pasted_at_the_end_of_any_config() {
 
 #[test]
 fn a_config_reads_alike_in_any_encoding_and_finds_data_beside_itself() {
-    let (project, text) = (Project::empty(), "# größe\r\n[data]\r\nroot = \"bilder-ä\"\r\n");
+    let project = Project::empty();
+    let text = "# größe\r\n[data]\r\nroot = \"bilder-ä\"\r\n";
     std::fs::create_dir(project.path("bilder-ä")).unwrap();
     let utf16 = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     for bytes in [format!("\u{feff}{text}").into_bytes(), utf16, text.chars().map(|c| c as u8).collect()] {
@@ -138,7 +140,9 @@ fn presets_load() {
 #[test]
 fn the_manual_has_every_key_and_every_code() {
     let manual = include_str!("../../../../docs/config.md");
-    KEYS.iter().for_each(|key| assert!(manual.contains(&format!("`{key}`")), "{key}"));
+    for key in KEYS {
+        assert!(manual.contains(&format!("`{key}`")), "{key}");
+    }
     assert_eq!(
         Vec::from_iter(explain::sections().map(|(id, _)| id)),
         Vec::from_iter(Code::ALL.iter().map(|code| code.id()))

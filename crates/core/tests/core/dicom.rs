@@ -191,7 +191,8 @@ fn contours_are_filled_at_voxel_centres_with_their_holes() {
 
 #[test]
 fn slices_with_a_picture_each_are_pictures() {
-    let (project, [image, mask]) = (Project::empty(), ct(0));
+    let project = Project::empty();
+    let [image, mask] = ct(0);
     for z in 0..8 {
         let labels =
             image::GrayImage::from_fn(24, 20, |x, y| image::Luma([mask.at([x as usize, y as usize, z]) as u8]));
@@ -225,7 +226,7 @@ proptest! {
         project.save_series("case", &scan, "A", "1.1").write("case/RS.dcm", rtstruct(&scan, &[square(0.5, 2.5, 1.0)]));
         let mut bytes = std::fs::read(project.path(name)).unwrap();
         let len = bytes.len() - 132;
-        changes.iter().for_each(|(at, byte)| bytes[132 + at.index(len)] = *byte);
+        for (at, byte) in &changes { bytes[132 + at.index(len)] = *byte; }
         let inspection = project.write(name, bytes).check("");
         prop_assert!(inspection.reading.is_some() || inspection.diagnostics.first_error().is_some());
     }

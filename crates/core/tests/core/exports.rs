@@ -6,7 +6,9 @@ use surefoot_core::diagnostic::Code;
 
 fn with_images(folder: &str) -> Project {
     let project = Project::empty();
-    (0..5).for_each(|number| _ = project.save(&format!("{folder}/s{number}.png"), photo(number)));
+    for number in 0..5 {
+        _ = project.save(&format!("{folder}/s{number}.png"), photo(number));
+    }
     project
 }
 
@@ -62,7 +64,9 @@ fn a_thin_polygon_keeps_its_outline() {
 #[test]
 fn yolos_own_lists_decide_the_splits() {
     let project = with_images("images");
-    (0..5).for_each(|number| _ = project.write(&format!("labels/s{number}.txt"), "0 .1 .1 .6 .1 .6 .6"));
+    for number in 0..5 {
+        _ = project.write(&format!("labels/s{number}.txt"), "0 .1 .1 .6 .1 .6 .6");
+    }
     project.write("a.txt", "./images/s0.png\n./images/s1.png").write("b.txt", "./images/s2.png");
     project.write("c.txt", "./images/s3.png\n./images/s4.png");
     project.write("data.yaml", "path: /elsewhere\ntrain: a.txt\nval: b.txt\ntest: c.txt\nnames:\n  0: wedge\n");
@@ -73,7 +77,9 @@ fn yolos_own_lists_decide_the_splits() {
 fn an_export_in_a_famous_layout_keeps_its_own_classes() {
     for (images, masks) in [("JPEGImages", "SegmentationClass/*.png"), ("imgsFine", "gtFine/*_gtFine_labelIds.png")] {
         let project = with_images(images);
-        (0..5).for_each(|n| _ = project.save(&masks.replace('*', &format!("s{n}")), mask(n, &[0, 1, 2])));
+        for n in 0..5 {
+            _ = project.save(&masks.replace('*', &format!("s{n}")), mask(n, &[0, 1, 2]));
+        }
         let config = format!("data.images = '{images}'");
         assert_eq!(names(&project.check(&config))[1..], ["class 1", "class 2"]);
         project.write("labelmap.txt", "background:0,0,0::\nweed:9,9,9::\ncrop:0,99,0::\n");
@@ -89,13 +95,17 @@ fn text_in_a_national_encoding_keeps_its_names() {
         .zip([8, 40])
         .map(|(label, at)| json!({"label": label, "shape_type": "rectangle", "points": [[at, at], [at + 8, at + 8]]}));
     let text = json!({"shapes": Vec::from_iter(shapes)}).to_string();
-    (0..5).for_each(|number| _ = project.write(&format!("images/s{number}.json"), encoding_rs::GBK.encode(&text).0));
+    for number in 0..5 {
+        _ = project.write(&format!("images/s{number}.json"), encoding_rs::GBK.encode(&text).0);
+    }
     assert_eq!(names(&project.check(""))[1..], ["混凝土裂缝", "钢筋锈蚀区域"]);
 }
 
 #[test]
 fn matlab_files_are_refused_with_a_conversion() {
     let project = with_images("images");
-    (0..5).for_each(|number| _ = project.write(&format!("masks/s{number}.mat"), "MATLAB 5.0 MAT-file"));
+    for number in 0..5 {
+        _ = project.write(&format!("masks/s{number}.mat"), "MATLAB 5.0 MAT-file");
+    }
     assert_says(&project.stops("", Code::Unsupported).0, &["loadmat"]);
 }

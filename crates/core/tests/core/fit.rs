@@ -70,7 +70,9 @@ fn with_splits(image: impl Fn(&str, RgbImage) -> RgbImage) -> Project {
 #[test]
 fn a_split_in_bgr_or_on_another_scale_is_named() {
     let mapped = |mut image: RgbImage, map: &dyn Fn([u8; 3]) -> [u8; 3]| {
-        image.pixels_mut().for_each(|pixel| *pixel = Rgb(map(pixel.0)));
+        for pixel in image.pixels_mut() {
+            *pixel = Rgb(map(pixel.0));
+        }
         image
     };
     let exchanged = with_splits(|split, image| {

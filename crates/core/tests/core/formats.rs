@@ -39,7 +39,8 @@ fn pixels_of_fixture() -> impl Iterator<Item = (i32, i32)> {
 fn every_form_of_an_image_gives_its_pixels() {
     let mut failures = Vec::new();
     for path in all_in("images") {
-        let (project, name) = (project_of(&path, &plain()[1]), path.file_name().unwrap().to_str().unwrap());
+        let project = project_of(&path, &plain()[1]);
+        let name = path.file_name().unwrap().to_str().unwrap();
         let channels = if name.starts_with("bands6") { 6 } else { 3 };
         let expected =
             pixels_of_fixture().flat_map(|(x, y)| [10 * x + 20, 12 * y + 30, 200 - 4 * x - 5 * y].repeat(channels / 3));
@@ -74,7 +75,8 @@ fn every_form_of_a_mask_gives_its_labels() {
 fn a_file_cut_short_is_never_read_in_part() {
     let project = Project::empty();
     for path in all_in("images") {
-        let (bytes, name) = (std::fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
+        let bytes = std::fs::read(&path).unwrap();
+        let name = path.file_name().unwrap().to_str().unwrap();
         for len in [bytes.len() / 2, bytes.len() * 4 / 5] {
             assert!(
                 read(&project.write(name, &bytes[..len]).path(name), &plain()[1]).is_err(),

@@ -76,7 +76,7 @@ proptest! {
     fn changed_bytes_in_any_format(mask in proptest::sample::select(all_in("masks")), changes in proptest::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4)) {
         let mut bytes = std::fs::read(&mask).unwrap();
         let len = bytes.len();
-        changes.iter().for_each(|(at, byte)| bytes[at.index(len)] = *byte);
+        for (at, byte) in &changes { bytes[at.index(len)] = *byte; }
         let extension = mask.extension().unwrap().to_str().unwrap();
         let name = if extension == "json" { "annotations.json".into() } else { format!("masks/a.{extension}") };
         survives(&project_of(&plain()[0], &mask), &name, bytes)?;

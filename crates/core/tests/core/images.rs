@@ -36,7 +36,9 @@ fn grey_rgb_and_rgba_become_one_layout() {
 #[test]
 fn sixteen_bits_are_kept_and_scaled_by_the_training_data() {
     let project = Project::clean();
-    (0..10).for_each(|number| _ = project.save(&format!("images/{number}.png"), sixteen_bit(number)));
+    for number in 0..10 {
+        _ = project.save(&format!("images/{number}.png"), sixteen_bit(number));
+    }
     let data = project.check("").into_checked().unwrap();
     assert_eq!(
         data.framing().compactly(data.load_image(&data.samples[0]).unwrap()).unwrap().values.get(5),
@@ -67,7 +69,8 @@ fn a_mask_that_fits_only_the_unturned_image_stops() {
 
 #[test]
 fn all_damaged_files_are_listed_at_once() {
-    let (project, jpeg) = (Project::clean(), tagged(&photo(2), 1));
+    let project = Project::clean();
+    let jpeg = tagged(&photo(2), 1);
     project.write("images/2.png", &jpeg[..jpeg.len() / 2]).write("masks/5.png", "").write("images/7.png", "<html>");
     let (error, fixed) = project.stops("", Code::Unreadable);
     assert_says(

@@ -107,9 +107,9 @@ fn a_stated_map_names_merges_and_ignores() {
 #[test]
 fn soft_edges_and_jpeg_noise_are_cut_in_the_middle() {
     let jpeg = Project::clean();
-    (0..10).for_each(|number| {
+    for number in 0..10 {
         _ = jpeg.remove(&format!("masks/{number}.png")).save(&format!("masks/{number}.jpg"), mask(number, &[0, 255]))
-    });
+    }
     let resaved = Project::with_masks(|number| image::open(jpeg.path(&format!("masks/{number}.jpg"))).unwrap());
     for project in [&jpeg, &resaved, &Project::with_masks(|number| blurred(&mask(number, &[0, 255])))] {
         assert_says(&project.warns("", Code::SoftMasks), &["above 127.5", "% of the pixels"]);
@@ -121,11 +121,11 @@ fn soft_edges_and_jpeg_noise_are_cut_in_the_middle() {
 #[test]
 fn a_third_class_in_a_jpeg_is_not_cut_away() {
     let project = Project::clean();
-    (0..10).for_each(|number| {
+    for number in 0..10 {
         _ = project
             .remove(&format!("masks/{number}.png"))
             .save(&format!("masks/{number}.jpg"), mask(number, &[0, 128, 255]))
-    });
+    }
     let found = project.asks("", Code::NeedsLabelMap);
     assert!(found.len() == 3 && found[1].abs_diff(3050) < 30 && found[2].abs_diff(3050) < 30, "{found:?}");
 }
@@ -140,7 +140,9 @@ fn labels_invented_by_blending_are_noticed() {
 fn colours_need_a_map_and_a_stray_colour_stops() {
     let project = Project::with_masks(|number| {
         let mut mask = colour_mask(number, &[[0; 3], [255, 0, 0], [0, 255, 0]]);
-        (0..5).filter(|_| number == 3).for_each(|x| mask[(x, 0)] = Rgb([0, 0, 90]));
+        for x in (0..5).filter(|_| number == 3) {
+            mask[(x, 0)] = Rgb([0, 0, 90]);
+        }
         mask
     });
     assert_eq!(project.asks("", Code::NeedsLabelMap), disc_pixels(10, 2));
@@ -214,9 +216,12 @@ fn three_blurred_grey_levels_are_offered_as_three_classes() {
 fn jpeg_masks_neither_lose_a_small_class_nor_gain_an_edge_colour() {
     let [grey, coloured] = [Project::clean(), Project::clean()];
     for number in 0..10 {
-        let (mut small, old, new) =
-            (mask(number, &[0, 255]), format!("masks/{number}.png"), format!("masks/{number}.jpg"));
-        (0..25).for_each(|dot| small[(45 + dot % 5, 45 + dot / 5)] = Luma([128]));
+        let mut small = mask(number, &[0, 255]);
+        let old = format!("masks/{number}.png");
+        let new = format!("masks/{number}.jpg");
+        for dot in 0..25 {
+            small[(45 + dot % 5, 45 + dot / 5)] = Luma([128]);
+        }
         grey.remove(&old).save(&new, small);
         coloured.remove(&old).save(&new, colour_mask(number, &[[0; 3], [255, 0, 0], [0, 255, 0]]));
     }
@@ -254,9 +259,9 @@ fn a_class_that_only_validation_has_is_untrained() {
 fn labels_numbered_file_by_file_are_suspected() {
     let build = |values: fn(u32) -> Vec<u8>| {
         let project = Project::empty();
-        (0..60).for_each(|n| {
+        for n in 0..60 {
             _ = project.save(&format!("images/{n}.png"), photo(n)).save(&format!("masks/{n}.png"), mask(n, &values(n)))
-        });
+        }
         project
     };
     build(|number| (0..2 + number as u8 % 3).collect()).warns("", Code::PerFileLabels);

@@ -92,9 +92,11 @@ fn isic_reads_as_unzipped() {
 #[test]
 fn litter_is_skipped_and_listed() {
     let project = Project::clean();
-    ["images/.DS_Store", "images/._0.png", "masks/Thumbs.db", "images/0_superpixels.png", "__MACOSX/images/0.png"]
-        .iter()
-        .for_each(|name| _ = project.write(name, "junk"));
+    for name in
+        &["images/.DS_Store", "images/._0.png", "masks/Thumbs.db", "images/0_superpixels.png", "__MACOSX/images/0.png"]
+    {
+        _ = project.write(name, "junk");
+    }
     assert_eq!(project.reads(""), disc_pixels(10, 1));
     assert_eq!(project.check("").diagnostics.with_code(Code::LeftOut).unwrap().files.len(), 5);
 }
@@ -111,9 +113,9 @@ fn a_missing_mask_names_the_image_and_the_nearest_mask() {
 #[test]
 fn names_are_never_paired_by_order() {
     let project = Project::empty();
-    (0..4).for_each(|n| {
+    for n in 0..4 {
         _ = project.save(&format!("images/10{n}.png"), photo(n)).save(&format!("masks/20{n}.png"), mask(n, &[0, 1]))
-    });
+    }
     assert!(project.check("").samples.is_empty());
 }
 
@@ -127,9 +129,9 @@ fn two_masks_for_one_image_stop() {
 #[test]
 fn folders_that_could_each_be_the_masks_are_a_question() {
     let project = Project::named("images/*_test.png", "1st_manual/*_manual1.png", &["01", "02", "03"]);
-    ["01", "02", "03"]
-        .iter()
-        .for_each(|name| _ = project.save(&format!("mask/{name}_test_mask.png"), mask(0, &[0, 255, 255])));
+    for name in &["01", "02", "03"] {
+        _ = project.save(&format!("mask/{name}_test_mask.png"), mask(0, &[0, 255, 255]));
+    }
     assert_eq!(project.asks("", Code::Layout), disc_pixels(3, 1));
 }
 
@@ -190,12 +192,12 @@ fn cityscapes_gives_its_19_classes() {
 fn nnunet_joins_channel_files() {
     let project = Project::empty();
     for n in 0..5 {
-        (0..2).for_each(|channel| {
+        for channel in 0..2 {
             _ = project.save(
                 &format!("imagesTr/case_{n}_000{channel}.png"),
                 image::imageops::grayscale(&photo(2 * n + channel)),
             )
-        });
+        }
         project.save(&format!("labelsTr/case_{n}.png"), mask(n, &[0, 1, 2]));
     }
     project
@@ -228,7 +230,9 @@ fn a_manifest_reads_as_spreadsheets_save_it() {
 fn polygons_cover_the_same_pixels_in_all_three_formats() {
     let [coco, labelme, yolo] = [(); 3].map(|()| Project::empty());
     for n in 0..3 {
-        [&coco, &labelme, &yolo].iter().for_each(|project| _ = project.save(&format!("images/{n}.png"), photo(n)));
+        for project in &[&coco, &labelme, &yolo] {
+            _ = project.save(&format!("images/{n}.png"), photo(n));
+        }
         let shapes = json!([{"label": "box", "shape_type": "rectangle", "points": [[8, 8], [40, 24]]}, {"label": "wedge", "points": [[16, 16], [32, 16], [16, 48]]}]);
         labelme.write(
             &format!("images/{n}.json"),

@@ -16,7 +16,9 @@ fn checked(project: &Project, config: &str) -> CheckedDataset {
 #[test]
 fn masks_move_with_their_images_and_gain_no_labels() {
     let project = Project::with_values(&[0, 5, 9]);
-    (0..10).for_each(|n| _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220])));
+    for n in 0..10 {
+        _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220]));
+    }
     for (config, poses) in [
         ("data.size = 32", 8),
         ("data.size = [37, 51]", 4),
@@ -86,14 +88,13 @@ fn a_damaged_cache_is_rebuilt() {
             self.0.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         }
     }
-    let (project, builds) = (Project::clean(), Builds(0.into()));
+    let project = Project::clean();
+    let builds = Builds(0.into());
     let open = || SampleCache::open(&checked(&project, ""), Split::Train, &builds).unwrap().normalisation();
     let first = [open(), open()];
-    project
-        .outside("cache")
-        .read_dir()
-        .unwrap()
-        .for_each(|entry| std::fs::write(entry.unwrap().path(), "cut short").unwrap());
+    for entry in project.outside("cache").read_dir().unwrap() {
+        std::fs::write(entry.unwrap().path(), "cut short").unwrap();
+    }
     assert_eq!([open(), open()], first);
     assert_eq!(builds.0.into_inner(), 2);
 }
@@ -145,7 +146,9 @@ fn patches_are_cut_at_full_resolution_and_find_a_rare_object() {
 #[test]
 fn a_warp_moves_masks_with_their_images_and_ignores_what_is_outside_the_frame() {
     let project = Project::with_values(&[0, 5, 9]);
-    (0..10).for_each(|n| _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220])));
+    for n in 0..10 {
+        _ = project.save(&format!("images/{n}.png"), mask(n, &[20, 120, 220]));
+    }
     let of = |setting: &str| {
         batches(
             &checked(

@@ -31,7 +31,9 @@ impl Map {
         tags.write_tag(Tag::ModelPixelScaleTag, &[self.metres, self.metres, 0.0][..]).unwrap();
         tags.write_tag(Tag::ModelTiepointTag, &[0.0, 0.0, 0.0, self.corner[0], self.corner[1], 0.0][..]).unwrap();
         tags.write_tag(Tag::GeoKeyDirectoryTag, &[1, 1, 0, 1, 3072, 0, 1, self.epsg][..]).unwrap();
-        self.no_data.iter().for_each(|value| tags.write_tag(Tag::GdalNodata, &*value.to_string()).unwrap());
+        if let Some(value) = self.no_data {
+            tags.write_tag(Tag::GdalNodata, &*value.to_string()).unwrap();
+        }
         page.write_data(&Vec::from_iter((0..self.side * self.side).map(|nth| value(nth % self.side, nth / self.side))))
             .unwrap();
         file.into_inner()

@@ -162,7 +162,8 @@ fn jpeg_2000_slices_have_their_sums_in_hounsfield_units() {
         rescale: false,
         tiled: true,
     };
-    let (intake, options) = (Default::default(), plan.image_options());
+    let intake = Default::default();
+    let options = plan.image_options();
     let inputs =
         Inputs::list_with(&[samples("dicom-jpeg2000/ct")], Path::new("out"), &intake, options, framing).unwrap();
     assert_eq!(Vec::from_iter(inputs.images.iter().map(|input| input.mask_name())), ["ct.nii.gz"]);

@@ -60,9 +60,9 @@ impl Scan {
     pub fn reordered(&self, order: [usize; 3], reversed: [bool; 3]) -> Self {
         let old = |at: [usize; 3]| {
             let mut old = [0; 3];
-            (0..3).for_each(|nth| {
+            for nth in 0..3 {
                 old[order[nth]] = if reversed[nth] { self.sizes[order[nth]] - 1 - at[nth] } else { at[nth] }
-            });
+            }
             old
         };
         Self {

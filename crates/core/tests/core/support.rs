@@ -15,7 +15,9 @@ pub fn photo_sized(number: u32, width: u32, height: u32) -> RgbImage {
     let mut random = surefoot_core::random::stream(1, "photo", [number.into(), 0]);
     let coarse = RgbImage::from_fn(16, 16, |_, _| Rgb([(); 3].map(|()| random.random_range(30..220))));
     let mut photo = image::imageops::resize(&coarse, width, height, image::imageops::FilterType::Triangle);
-    photo.iter_mut().for_each(|value| *value += random.random_range(0..4));
+    for value in photo.iter_mut() {
+        *value += random.random_range(0..4);
+    }
     photo
 }
 
@@ -153,7 +155,9 @@ impl Project {
     pub fn check_with(&self, config: &str, settings: &[String]) -> Inspection {
         let mut draft = Draft::parse("test.toml", config, None).unwrap();
         draft.set_root(&self.root);
-        settings.iter().for_each(|line| draft.set(line));
+        for line in settings {
+            draft.set(line);
+        }
         let plan = Plan::new(draft).unwrap_or_else(|problems| panic!("{settings:?}\n{problems}"));
         let inspection = inspect(plan.clone(), &self.outside("cache"), &());
         if inspection.diagnostics.first_error().is_none() {
@@ -197,7 +201,9 @@ impl Project {
         assert!(!error.help.is_empty() && error.files.len() + error.marks.len() + error.notes.len() > 0);
         let fixed =
             error.help.iter().find(|help| !help.settings.is_empty()).map(|fix| self.check_with(config, &fix.settings));
-        fixed.iter().for_each(|fixed| _ = pixels(fixed));
+        if let Some(fixed) = &fixed {
+            _ = pixels(fixed);
+        }
         (error, fixed)
     }
 
@@ -253,7 +259,9 @@ pub fn split_sizes(inspection: &Inspection) -> [usize; 3] {
 #[track_caller]
 pub fn assert_says(diagnostic: &Diagnostic, phrases: &[&str]) {
     let text = diagnostic.render(false);
-    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in\n{text}"));
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
+    }
 }
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

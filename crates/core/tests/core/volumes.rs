@@ -270,7 +270,9 @@ fn settings_that_dont_suit_the_data_or_each_other_are_refused() {
         assert_eq!(error.code, Code::Conflict);
         for help in error.help.iter().filter(|help| !help.settings.is_empty()) {
             let mut draft = draft.clone();
-            help.settings.iter().for_each(|line| draft.set(line));
+            for line in &help.settings {
+                draft.set(line);
+            }
             Plan::new(draft).unwrap();
         }
     }
@@ -295,7 +297,8 @@ fn the_model_sees_the_same_volume_however_its_file_is_ordered() {
         assert_eq!(store.grid(0).unwrap().shape, [32, 40, 48]);
         (store.image(0).values.into_floats(), store.labels(0).to_vec())
     };
-    let (plain, other) = (cached([0, 1, 2], [false; 3]), cached([2, 0, 1], [true, false, true]));
+    let plain = cached([0, 1, 2], [false; 3]);
+    let other = cached([2, 0, 1], [true, false, true]);
     assert!(plain.0.iter().zip(&other.0).all(|(a, b)| (a - b).abs() < 1e-2));
     assert!(plain.1 == other.1);
 }
@@ -355,7 +358,8 @@ proptest! {
         let project = Project::of_scans(1, ending, |_, pair| pair.map(|scan| scan.tilted(tilt).reordered(order.0, order.1)));
         let data = checked(&project, "");
         let inputs = Inputs::list_with(&[project.path("images")], &project.outside("out"), &data.intake(), data.plan.image_options(), data.framing());
-        let (input, grid) = (&inputs.unwrap().images[0], data.samples[0].facts.place.volume().unwrap());
+        let input = &inputs.unwrap().images[0];
+let grid = data.samples[0].facts.place.volume().unwrap();
         let before = image_and_labels(&data);
         let file = input.format().encode(input.file(), Some(grid), &before.1, grid.size(), &MaskStyle::of(&data.reading().labels));
         let name = format!("masks/{}", input.mask_name());
@@ -375,7 +379,7 @@ proptest! {
         let name = format!("{side}/a.{ending}");
         let mut bytes = scan.file(&name);
         let len = bytes.len();
-        changes.iter().for_each(|(at, byte)| bytes[at % len] = *byte);
+        for (at, byte) in &changes { bytes[at % len] = *byte; }
         project.save_scan(&format!("images/a.{ending}"), &scan).save_scan(&format!("masks/a.{ending}"), &scan);
         crate::hostile::survives(&project, &name, bytes)?;
     }

@@ -47,7 +47,8 @@ impl Reach {
 pub fn forward(inputs: &[Features], reach: Reach, weights: &[f32], channels: usize) -> (Buffer, Statistics) {
     let layout = Layout { channels, ..inputs[0].layout() };
     let sources = reach.sources(inputs, 1);
-    let (joined, output) = (Joined::of(&sources), Joined(vec![layout]));
+    let joined = Joined::of(&sources);
+    let output = Joined(vec![layout]);
     assert_eq!(weights.len(), channels * joined.channels() * TAPS);
     let rows = &joined.offsets(TAPS)[..joined.used_columns()];
     let columns = output.offsets(joined.channels() * TAPS);
@@ -64,7 +65,8 @@ pub fn forward(inputs: &[Features], reach: Reach, weights: &[f32], channels: usi
 pub fn input_gradients(inputs: &[Features], reach: Reach, weights: &[f32], gradient: RawGradient) -> Vec<Buffer> {
     let layout = gradient.layout();
     let sources = reach.sources(&[gradient], -1);
-    let (joined, planes) = (Joined(inputs.iter().map(Source::layout).collect()), sources.len());
+    let joined = Joined(inputs.iter().map(Source::layout).collect());
+    let planes = sources.len();
     let each = inputs[0].layout().channels * TAPS;
     assert!(planes == 1 || joined.0.iter().all(|own| own.channels * TAPS == each));
 
@@ -85,7 +87,9 @@ pub fn weight_gradient(inputs: &[Features], reach: Reach, gradient: RawGradient)
     let taps = dispatch!(layout.isa, simd => correlate(simd, &sources, &joined, gradient));
 
     const OUTPUTS_A_TASK: usize = 16;
-    let (filter_len, stride, offsets) = (joined.channels() * TAPS, layout.stride(), joined.offsets(TAPS));
+    let filter_len = joined.channels() * TAPS;
+    let stride = layout.stride();
+    let offsets = joined.offsets(TAPS);
     let mut weights = vec![0.0; layout.channels * filter_len];
     weights.par_chunks_mut(OUTPUTS_A_TASK * filter_len).enumerate().for_each(|(task, weights)| {
         for (offset, taps) in offsets.iter().zip(taps.chunks_exact(TAPS * stride)) {
@@ -143,7 +147,8 @@ impl Joined {
         self.0.iter().enumerate().filter_map(move |(map, layout)| {
             let start = end;
             end += layout.stride();
-            let (first, last) = (columns.start.max(start), columns.end.min(end));
+            let first = columns.start.max(start);
+            let last = columns.end.min(end);
             (first < last).then(|| Share { map, channels: first - start..last - start, column: first - columns.start })
         })
     }
@@ -162,7 +167,8 @@ type Task = (Range<usize>, Range<usize>);
 /// Pairs each part of the tiles with groups of columns: one group, or as many as it takes to keep all threads busy.
 /// A column's arithmetic is the same in any group.
 fn tasks(tiles: usize, part: usize, columns: usize, unit: usize) -> (Vec<Task>, usize) {
-    let (parts, threads) = (tiles.div_ceil(part), rayon::current_num_threads());
+    let parts = tiles.div_ceil(part);
+    let threads = rayon::current_num_threads();
     let groups = if parts.is_multiple_of(threads) { 1 } else { (2 * threads).div_ceil(parts).min(threads) };
     let group = columns.div_ceil(groups).next_multiple_of(unit).min(columns);
     let tasks = pieces(tiles, part).flat_map(|tiles| pieces(columns, group).map(move |group| (tiles.clone(), group)));
@@ -178,7 +184,8 @@ fn convolve<S: Unit>(
     with_moments: bool,
 ) -> (Vec<Buffer>, Vec<f32>) {
     let inputs = Joined::of(sources);
-    let (tiles, width) = (tiles::count(outputs.0[0]), outputs.columns());
+    let tiles = tiles::count(outputs.0[0]);
+    let width = outputs.columns();
     let block = block_size(tiles, inputs.columns() + width);
     let (tasks, group) = tasks(tiles, block, width, panel_width::<S>());
     let mut buffers: Vec<_> = outputs.0.iter().map(|layout| Buffer::dirty(layout.stored_len())).collect();
@@ -218,12 +225,14 @@ fn convolve<S: Unit>(
 /// The gradient of the taps, as `[input columns, 9, output columns]`.
 fn correlate<S: Unit>(simd: S, sources: &[Shifted<Features>], inputs: &Joined, gradient: RawGradient) -> Buffer {
     let layout = gradient.layout();
-    let (tiles, width) = (tiles::count(layout), layout.stride());
+    let tiles = tiles::count(layout);
+    let width = layout.stride();
     // The tiles are the inner dimension here, and a short one leaves the product bound by its stores.
     let block = 2 * block_size(tiles.div_ceil(2), inputs.columns() + width);
     let part = part_size(tiles, 256).next_multiple_of(block);
     let (tasks, group) = tasks(tiles, part, inputs.columns(), S::LANES);
-    let (used, row_len) = (inputs.used_columns(), TAPS * width);
+    let used = inputs.used_columns();
+    let row_len = TAPS * width;
     let mut parts: Vec<_> = pieces(tiles, part).map(|_| Buffer::dirty(used * row_len)).collect();
     let shared: Vec<_> = parts.iter_mut().map(|part| SharedOutput::new(part)).collect();
 

@@ -30,10 +30,12 @@ struct Run {
 
 fn runs(layout: Layout, tiles: Range<usize>, longest: usize) -> impl Iterator<Item = Run> {
     assert!(tiles.end <= count(layout));
-    let (down, across) = (layout.height.div_ceil(TILE), layout.width.div_ceil(TILE));
+    let down = layout.height.div_ceil(TILE);
+    let across = layout.width.div_ceil(TILE);
     let mut next = tiles.start;
     std::iter::from_fn(move || {
-        let (band, column) = (next / across, next % across);
+        let band = next / across;
+        let column = next % across;
         let run = Run {
             image: band / down,
             top: band % down * TILE,
@@ -115,14 +117,19 @@ impl Transformed {
         column: usize,
     ) {
         let layout = source.layout();
-        let (lanes, stride, halo) = (S::LANES, layout.stride(), (SIDE - TILE) / 2);
+        let lanes = S::LANES;
+        let stride = layout.stride();
+        let halo = (SIDE - TILE) / 2;
         assert!([lanes, S::PACKING] == [layout.isa.lanes(), layout.isa.packing()]);
         assert!(channels.start.is_multiple_of(lanes) && channels.end <= stride);
         assert!(channels.len().is_multiple_of(lanes) && column + channels.len() <= self.channels);
         assert!(tiles.len() <= self.tiles);
-        let (first_channel, vectors) = (channels.start, channels.len() / lanes);
+        let first_channel = channels.start;
+        let vectors = channels.len() / lanes;
         let column_len = PATCH * channels.len();
-        let (inner, row_stride, point_stride) = (self.inner, self.row_stride, self.point_stride);
+        let inner = self.inner;
+        let row_stride = self.row_stride;
+        let point_stride = self.point_stride;
         let (values, halfway) = (&mut *self.values, &mut *self.halfway);
 
         for run in runs(layout, tiles, (halfway.len() / column_len - 2) / TILE) {
@@ -164,7 +171,9 @@ impl Transformed {
                     for tile in 0..run.tiles {
                         for v in 0..vectors {
                             let from = tile * TILE * column_len + (v * PATCH + i) * lanes;
-                            let (to, row, column) = (i * PATCH * point_stride, run.row + tile, column + v * lanes);
+                            let to = i * PATCH * point_stride;
+                            let row = run.row + tile;
+                            let column = column + v * lanes;
                             let mut line = [Vector::zero(simd); SIDE];
                             for j in 0..SIDE {
                                 // SAFETY: the tile's `SIDE` columns are among those just written.
@@ -210,11 +219,14 @@ impl Transformed {
         column: usize,
         mut moments: Option<[&mut [f32]; 2]>,
     ) {
-        let (lanes, stride) = (S::LANES, layout.stride());
+        let lanes = S::LANES;
+        let stride = layout.stride();
         assert!([lanes, S::PACKING] == [layout.isa.lanes(), layout.isa.packing()]);
         assert!(channels.len().is_multiple_of(lanes) && channels.end <= stride);
         assert!(tiles.len() <= self.tiles && column + channels.len() <= self.channels);
-        let (values, row_stride, point_stride) = (&*self.values, self.row_stride, self.point_stride);
+        let values = &*self.values;
+        let row_stride = self.row_stride;
+        let point_stride = self.point_stride;
         vectorized!(simd, {
             for run in runs(layout, tiles, usize::MAX) {
                 let height = layout.height - run.top;
@@ -238,7 +250,8 @@ impl Transformed {
                                 halfway[i][j] = line[i];
                             }
                         }
-                        let (mut sum, mut squares) = (Vector::zero(simd), Vector::zero(simd));
+                        let mut sum = Vector::zero(simd);
+                        let mut squares = Vector::zero(simd);
                         for i in 0..TILE.min(height) {
                             let line = winograd::output(halfway[i]);
                             for j in 0..TILE {

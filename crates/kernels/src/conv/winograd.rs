@@ -40,7 +40,10 @@ pub fn filter<S: Unit>([g0, g1, g2]: [Vector<S>; 3]) -> [Vector<S>; 6] {
 
 #[inline(always)]
 pub fn output<S: Unit>([m0, m1, m2, m3, m4, m5]: [Vector<S>; 6]) -> [Vector<S>; 4] {
-    let (even_a, odd_a, even_b, odd_b) = (m1 + m2, (m1 - m2) * A, m3 + m4, (m3 - m4) * B);
+    let even_a = m1 + m2;
+    let odd_a = (m1 - m2) * A;
+    let even_b = m3 + m4;
+    let odd_b = (m3 - m4) * B;
     [
         m0 + even_a + even_b,
         odd_a + odd_b,
@@ -60,7 +63,8 @@ pub fn output_gradient<S: Unit>([y0, y1, y2, y3]: [Vector<S>; 4]) -> [Vector<S>;
 /// The transpose of [`filter`].
 #[inline(always)]
 pub fn filter_gradient<S: Unit>([u0, u1, u2, u3, u4, u5]: [Vector<S>; 6]) -> [Vector<S>; 3] {
-    let (even_a, even_b) = ((u1 + u2) * AT_A, (u3 + u4) * AT_B);
+    let even_a = (u1 + u2) * AT_A;
+    let even_b = (u3 + u4) * AT_B;
     [
         u0 + even_a + even_b,
         (u1 - u2).times_plus(A * AT_A, (u3 - u4) * (B * AT_B)),

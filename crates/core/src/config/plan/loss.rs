@@ -33,7 +33,8 @@ impl LossPlan {
             let weights = read::each(value, |weight| read::real(weight).filter(|weight| (0.0..=1e6).contains(weight)))?;
             weights.iter().any(|&weight| weight > 0.0).then_some(Some(weights))
         });
-        let (plain, tversky) = (Self::default(), reader.real("loss.tversky", (Excluded(0.0), Excluded(1.0))));
+        let plain = Self::default();
+        let tversky = reader.real("loss.tversky", (Excluded(0.0), Excluded(1.0)));
         if tversky.is_some() && !dice {
             let error =
                 Diagnostic::error(Code::Conflict, "`loss.tversky` changes the Dice term, and this loss has none")

@@ -175,7 +175,9 @@ impl Plan {
     /// This plan with some `key = value` lines applied.
     pub fn with(&self, lines: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut draft = self.draft.clone();
-        lines.into_iter().for_each(|line| draft.set(&line));
+        for line in lines {
+            draft.set(&line);
+        }
         Self::new(draft)
     }
 
@@ -243,7 +245,8 @@ impl Plan {
     }
 
     pub(crate) fn too_small(&self, size: Size) -> Option<Diagnostic> {
-        let (side, reduction) = (size.height.min(size.width), self.reduction());
+        let side = size.height.min(size.width);
+        let reduction = self.reduction();
         let cause = if side < reduction {
             let halvings = reduction.ilog2() as usize;
             format!("{} levels halve the image {halvings} times, which needs {reduction} pixels a side", halvings + 1)

@@ -158,7 +158,8 @@ impl Inspection {
         diagnostics.push(describe(&census, &labels, &classes.pixels, convention.layout));
         let class_weights =
             plan.loss.weights_are_auto.then(|| classes.balancing_weights()).or(plan.loss.class_weights.clone());
-        let (loss, finest) = (LossPlan { class_weights, ..plan.loss }, classes.finest());
+        let loss = LossPlan { class_weights, ..plan.loss };
+        let finest = classes.finest();
         self.reading = Some(DatasetSpec { pixels: classes.pixels, labels, head, channels, size, loss, finest });
         Ok(())
     }

@@ -27,7 +27,8 @@ impl<'a> Classes<'a> {
             None => vec![map.label(value).unwrap_or(IGNORE)],
         };
         let labels: HashMap<_, _> = census.values.keys().map(|&value| (value, labels_of(value))).collect();
-        let (mut pixels, mut merged) = (vec![0; map.classes.len()], false);
+        let mut pixels = vec![0; map.classes.len()];
+        let mut merged = false;
         let classes_of = |sample: &'a Sample| {
             let mut classes = BTreeMap::<_, Extent>::new();
             let tallies = sample.facts.mask.tallies.iter();
@@ -144,7 +145,8 @@ impl<'a> Classes<'a> {
     fn inverted(&self, plan: &Plan) -> Option<Diagnostic> {
         // The share of the picture's border that is foreground, and whether that lies further out than the background.
         let framing = |classes: &BTreeMap<u8, Extent>| {
-            let (back, fore) = (classes.get(&0)?, classes.get(&1)?);
+            let back = classes.get(&0)?;
+            let fore = classes.get(&1)?;
             let share = fore.border as f64 / (back.border + fore.border).max(1) as f64;
             Some((share, back.pixels as f64 / (back.pixels + fore.pixels) as f64))
         };
@@ -244,7 +246,8 @@ impl<'a> Classes<'a> {
     }
 
     fn imbalance(&self, plan: &Plan) -> Option<Diagnostic> {
-        let (total, most) = (self.pixels.iter().sum::<u64>(), *self.pixels.iter().max()?);
+        let total = self.pixels.iter().sum::<u64>();
+        let most = *self.pixels.iter().max()?;
         if 100 * (total - most) >= total {
             return None;
         }

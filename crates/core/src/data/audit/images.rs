@@ -17,7 +17,9 @@ pub fn check(samples: &[Sample], plan: &Plan, diagnostics: &mut Diagnostics) -> 
 
 fn by_kind<K: Ord>(samples: &[Sample], kind: impl Fn(&ImageFacts) -> K) -> Vec<(K, Vec<&Sample>)> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    samples.iter().for_each(|sample| kinds.entry(kind(&sample.facts.image)).or_default().push(sample));
+    for sample in samples {
+        kinds.entry(kind(&sample.facts.image)).or_default().push(sample);
+    }
     let mut kinds = Vec::from_iter(kinds);
     kinds.sort_by_key(|(_, samples)| std::cmp::Reverse(samples.len()));
     kinds

@@ -135,7 +135,9 @@ fn are_tiles(samples: &[Sample]) -> bool {
     for stem in samples.iter().map(|sample| sample.pair.stem()) {
         let Some(found) = pattern.captures(&stem) else { return false };
         scenes.insert(found[1].to_owned());
-        places.iter_mut().zip([2, 3]).for_each(|(own, nth)| own.extend(found[nth].parse::<u64>()));
+        for (own, nth) in places.iter_mut().zip([2, 3]) {
+            own.extend(found[nth].parse::<u64>());
+        }
     }
     let is_in_pixels =
         |own: &BTreeSet<u64>| own.iter().nth(1).zip(own.first()).is_some_and(|(second, first)| second - first >= 8);

@@ -87,7 +87,9 @@ fn contested(census: &Census, plan: &Plan) -> Option<Diagnostic> {
 fn disagreement(first: &MaskFacts, second: &MaskFacts) -> f64 {
     let mut pixels = BTreeMap::<_, [u64; 2]>::new();
     for (side, mask) in [first, second].into_iter().enumerate() {
-        mask.tallies.iter().for_each(|tally| pixels.entry(&tally.value).or_default()[side] = tally.extent.pixels);
+        for tally in &mask.tallies {
+            pixels.entry(&tally.value).or_default()[side] = tally.extent.pixels;
+        }
     }
     let moved: u64 = pixels.values().map(|[first, second]| first.abs_diff(*second)).sum();
     let background = pixels.values().map(|[first, second]| *first.min(second)).max().unwrap_or(0);

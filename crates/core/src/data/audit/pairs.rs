@@ -25,7 +25,8 @@ fn unless_skipped(error: Diagnostic, skipped: bool, key: &str) -> Diagnostic {
 pub fn report_faults(mut faults: Vec<FileFault>, nothing_else: bool, plan: &Plan, diagnostics: &mut Diagnostics) {
     faults.dedup();
     let [mut of_machine, mut of_positions] = [(); 2].map(|()| Diagnostics::default());
-    let (mut unreadable, mut unsupported) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut unreadable = Vec::new();
+    let mut unsupported = BTreeMap::<_, Vec<_>>::new();
     for (file, fault) in faults {
         match fault {
             Fault::Unreadable(cause) => unreadable.push((file, cause)),
@@ -221,9 +222,9 @@ fn ranges(rows: &[usize]) -> String {
 
 fn blanks(blank: &[Sample], nothing_else: bool, plan: &Plan) -> Diagnostic {
     let mut rows = BTreeMap::<_, Vec<_>>::new();
-    blank
-        .iter()
-        .for_each(|sample| rows.entry(sample.pair.image.container()).or_default().extend(sample.pair.image.index()));
+    for sample in blank {
+        rows.entry(sample.pair.image.container()).or_default().extend(sample.pair.image.index());
+    }
     let finding = |rows: &[usize]| {
         if rows.is_empty() {
             String::new()

@@ -24,7 +24,8 @@ impl Clusters {
     }
 
     fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.first(a), self.first(b));
+        let a = self.first(a);
+        let b = self.first(b);
         self.0[a.max(b)] = a.min(b);
     }
 }
@@ -34,16 +35,22 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], has_given_fold: bool, p
     let fold = plan.data.fold.filter(|_| !has_given_fold);
     if fold.is_some() {
         // A given validation split joins what the folds are made of.
-        samples.iter_mut().for_each(|sample| _ = sample.pair.split.take_if(|split| *split == Split::Val));
+        for sample in samples.iter_mut() {
+            _ = sample.pair.split.take_if(|split| *split == Split::Val);
+        }
     }
     let has = |split| samples.iter().any(|sample| sample.pair.split == Some(split));
     let wanted =
         [(Split::Val, plan.data.fold.map_or(plan.data.val_fraction, |_| 0.0)), (Split::Test, plan.data.test_fraction)];
     let wanted: Vec<_> = wanted.into_iter().filter(|&(split, fraction)| !has(split) && fraction > 0.0).collect();
-    samples.iter_mut().for_each(|sample| _ = sample.pair.split.get_or_insert(Split::Train));
+    for sample in samples.iter_mut() {
+        _ = sample.pair.split.get_or_insert(Split::Train);
+    }
 
     let mut clusters = Clusters((0..samples.len()).collect());
-    twins.iter().for_each(|twins| clusters.join(twins.first, twins.second));
+    for twins in twins {
+        clusters.join(twins.first, twins.second);
+    }
     let mut groups = HashMap::new();
     for (index, group) in
         samples.iter().enumerate().filter_map(|(index, sample)| Some((index, leaks::group(sample, plan)?)))
@@ -61,7 +68,8 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], has_given_fold: bool, p
 
     let total: usize = pool.iter().map(Vec::len).sum();
     for &(split, fraction) in &wanted {
-        let (target, mut taken) = ((fraction * total as f64).round().max(1.0) as usize, 0);
+        let target = (fraction * total as f64).round().max(1.0) as usize;
+        let mut taken = 0;
         while taken < target && pool.len() > 1 {
             // The next that doesn't overshoot by more than it fills; for a split that is still empty, else the smallest.
             let fitting = pool.iter().rposition(|cluster| cluster.len() <= 2 * (target - taken));
@@ -69,17 +77,21 @@ pub fn complete(samples: &mut [Sample], twins: &[Twins], has_given_fold: bool, p
             let Some(chosen) = fitting.or_else(smallest) else { break };
             let cluster = pool.remove(chosen);
             taken += cluster.len();
-            cluster.into_iter().for_each(|index| samples[index].pair.split = Some(split));
+            for index in cluster {
+                samples[index].pair.split = Some(split);
+            }
         }
     }
     if let Some(fold) = fold {
         // The largest first, each to the smallest fold so far.
         pool.sort_by_key(|cluster| std::cmp::Reverse(cluster.len()));
         let mut folds = vec![Vec::new(); plan.data.folds];
-        pool.into_iter().for_each(|cluster| {
+        for cluster in pool {
             folds.iter_mut().min_by_key(|fold| fold.len()).expect("there are folds").extend(cluster)
-        });
-        folds[fold - 1].iter().for_each(|&index| samples[index].pair.split = Some(Split::Val));
+        }
+        for &index in &folds[fold - 1] {
+            samples[index].pair.split = Some(Split::Val);
+        }
     }
     fold.is_some() || wanted.iter().any(|(split, _)| *split == Split::Val)
 }

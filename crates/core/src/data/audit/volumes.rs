@@ -73,7 +73,8 @@ impl Volumes {
     /// Each axis has its median, but thick slices have the tenth percentile, which spares the thinner ones.
     fn spacing(&self) -> [f64; 3] {
         let of_grid = |grid: &Grid, axis: usize| {
-            let (upright, spacing) = (grid.upright(), grid.upright().spacing());
+            let upright = grid.upright();
+            let spacing = grid.upright().spacing();
             // A lone slice has no distance to the next, and must be the model's plane.
             (if upright.shape[axis] == 1 { 2.0 * spacing.into_iter().fold(0.0, f64::max) } else { spacing[axis] })
                 as f32
@@ -121,7 +122,8 @@ impl Volumes {
     /// The median volume, cut down where it is longest in millimetres.
     fn patch(&self, spacing: [f64; 3], is_3d: bool, is_gpu: bool) -> [usize; 3] {
         let options = VolumeOptions::new(spacing, [1 + usize::from(is_3d); 3]);
-        let (mut patch, spacing) = (self.median_shape(options), options.model_spacing());
+        let mut patch = self.median_shape(options);
+        let spacing = options.model_spacing();
         patch[0] = if is_3d { patch[0].max(2) } else { 1 };
         let most = if is_3d { MOST_VOXELS } else { MOST_PIXELS }[usize::from(is_gpu)];
         while patch.iter().fold(1_usize, |all, &side| all.saturating_mul(side)) > most {

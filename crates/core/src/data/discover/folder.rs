@@ -173,6 +173,8 @@ fn stated_side(
             .get_or_insert_default()
             .extend(role.apply(walk::list(root, &place.components().collect::<std::path::PathBuf>())?.entries));
     }
-    files.iter_mut().for_each(|files| files.retain(|entry| side.pattern.is_none() || side.starred(entry).is_some()));
+    if let Some(files) = &mut files {
+        files.retain(|entry| side.pattern.is_none() || side.starred(entry).is_some());
+    }
     Ok(files)
 }

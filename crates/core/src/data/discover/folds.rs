@@ -52,7 +52,9 @@ pub fn assign(found: &mut Found, entries: &[Entry], plan: &Plan) -> Result<()> {
         let listed = [(&val, Split::Val), (&train, Split::Train)].into_iter().find(|(cases, _)| is_in(cases));
         listed.map(|(_, split)| split).or(pair.split.filter(|&split| split == Split::Test))
     };
-    found.pairs.iter_mut().for_each(|pair| pair.split = split(pair));
+    for pair in &mut found.pairs {
+        pair.split = split(pair);
+    }
     let unlisted = Vec::from_iter(found.pairs.extract_if(.., |pair| pair.split.is_none()).map(|pair| pair.image));
     if !unlisted.is_empty() {
         let message = format!(

@@ -126,7 +126,8 @@ fn empty(split: Split, place: &Path, cause: &str) -> Diagnostic {
 
 fn under(folder: &Path, pairs: &[Pair]) -> Vec<usize> {
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
-    let (mut known, real_folder) = (HashMap::new(), real(folder));
+    let mut known = HashMap::new();
+    let real_folder = real(folder);
     let mut is_under = |pair: &Pair| {
         let parent = pair.image.path.parent().unwrap_or(folder).to_owned();
         *known.entry(parent).or_insert_with_key(|parent| real(parent).starts_with(&real_folder))
@@ -136,7 +137,8 @@ fn under(folder: &Path, pairs: &[Pair]) -> Vec<usize> {
 
 fn read(list: &Path, index: &Index, found: &mut Found) -> std::io::Result<Vec<usize>> {
     let text = files::read_text(list, limits::TEXT_BYTES)?;
-    let (mut items, mut ambiguous) = (Vec::new(), Vec::new());
+    let mut items = Vec::new();
+    let mut ambiguous = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
         let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}' | '\u{200b}'));
         let place = || format!("{}:{number}", list.display());

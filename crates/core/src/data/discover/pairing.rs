@@ -218,7 +218,9 @@ fn adopt(claims: &mut [Claim], side: usize, scope: Scope, takes_single: bool) {
         return;
     }
     let moved = HashSet::<_>::from_iter(adopted.values().flatten().map(|lone| &lone.name));
-    claims.iter_mut().for_each(|claim| claim[side].retain(|entry| !moved.contains(&entry.name)));
+    for claim in claims.iter_mut() {
+        claim[side].retain(|entry| !moved.contains(&entry.name));
+    }
     for (owner, new) in adopted {
         claims[owner][side].extend(new);
     }

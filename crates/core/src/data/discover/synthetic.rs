@@ -46,11 +46,13 @@ pub fn generate(pairs: usize, cache: &Path) -> Result<PathBuf> {
 
 fn draw(random: &mut Random) -> (RgbImage, GrayImage) {
     let mut colour = |range: std::ops::Range<u8>| Rgb([(); 3].map(|()| random.random_range(range.clone())));
-    let (mut image, mut mask) = (RgbImage::from_pixel(SIDE, SIDE, colour(20..100)), GrayImage::new(SIDE, SIDE));
+    let mut image = RgbImage::from_pixel(SIDE, SIDE, colour(20..100));
+    let mut mask = GrayImage::new(SIDE, SIDE);
     let shapes = [false, true, false, true].map(|round| (round, colour(120..235)));
     for (round, colour) in shapes {
         let [centre_x, centre_y] = [(); 2].map(|()| random.random_range(8.0..SIDE as f32 - 8.0));
-        let (radius, (sin, cos)) = (random.random_range(7.0..16.0), random.random_range(0.0..1.6_f32).sin_cos());
+        let radius = random.random_range(7.0..16.0);
+        let (sin, cos) = random.random_range(0.0..1.6_f32).sin_cos();
         for (x, y, pixel) in image.enumerate_pixels_mut() {
             let (dx, dy) = (x as f32 - centre_x, y as f32 - centre_y);
             let distance =
@@ -61,6 +63,8 @@ fn draw(random: &mut Random) -> (RgbImage, GrayImage) {
             }
         }
     }
-    image.iter_mut().for_each(|value| *value = value.saturating_add_signed(random.random_range(-20..=20)));
+    for value in image.iter_mut() {
+        *value = value.saturating_add_signed(random.random_range(-20..=20));
+    }
     (image, mask)
 }

@@ -23,7 +23,8 @@ pub(super) fn identity(entry: &Entry) -> Option<Identity> {
 impl Role {
     pub fn of(entries: &[Entry]) -> Self {
         let count = |kinds: &[Kind]| entries.iter().filter(|entry| kinds.contains(&entry.kind)).count();
-        let (pictures, volumes) = (count(&[Kind::Picture, Kind::Array]), count(&[Kind::Volume]));
+        let pictures = count(&[Kind::Picture, Kind::Array]);
+        let volumes = count(&[Kind::Volume]);
         // Files without an ending are opened only if they could decide it.
         let could_be_dicom = count(&[Kind::Dicom, Kind::Other]) >= pictures;
         let dicom = entries.iter().filter(|entry| could_be_dicom && entry.is_dicom()).count();

@@ -198,7 +198,8 @@ pub struct Listing {
 pub fn list(root: &Path, place: &Path) -> Result<Listing> {
     /// Links can lead to one folder by very many ways. Splits that share a folder need three.
     const MOST_VISITS: usize = 4;
-    let (mut listing, mut visits) = (Listing::default(), HashMap::new());
+    let mut listing = Listing::default();
+    let mut visits = HashMap::new();
     let mut walk =
         WalkDir::new(place).follow_links(true).max_depth(limits::FOLDER_DEPTH).sort_by_file_name().into_iter();
     while let Some(entry) = walk.next() {

@@ -57,13 +57,16 @@ impl<'a> Census<'a> {
     pub fn soft_edges(&self) -> Option<SoftEdges> {
         let levels: Vec<_> =
             self.values.iter().map(|(value, total)| Some((value.number()?, *total))).collect::<Option<_>>()?;
-        let (lowest, highest) = (levels.first()?.0, levels.last()?.0);
+        let lowest = levels.first()?.0;
+        let highest = levels.last()?.0;
         // Cubic resizing overshoots both ends.
         let top = [1.0, 255.0, 65535.0].into_iter().find(|top| (0.85 * top..=1.3 * top).contains(&highest))?;
         let between: Vec<_> = levels.iter().filter(|(level, _)| *level != 0.0 && *level != top).collect();
         let in_middle = |level: f64| (0.15 * top..0.85 * top).contains(&level);
         let mut middle = Extent::default();
-        between.iter().filter(|(level, _)| in_middle(*level)).for_each(|(_, total)| middle += total.extent);
+        for (_, total) in between.iter().filter(|(level, _)| in_middle(*level)) {
+            middle += total.extent;
+        }
 
         let is_lossy = self.is_lossy();
         // JPEG shifts whole blocks by a level or two, and it does so at both ends. Class numbers lie at one end.

@@ -19,7 +19,9 @@ static BY_CLASS: LazyLock<Vec<[u8; 3]>> = LazyLock::new(|| {
         if class == chosen.len() {
             chosen.extend(nearest.iter().max().map(|farthest| farthest.1));
         }
-        nearest.iter_mut().for_each(|(least, colour)| *least = distance(*colour, chosen[class]).min(*least));
+        for (least, colour) in &mut nearest {
+            *least = distance(*colour, chosen[class]).min(*least);
+        }
     }
     chosen
 });

@@ -73,7 +73,9 @@ impl<'a> Reader<'a> {
         let mut entries = BTreeMap::new();
         for sample in self.census.samples {
             for tally in &sample.facts.mask.tallies {
-                tally.shown.into_iter().for_each(|shown| _ = entries.entry((&tally.value, shown)).or_insert(sample));
+                if let Some(shown) = tally.shown {
+                    _ = entries.entry((&tally.value, shown)).or_insert(sample);
+                }
             }
         }
         let entries = Vec::from_iter(entries);
@@ -174,7 +176,8 @@ impl<'a> Reader<'a> {
 
     pub(super) fn unknown_labels(&self, map: &LabelMap, unknown: &[&'a MaskValue]) -> Box<Diagnostic> {
         let holders = self.census.holders(|value| unknown.binary_search(&value).is_ok());
-        let (them, number) = (list(unknown), unknown.len());
+        let them = list(unknown);
+        let number = unknown.len();
         let message = format!("{} {them} {} no class", agree(number, "label", "labels"), agree(number, "has", "have"));
         let note = format!(
             "{} of {} {} {}; the model has no output for that",

@@ -71,7 +71,9 @@ impl LabelSets {
 pub fn flattened(planes: &[u8], pixels: usize) -> Vec<u8> {
     let mut labels = planes[..pixels].to_vec();
     for (plane, class) in planes.chunks_exact(pixels).zip(1..).skip(1) {
-        labels.iter_mut().zip(plane).filter(|(_, own)| **own == 1).for_each(|(label, _)| *label = class);
+        for (label, _) in labels.iter_mut().zip(plane).filter(|(_, own)| **own == 1) {
+            *label = class;
+        }
     }
     labels
 }

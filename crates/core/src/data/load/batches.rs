@@ -25,7 +25,8 @@ impl Batch {
         if samples >= self.samples.len() {
             return vec![self];
         }
-        let (pixels, values) = (self.labels.len() / self.samples.len(), self.images.count() / self.samples.len());
+        let pixels = self.labels.len() / self.samples.len();
+        let values = self.images.count() / self.samples.len();
         let part = |(nth, own): (usize, &[usize])| {
             let range = |each: usize| nth * samples * each..(nth * samples + own.len()) * each;
             let images = self.images.pieces(std::iter::once(range(values)));
@@ -69,7 +70,9 @@ impl<'a> Epoch<'a> {
         };
         let mut views: Vec<_> = (0..store.names().len()).flat_map(of_sample).collect();
         views.shuffle(&mut random::stream(plan.seed, "order", [epoch as u64, 0]));
-        views.iter_mut().enumerate().for_each(|(place, view)| view.place = place);
+        for (place, view) in views.iter_mut().enumerate() {
+            view.place = place;
+        }
         let mut batches: Vec<_> = views.chunks(plan.train.batch_size).map(<[_]>::to_vec).collect();
         if plan.needs_two_a_batch(size)
             && let [.., before, last] = &mut batches[..]

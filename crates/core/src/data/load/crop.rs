@@ -51,7 +51,8 @@ pub struct Crop {
 
 impl Crop {
     pub fn random(store: &SampleCache, plan: &Plan, sample: usize, random: &mut Random) -> Self {
-        let (patch, image) = (store.framing().size, store.size(sample));
+        let patch = store.framing().size;
+        let image = store.size(sample);
         let pose = RandomFlip::random(plan.augment, patch, random);
         let spot =
             store.foreground_locations(sample).choose(random).filter(|_| random.random_bool(plan.data.foreground));
@@ -69,13 +70,14 @@ impl Crop {
     /// The image and its labels.
     pub fn show(&self, store: &SampleCache, augment: &Augment, random: &mut Random) -> (Values, Vec<u8>) {
         let framing = store.framing();
-        let (warp, look) =
-            (Warp::random(augment, framing.size, random), ColourJitter::random(augment, framing.channels, random));
+        let warp = Warp::random(augment, framing.size, random);
+        let look = ColourJitter::random(augment, framing.channels, random);
         let (values, labels) = warp.as_ref().map_or_else(|| self.cut(store), |warp| self.warped(store, warp));
         if warp.is_none() && look.is_none() {
             return (values, labels);
         }
-        let (mut values, has_bytes) = (values.into_floats(), store.has_bytes());
+        let mut values = values.into_floats();
+        let has_bytes = store.has_bytes();
         if let Some(look) = look {
             let range = if has_bytes {
                 [0.0, 255.0]
@@ -97,13 +99,16 @@ impl Crop {
     /// Past the image's edge, the last pixel repeats, and counts in no loss.
     fn cut(&self, store: &SampleCache) -> (Values, Vec<u8>) {
         let &Self { sample, corner: [top, left], pose, .. } = self;
-        let (patch, Size { height, width }, stored) = (store.framing().size, store.size(sample), store.labels(sample));
-        let (mut sources, mut labels) = (Vec::with_capacity(patch.pixels()), Vec::with_capacity(patch.pixels()));
-        pose.places(patch).for_each(|(y, x)| {
+        let patch = store.framing().size;
+        let Size { height, width } = store.size(sample);
+        let stored = store.labels(sample);
+        let mut sources = Vec::with_capacity(patch.pixels());
+        let mut labels = Vec::with_capacity(patch.pixels());
+        for (y, x) in pose.places(patch) {
             let source = (top + y).min(height - 1) * width + (left + x).min(width - 1);
             sources.push(source as u32);
             labels.push(if top + y < height && left + x < width { stored[source] } else { IGNORE });
-        });
+        }
         (store.gather(sample, &sources), labels)
     }
 
@@ -126,14 +131,17 @@ impl Crop {
         image: &[T],
         channels: usize,
     ) -> (Values, Vec<u8>) {
-        let (patch, Size { height, width }, stored) =
-            (store.framing().size, store.size(self.sample), store.labels(self.sample));
-        let (mut values, mut labels) = (vec![0.0; patch.pixels() * channels], vec![IGNORE; patch.pixels()]);
+        let patch = store.framing().size;
+        let Size { height, width } = store.size(self.sample);
+        let stored = store.labels(self.sample);
+        let mut values = vec![0.0; patch.pixels() * channels];
+        let mut labels = vec![IGNORE; patch.pixels()];
         let [top, left] = self.corner.map(|corner| corner as f32);
         for ((y, x), (pixel, label)) in self.pose.places(patch).zip(values.chunks_exact_mut(channels).zip(&mut labels))
         {
             let [y, x] = warp.source(y, x);
-            let ((y, down, has_row), (x, right, has_column)) = (between(top + y, height), between(left + x, width));
+            let (y, down, has_row) = between(top + y, height);
+            let (x, right, has_column) = between(left + x, width);
             let corner = |row: usize, column: usize| &image[(y[row] * width + x[column]) * channels..][..channels];
             let [a, b, c, d] = [corner(0, 0), corner(0, 1), corner(1, 0), corner(1, 1)];
             let (up, leftwards) = (1.0 - down, 1.0 - right);

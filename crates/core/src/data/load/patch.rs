@@ -29,7 +29,8 @@ impl Patch {
         let corner = from_fn(|axis| {
             let side = options.patch[axis] as i64;
             let spare = grid.shape[axis] as i64 - side;
-            let (low, high) = (spare.min(0), spare.max(0));
+            let low = spare.min(0);
+            let high = spare.max(0);
             let around = |at: i64| (low.max(at + 1 - side), high.min(at));
             let (low, high) = spot.map_or((low, high), |spot| around(spot[axis] as i64));
             random.random_range(low..=high) as isize
@@ -42,7 +43,8 @@ impl Patch {
         let Self { sample, grid: Grid { shape, .. }, options, corner } = *self;
         let framing = store.framing();
         let warp = VolumeWarp::random(augment, options, random);
-        let (image, stored) = (bytemuck::cast_slice(store.image_bytes(sample)), store.labels(sample));
+        let image = bytemuck::cast_slice(store.image_bytes(sample));
+        let stored = store.labels(sample);
         let patch = self.grid.with_shape(options.patch);
 
         let mut values = vec![0.0; patch.voxels() * framing.channels];

@@ -42,7 +42,8 @@ impl Preprocess {
     }
 
     fn apply(self, mut image: Image, resize: fn(&Image, Size) -> Image) -> Option<Image> {
-        let (size, range) = (self.size_for(image.size), self.rescale.then(|| image.range()));
+        let size = self.size_for(image.size);
+        let range = self.rescale.then(|| image.range());
         if !self.takes(image.channels) {
             return None;
         } else if size != image.size {
@@ -73,7 +74,9 @@ impl ImageOptions {
         }
         let mut values = image.values.into_floats();
         if let Some([low, high]) = self.window {
-            values.iter_mut().for_each(|value| *value = value.max(low).min(high));
+            for value in &mut values {
+                *value = value.max(low).min(high);
+            }
         }
         if self.standardise {
             let sums = Vec::from_iter(
@@ -149,12 +152,12 @@ impl Normalisation {
     pub fn apply(&self, pixels: &mut [f32]) {
         // Several pixels at a time, so that the loop is long enough to vectorise.
         const PIXELS: usize = 16;
-        let (mean, deviation) = (self.mean.repeat(PIXELS), self.deviation.repeat(PIXELS));
+        let mean = self.mean.repeat(PIXELS);
+        let deviation = self.deviation.repeat(PIXELS);
         for chunk in pixels.chunks_mut(mean.len()) {
-            chunk
-                .iter_mut()
-                .zip(mean.iter().zip(&deviation))
-                .for_each(|(value, (mean, deviation))| *value = (*value - mean) / deviation);
+            for (value, (mean, deviation)) in chunk.iter_mut().zip(mean.iter().zip(&deviation)) {
+                *value = (*value - mean) / deviation;
+            }
         }
     }
 }

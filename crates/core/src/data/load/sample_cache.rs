@@ -125,7 +125,9 @@ impl CheckedDataset {
             unless_machine(self.decoder().decode(&sample.pair))?.ok_or_else(|| changed(&sample.pair.image))?;
         let mut labels = mask.to_labels(mask.size, &bytes);
         let gaps = labels.iter_mut().zip(unscored(&decoded, &mask).into_iter().flatten());
-        gaps.filter(|(_, is_unscored)| *is_unscored).for_each(|(label, _)| *label = IGNORE);
+        for (label, _) in gaps.filter(|(_, is_unscored)| *is_unscored) {
+            *label = IGNORE;
+        }
         let mask = Mask::from_keys(mask.size, &labels, Encoding::Grey, |label| MaskValue::whole(label.into()));
         let mask = mask.expect("a byte has few values");
         Ok(mask.to_labels(
@@ -295,7 +297,8 @@ impl SampleCache {
                     .collect(),
             }
         }
-        let (stored, channels) = (self.image_bytes(sample), self.record.framing.channels);
+        let stored = self.image_bytes(sample);
+        let channels = self.record.framing.channels;
         match self.record.floats {
             true => Values::F32(pixels(bytemuck::cast_slice(stored), channels, sources)),
             false => Values::U8(pixels(stored, channels, sources)),
@@ -306,9 +309,12 @@ impl SampleCache {
 /// Spread evenly over each class's pixels, the classes taking turns. `u32::MAX` if there is only background.
 fn foreground_locations(labels: &[u8]) -> Vec<u32> {
     let mut counts = [0_usize; 256];
-    labels.iter().for_each(|&label| counts[usize::from(label)] += 1);
+    for &label in labels {
+        counts[usize::from(label)] += 1;
+    }
     let classes = Vec::from_iter((1..usize::from(IGNORE)).filter(|&class| counts[class] > 0));
-    let (mut found, mut seen) = (vec![Vec::new(); 256], [0_usize; 256]);
+    let mut found = vec![Vec::new(); 256];
+    let mut seen = [0_usize; 256];
     for (pixel, class) in labels.iter().map(|&label| usize::from(label)).enumerate() {
         if seen[class] * FOREGROUND_LOCATIONS >= found[class].len() * counts[class] {
             found[class].push(pixel as u32);

@@ -26,7 +26,9 @@ pub(super) struct Staging<'a> {
 pub fn inspect_for_training(plan: Plan, cache: &Path, progress: &dyn Progress) -> Inspection {
     let staging = Staging::new(&plan, cache);
     inspect_with(plan, cache, progress, &|pair, image, facts| {
-        staging.iter().for_each(|staging| staging.keep(pair, image, facts));
+        if let Some(staging) = &staging {
+            staging.keep(pair, image, facts);
+        }
     })
 }
 

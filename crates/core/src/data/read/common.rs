@@ -30,7 +30,8 @@ pub fn png(bytes: &[u8]) -> Result<Raster, Fault> {
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
     let header = decoder.read_header_info().map_err(fault)?;
-    let (colour, bits) = (header.color_type, header.bit_depth as usize);
+    let colour = header.color_type;
+    let bits = header.bit_depth as usize;
     let size = Raster::allowed(header.width as usize, header.height as usize, colour.samples())?;
     let mut reader = decoder.read_info().map_err(fault)?;
     let mut data = vec![0; reader.output_buffer_size().ok_or_else(cut_short)?];
@@ -104,7 +105,9 @@ pub fn gif(bytes: &[u8]) -> Result<Raster, Fault> {
     let mut decoder = options.read_info(bytes)?;
     let size = Raster::allowed(decoder.width().into(), decoder.height().into(), 1)?;
     let frame = decoder.next_frame_info()?.ok_or_else(cut_short)?.clone();
-    let (top, left, width) = (usize::from(frame.top), usize::from(frame.left), usize::from(frame.width));
+    let top = usize::from(frame.top);
+    let left = usize::from(frame.left);
+    let width = usize::from(frame.width);
     let mut indices = vec![0; decoder.buffer_size()];
     decoder.read_into_buffer(&mut indices)?;
     let palette = decoder.palette()?.as_chunks().0.to_vec();
@@ -143,7 +146,8 @@ pub fn webp(bytes: &[u8]) -> Result<Raster, Fault> {
 }
 
 fn eight_bit(decoder: impl ImageDecoder) -> Result<Raster, Fault> {
-    let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
+    let (width, height) = decoder.dimensions();
+    let colour = decoder.color_type();
     let channels = colour.channel_count().into();
     let size = Raster::allowed(width as usize, height as usize, channels)?;
     let mut values = vec![0; size.pixels() * channels];

@@ -33,7 +33,8 @@ fn strength(image: &Image, planes: usize, side: usize, thumbnail: impl Fn(usize)
     for channel in (0..image.channels).step_by(image.channels.div_ceil(MOST_CHANNELS)) {
         let values = thumbnail(channel);
         for (nth, row) in lengths.chunks_exact_mut(side).enumerate() {
-            let (plane, y) = (nth / side, nth % side);
+            let plane = nth / side;
+            let y = nth % side;
             let row_at = |plane: usize, y: usize| &values[(plane * side + y) * side..][..side];
             let [above, own, below] = [y.saturating_sub(1), y, (y + 1).min(side - 1)].map(|y| row_at(plane, y));
             let [before, after] = [plane.saturating_sub(1), (plane + 1).min(planes - 1)].map(|plane| row_at(plane, y));
@@ -43,7 +44,9 @@ fn strength(image: &Image, planes: usize, side: usize, thumbnail: impl Fn(usize)
             }
         }
     }
-    lengths.iter_mut().for_each(|length| *length = length.sqrt());
+    for length in &mut lengths {
+        *length = length.sqrt();
+    }
     let mean = lengths.iter().sum::<f32>() / lengths.len() as f32;
     let deviation = (lengths.iter().map(|length| (length - mean).powi(2)).sum::<f32>() / lengths.len() as f32).sqrt();
     deviation.is_normal().then(|| lengths.iter().map(|length| (16.0 * (length - mean) / deviation) as i8).collect())

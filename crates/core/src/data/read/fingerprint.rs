@@ -142,7 +142,8 @@ impl Fingerprint {
     fn correlation(&self, pose: usize, other: &Self) -> f64 {
         let [mut both, mut own, mut others] = [0; 3];
         for (cell, &b) in other.detail.iter().enumerate() {
-            let (a, b) = (i32::from(self.detail[posed(cell, SIDE, pose)]), i32::from(b));
+            let a = i32::from(self.detail[posed(cell, SIDE, pose)]);
+            let b = i32::from(b);
             (both, own, others) = (both + a * b, own + a * a, others + b * b);
         }
         f64::from(both) / (f64::from(own) * f64::from(others)).sqrt()

@@ -22,7 +22,9 @@ impl Image {
     pub(crate) fn new(raster: Raster) -> Self {
         let Raster { size, mut channels, mut values, palette, alpha, orientation, white_is_zero, step, .. } = raster;
         if let (Values::U8(values), 2..) = (&mut values, step) {
-            values.iter_mut().for_each(|value| *value *= step);
+            for value in values.iter_mut() {
+                *value *= step;
+            }
         }
         match &mut values {
             Values::U8(values) if white_is_zero => {
@@ -91,14 +93,17 @@ impl Image {
     pub fn resized_exactly(&self, size: Size) -> Self {
         fn add_row<T: Copy + Into<f32>>(sum: &mut [f32], values: &[T], y: usize, weight: f32) {
             let row = &values[y * sum.len()..][..sum.len()];
-            sum.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * value.into());
+            for (sum, &value) in sum.iter_mut().zip(row) {
+                *sum += weight * value.into();
+            }
         }
         if size == self.size {
             return self.clone();
         }
-        let (channels, columns) = (self.channels, triangles(self.size.width, size.width));
-        let (mut values, mut row) =
-            (Vec::with_capacity(size.pixels() * channels), vec![0.0; self.size.width * channels]);
+        let channels = self.channels;
+        let columns = triangles(self.size.width, size.width);
+        let mut values = Vec::with_capacity(size.pixels() * channels);
+        let mut row = vec![0.0; self.size.width * channels];
         for (first, weights) in triangles(self.size.height, size.height) {
             row.fill(0.0);
             for (y, weight) in (first..).zip(weights) {
@@ -146,7 +151,8 @@ impl Image {
 fn triangles(from: usize, to: usize) -> Vec<(usize, Vec<f32>)> {
     let scale = from as f64 / to as f64;
     let triangle = |index: usize| {
-        let (centre, reach) = ((index as f64 + 0.5) * scale, scale.max(1.0));
+        let centre = (index as f64 + 0.5) * scale;
+        let reach = scale.max(1.0);
         let within = (centre - reach + 0.5) as usize..((centre + reach + 0.5) as usize).min(from);
         let weights = within.clone().map(|at| (1.0 - (at as f64 + 0.5 - centre).abs() / reach).max(0.0));
         let total: f64 = weights.clone().sum();

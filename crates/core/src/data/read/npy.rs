@@ -186,7 +186,8 @@ struct Window<'a> {
 
 impl Window<'_> {
     fn read<const BYTES: usize, T>(&self, convert: impl Fn([u8; BYTES]) -> T) -> Vec<T> {
-        let (elements, [down, across, deep]) = (self.data.as_chunks::<BYTES>().0, self.strides);
+        let elements = self.data.as_chunks::<BYTES>().0;
+        let [down, across, deep] = self.strides;
         let mut values = Vec::with_capacity(self.size.pixels() * self.channels);
         for y in 0..self.size.height {
             for x in 0..self.size.width {

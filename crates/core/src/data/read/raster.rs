@@ -90,7 +90,9 @@ impl Values {
         fn fill<T: Copy + Default + PartialOrd + Into<f32>>(values: &mut [T], missing: impl Fn(f32) -> bool) {
             let real = values.iter().copied().filter(|&value| !missing(value.into()));
             let lowest = real.reduce(|lowest, value| if value < lowest { value } else { lowest }).unwrap_or_default();
-            values.iter_mut().filter(|value| missing((**value).into())).for_each(|value| *value = lowest);
+            for value in values.iter_mut().filter(|value| missing((**value).into())) {
+                *value = lowest;
+            }
         }
         match self {
             Self::U8(values) => fill(values, missing),
@@ -175,7 +177,9 @@ impl Raster {
         let indices = (0..size.pixels()).flat_map(|pixel| (0..channels).map(move |channel| index(pixel, channel)));
         let first = planes.remove(0);
         let mut all = first.values;
-        planes.iter().for_each(|plane| all.append(&plane.values));
+        for plane in &planes {
+            all.append(&plane.values);
+        }
         // A channel's palette is only the colour in which a viewer shows it.
         Ok(Self { channels, values: all.gather(indices), palette: None, alpha: false, ..first })
     }

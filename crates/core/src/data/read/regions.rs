@@ -42,7 +42,9 @@ impl Region {
             let [first, second, third] = [0, image.channels / 2, image.channels - 1].map(value);
             let [across, down] = place(y, middle);
             let terms = [1.0, across, down, first, second, third];
-            sums[id].iter_mut().zip(terms).for_each(|(sum, term)| *sum += columns.len() as f64 * term);
+            for (sum, term) in sums[id].iter_mut().zip(terms) {
+                *sum += columns.len() as f64 * term;
+            }
         }
         let region = |(value, [pixels, sums @ ..]): (&MaskValue, [f64; 6])| {
             let [x, y, colour @ ..] = sums.map(|sum| (sum / pixels) as f32);

@@ -205,7 +205,9 @@ impl Canvas {
     }
 
     fn fill(&mut self, points: &[Point]) {
-        spans_inside(&[points], self.size).into_iter().for_each(|span| self.paint(span));
+        for span in spans_inside(&[points], self.size) {
+            self.paint(span);
+        }
     }
 
     /// As OpenCV and Pillow do, for which a vertex is a pixel.

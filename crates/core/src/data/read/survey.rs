@@ -197,7 +197,8 @@ fn read(pair: &Pair, decoder: Decoder, keeps_edges: bool, on_decoded: OnDecoded)
         }
         (decoded, mask) => return Err(decoded.err().into_iter().chain(mask.err()).collect()),
     };
-    let (image, volume) = (&decoded.image, place.volume());
+    let image = &decoded.image;
+    let volume = place.volume();
     let edges = Edges::new(image, &mask, volume);
     let facts = ImageFacts::new(&decoded);
     on_decoded(pair, image, &facts);
@@ -250,7 +251,8 @@ pub fn survey(
     let remembered = recall(&entry).unwrap_or_default();
     let now = SystemTime::now();
     progress.start("checking", pairs.len());
-    let (count, settings) = (pairs.len(), stamp::digest(decoder.settings()));
+    let count = pairs.len();
+    let settings = stamp::digest(decoder.settings());
     let results: Vec<_> = (pairs.into_par_iter().with_max_len(1).enumerate())
         .map(|(nth, pair)| {
             let stamps: Option<Vec<_>> = pair.paths().map(|path| stamp::settled(path, now)).collect();
@@ -278,7 +280,8 @@ pub fn survey(
         });
         cache::trim(decoder.scratch, cache::bound());
     }
-    let (mut samples, mut faults) = (Vec::new(), Vec::new());
+    let mut samples = Vec::new();
+    let mut faults = Vec::new();
     for (_, result) in results {
         result.map_or_else(|found| faults.extend(found), |sample| samples.push(sample));
     }

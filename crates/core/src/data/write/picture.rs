@@ -45,7 +45,8 @@ impl Picture {
     /// The first three channels or, of fewer, the first. What isn't 8-bit is stretched to fill that range.
     pub fn new(image: &Image, size: Size) -> Self {
         let [low, high] = if matches!(image.values, Values::U8(_)) { [0.0, 255.0] } else { image.range() };
-        let (Image { values, channels, .. }, scale) = (image.resized(size), 255.0 / (high - low));
+        let Image { values, channels, .. } = image.resized(size);
+        let scale = 255.0 / (high - low);
         let shade = |at: usize| values.get(at / 3 * channels + if channels < 3 { 0 } else { at % 3 });
         let shades = (0..3 * size.pixels()).map(|at| ((shade(at) - low) * scale) as u8).collect();
         Self(RgbImage::from_raw(size.width as u32, size.height as u32, shades).expect("three values a pixel"))
@@ -53,11 +54,13 @@ impl Picture {
 
     /// Tints each class but the background, outlines it, and hatches what is ignored. `labels` is at the picture's size.
     pub fn painted(mut self, labels: &[u8]) -> Self {
-        let (width, reach) = (self.0.width() as usize, 1 + self.0.width().max(self.0.height()) as usize / 1000);
+        let width = self.0.width() as usize;
+        let reach = 1 + self.0.width().max(self.0.height()) as usize / 1000;
         for (pixel, (shown, &label)) in
             self.0.pixels_mut().zip(labels).enumerate().filter(|(_, (_, label))| **label != 0)
         {
-            let (y, x) = (pixel / width, pixel % width);
+            let y = pixel / width;
+            let x = pixel % width;
             let neighbours = [
                 pixel.checked_sub(reach * width),
                 x.checked_sub(reach).map(|_| pixel - reach),
@@ -67,7 +70,7 @@ impl Picture {
             let on_outline =
                 neighbours.into_iter().flatten().any(|other| labels.get(other).is_some_and(|&other| other != label));
             let (paint, cover) = match label {
-                IGNORE => ([255; 3], if (x + y) % 4 == 0 { 0.9 } else { 0.0 }),
+                IGNORE => ([255; 3], if (x + y).is_multiple_of(4) { 0.9 } else { 0.0 }),
                 _ => (class_colour(label), if on_outline { 1.0 } else { 0.35 }),
             };
             shown.0 = [0, 1, 2].map(|at| (cover * f32::from(paint[at]) + (1.0 - cover) * f32::from(shown[at])) as u8);

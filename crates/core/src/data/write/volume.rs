@@ -50,7 +50,9 @@ fn nifti(place: &NiftiHeader, sizes: &[usize], bits: i16) -> Vec<u8> {
         (344, b"n+1".into()),
     ];
     let mut header = vec![0; VALUES_START];
-    fields.iter().for_each(|(at, bytes)| header[*at..][..bytes.len()].copy_from_slice(bytes));
+    for (at, bytes) in &fields {
+        header[*at..][..bytes.len()].copy_from_slice(bytes);
+    }
     header
 }
 

@@ -87,7 +87,9 @@ fn add_pairs(found: &mut Found, folder: &Folder, rows: &[Listed]) {
         }
         // The files of one kind can't be chosen by their folder or their name here.
         let is_of_rows = |line: &String| line.starts_with("data.mask_files");
-        found.diagnostics.0.iter_mut().for_each(|said| said.help.retain(|help| help.settings.iter().all(is_of_rows)));
+        for said in &mut found.diagnostics.0 {
+            said.help.retain(|help| help.settings.iter().all(is_of_rows));
+        }
         return;
     }
     for Listed { image, mask, split, group } in rows {

@@ -165,7 +165,9 @@ impl Layout for Yolo {
         let mut found = Found::paired(folder, &files, |file| MaskSource::Yolo(file.path().into(), names.clone()));
         found.convention = Convention::of_annotations("YOLO", &names);
         add_backgrounds(&mut found);
-        description.iter().for_each(|description| description.add_splits(&mut found));
+        if let Some(description) = &description {
+            description.add_splits(&mut found);
+        }
         Ok(Some(found))
     }
 }

@@ -23,21 +23,26 @@ impl ColourJitter {
         let [brightness, contrast, gamma] =
             [augment.brightness, augment.contrast, augment.gamma].map(|most| dice.maybe(most, Dice::factor));
         let colour = dice.allow(if channels > 1 { augment.colour } else { 0.0 });
-        let (saturation, gains) =
-            (dice.factor(colour), (0..channels).map(|_| brightness * dice.factor(colour / 4.0)).collect());
+        let saturation = dice.factor(colour);
+        let gains = (0..channels).map(|_| brightness * dice.factor(colour / 4.0)).collect();
         let changes = [blur, noise, colour] != [0.0; 3] || [brightness, contrast, gamma] != [1.0; 3];
         changes.then_some(Self { blur, saturation, gains, contrast, gamma, noise })
     }
 
     /// `values` are planes of `[height, width, channels]`, from `low` to `high`.
     pub fn apply(&self, values: &mut [f32], size: Size, [low, high]: [f32; 2], random: &mut Random) {
-        let (channels, span) = (self.gains.len(), (high - low).max(f32::MIN_POSITIVE));
-        values.iter_mut().for_each(|value| *value = (*value - low) / span);
+        let channels = self.gains.len();
+        let span = (high - low).max(f32::MIN_POSITIVE);
+        for value in values.iter_mut() {
+            *value = (*value - low) / span;
+        }
         if self.blur > 0.0 {
-            values.chunks_exact_mut(size.width * channels).for_each(|row| blur(row, channels, self.blur));
-            values
-                .chunks_exact_mut(size.pixels() * channels)
-                .for_each(|plane| blur(plane, size.width * channels, self.blur));
+            for row in values.chunks_exact_mut(size.width * channels) {
+                blur(row, channels, self.blur);
+            }
+            for plane in values.chunks_exact_mut(size.pixels() * channels) {
+                blur(plane, size.width * channels, self.blur);
+            }
         }
         // A known number of channels lets the common case be unrolled.
         match self.gains[..] {
@@ -50,9 +55,13 @@ impl ColourJitter {
         if self.noise > 0.0 {
             // The sum of four random bytes is close enough to normal, with this mean and deviation.
             let mut normal = || (random.next_u32().to_le_bytes().map(f32::from).iter().sum::<f32>() - 510.0) / 147.8;
-            values.iter_mut().for_each(|value| *value = (*value + self.noise * normal()).clamp(0.0, 1.0));
+            for value in values.iter_mut() {
+                *value = (*value + self.noise * normal()).clamp(0.0, 1.0);
+            }
         }
-        values.iter_mut().for_each(|value| *value = low + *value * span);
+        for value in values.iter_mut() {
+            *value = low + *value * span;
+        }
     }
 
     #[inline(always)]
@@ -86,12 +95,12 @@ fn blur(values: &mut [f32], step: usize, deviation: f32) {
     let reach = (2.5 * deviation).ceil() as usize;
     let weights =
         Vec::from_iter((0..=2 * reach).map(|at| (-0.5 * ((at as f32 - reach as f32) / deviation).powi(2)).exp()));
-    let (total, padded) = (
-        weights.iter().sum::<f32>(),
-        [&values[..step].repeat(reach), &*values, &values[values.len() - step..].repeat(reach)].concat(),
-    );
+    let total = weights.iter().sum::<f32>();
+    let padded = [&values[..step].repeat(reach), &*values, &values[values.len() - step..].repeat(reach)].concat();
     values.fill(0.0);
     for (at, weight) in weights.iter().map(|weight| weight / total).enumerate() {
-        values.iter_mut().zip(&padded[at * step..]).for_each(|(value, source)| *value += weight * source);
+        for (value, source) in values.iter_mut().zip(&padded[at * step..]) {
+            *value += weight * source;
+        }
     }
 }

@@ -42,7 +42,8 @@ impl VolumeWarp {
     pub fn random(augment: &Augment, options: VolumeOptions, random: &mut Random) -> Self {
         let flips =
             options.flipped_axes(augment.flip).map(|may| if random.random::<bool>() && may { -1.0 } else { 1.0 });
-        let (sides, spacing) = (options.patch.map(|side| side as f32), options.model_spacing().map(|own| own as f32));
+        let sides = options.patch.map(|side| side as f32);
+        let spacing = options.model_spacing().map(|own| own as f32);
         let quarters = random.random_range(0..4) * usize::from(augment.turn);
         let is_square = sides[1] == sides[2] && spacing[1] == spacing[2];
         let turn =

@@ -32,9 +32,10 @@ fn blend(from: [f32; 2], to: [f32; 2], share: f32) -> [f32; 2] {
 impl Warp {
     /// `None` if nothing moves.
     pub fn random(augment: &Augment, size: Size, random: &mut Random) -> Option<Self> {
-        let (mut dice, sides) = (Dice { random, chance: augment.chance }, [size.height as f32, size.width as f32]);
-        let (angle, scale) =
-            (dice.maybe(augment.rotate.to_radians(), Dice::within), dice.maybe(augment.scale, Dice::factor));
+        let mut dice = Dice { random, chance: augment.chance };
+        let sides = [size.height as f32, size.width as f32];
+        let angle = dice.maybe(augment.rotate.to_radians(), Dice::within);
+        let scale = dice.maybe(augment.scale, Dice::factor);
         let [shift, bend] = [augment.shift, augment.elastic].map(|most| dice.allow(most));
         if [angle, scale, shift, bend] == [0.0, 1.0, 0.0, 0.0] {
             return None;

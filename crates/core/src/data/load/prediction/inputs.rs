@@ -48,7 +48,8 @@ impl DecodeOptions {
 
 impl CheckedDataset {
     pub fn intake(&self) -> DecodeOptions {
-        let (plan, mut pairs) = (&self.plan.data, self.split(Split::Train).map(|sample| &sample.pair));
+        let plan = &self.plan.data;
+        let mut pairs = self.split(Split::Train).map(|sample| &sample.pair);
         let is_named = !self.plan.image_options().channels.is_empty();
         let channel_files =
             !is_named && pairs.any(|pair| pair.more_channels.iter().any(|part| part.path != pair.image.path));
@@ -147,7 +148,9 @@ impl Inputs {
         entries.retain(|entry| entry.has_pixels() || !entry.is_dicom() && entry.kind != Kind::DicomLabels);
         let (entries, channels) = Channels::join(entries, &options.channels);
         let mut stems = HashMap::<_, usize>::new();
-        entries.iter().for_each(|entry| *stems.entry(without_extension(&entry.name).to_lowercase()).or_default() += 1);
+        for entry in &entries {
+            *stems.entry(without_extension(&entry.name).to_lowercase()).or_default() += 1;
+        }
         let each = framing.channels / options.channels.len().max(1);
         let pictures = |part: &Part| {
             if options.volumes.is_some() {
@@ -211,8 +214,9 @@ fn find(places: &[PathBuf], out: &Path, diagnostics: &mut Diagnostics) -> Result
     }
     let shares = |root: &&Path| found.iter().all(|(_, folder)| folder.starts_with(root));
     let root = found.first().and_then(|(_, folder)| folder.ancestors().find(shares)).unwrap_or(Path::new(""));
-    let (mut entries, mut files, out) =
-        (BTreeMap::new(), HashSet::new(), out.canonicalize().ok().filter(|out| out.join(AREAS).exists()));
+    let mut entries = BTreeMap::new();
+    let mut files = HashSet::new();
+    let out = out.canonicalize().ok().filter(|out| out.join(AREAS).exists());
     for (place, folder) in &found {
         let above = if place.is_dir() { place } else { place.parent().unwrap_or(place) };
         let mut own = match place.is_dir() {

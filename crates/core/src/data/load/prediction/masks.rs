@@ -66,22 +66,21 @@ fn pair<'a>(files: &[(String, Part)], samples: &'a [Sample], wanted: &[&Sample])
         Vec::from_iter(files.iter().map(|(name, _)| ([file_name(name).into(), bare(file_name(name))], folders(name))));
     let of_samples = Vec::from_iter(samples.iter().map(|sample| (names(sample), folders(&sample.pair.name))));
     let deepest = of_files.iter().map(|(_, folders)| folders.len()).max().unwrap_or(0);
-    let (mut paired, mut taken) = (HashMap::new(), vec![false; files.len()]);
+    let mut paired = HashMap::new();
+    let mut taken = vec![false; files.len()];
     for (rule, depth) in (0..4).flat_map(|rule| (0..=deepest).rev().map(move |depth| (rule, depth))) {
         let mut rivals = BTreeMap::<_, (Vec<usize>, Vec<&Sample>)>::new();
         for (file, (names, folders)) in of_files.iter().enumerate().filter(|(file, _)| !taken[*file]) {
-            folders
-                .get(..depth)
-                .into_iter()
-                .for_each(|folders| rivals.entry((&names[rule / 3], folders)).or_default().0.push(file));
+            if let Some(folders) = folders.get(..depth) {
+                rivals.entry((&names[rule / 3], folders)).or_default().0.push(file);
+            }
         }
         for (sample, (names, folders)) in
             samples.iter().zip(&of_samples).filter(|(sample, _)| !paired.contains_key(&sample.pair.name))
         {
-            folders
-                .get(..depth)
-                .into_iter()
-                .for_each(|folders| rivals.entry((&names[rule], folders)).or_default().1.push(sample));
+            if let Some(folders) = folders.get(..depth) {
+                rivals.entry((&names[rule], folders)).or_default().1.push(sample);
+            }
         }
         for (own, mut owners) in rivals.into_values().filter(|(own, owners)| !own.is_empty() && !owners.is_empty()) {
             let matters = owners.iter().any(|sample| wanted.contains(&sample.pair.name));
@@ -96,7 +95,9 @@ fn pair<'a>(files: &[(String, Part)], samples: &'a [Sample], wanted: &[&Sample])
                     .help("keep the images' subfolders among the predictions, or score one `--split`")
                     .into());
             }
-            own.iter().for_each(|&file| taken[file] = true);
+            for &file in &own {
+                taken[file] = true;
+            }
             paired.extend(owners.iter().map(|sample| (&sample.pair.name, own[0])));
         }
     }
@@ -135,18 +136,19 @@ impl<'a> Predictions<'a> {
         }
         let mut predictions = Self { data, samples: paired, parts, labels: HashMap::new(), remark: None };
         let masks = (0..predictions.parts.len()).into_par_iter().map(|nth| predictions.mask(nth).map(labelled_values));
-        let (mut values, mut faults) = (Vec::new(), Diagnostics::default());
-        masks
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|mask| mask.map_or_else(|fault| faults.extend(fault.0), |own| values.push(own)));
+        let mut values = Vec::new();
+        let mut faults = Diagnostics::default();
+        for mask in masks.collect::<Vec<_>>() {
+            mask.map_or_else(|fault| faults.extend(fault.0), |own| values.push(own));
+        }
         faults.merged().unless_error(())?;
         predictions.decide(&values)?;
         Ok(predictions)
     }
 
     fn mask(&self, nth: usize) -> Result<Mask> {
-        let (part, size) = (&self.parts[nth], self.samples[nth].facts.mask.size);
+        let part = &self.parts[nth];
+        let size = self.samples[nth].facts.mask.size;
         let mask = self
             .data
             .decoder()
@@ -164,8 +166,10 @@ impl<'a> Predictions<'a> {
 
     /// One reading for all files: the first that has a class for every value.
     fn decide(&mut self, values: &[Vec<MaskValue>]) -> Result<()> {
-        let (map, all) = (&self.data.reading().labels, BTreeSet::from_iter(values.iter().flatten()));
-        let (style, classes) = (MaskStyle::of(map), map.classes.len() as i64);
+        let map = &self.data.reading().labels;
+        let all = BTreeSet::from_iter(values.iter().flatten());
+        let style = MaskStyle::of(map);
+        let classes = map.classes.len() as i64;
         let strict = LabelMap { unlisted: Unlisted::Stop, ..map.clone() };
         let is_probability = |value: &&MaskValue| value.number().is_some_and(|number| number > 0.0 && number < 1.0);
         let from_table = |table: &[i64], value: &MaskValue| table.iter().position(|&own| Some(own) == value.as_whole());

@@ -56,7 +56,9 @@ fn text(attribute: &Value) -> Option<String> {
 fn class_attribute(regions: &[&Value]) -> Result<Option<String>, Fault> {
     let mut values = BTreeMap::<_, BTreeSet<_>>::new();
     for (key, value) in regions.iter().filter_map(|region| region["region_attributes"].as_object()).flatten() {
-        text(value).into_iter().for_each(|text| _ = values.entry(key.clone()).or_default().insert(text));
+        if let Some(text) = text(value) {
+            _ = values.entry(key.clone()).or_default().insert(text);
+        }
     }
     let telling = ["class", "label", "category", "type", "kind", "name"];
     let named = telling.iter().find_map(|word| values.keys().find(|key| key.to_lowercase().contains(word)));

@@ -63,7 +63,9 @@ impl<'a> Slice<'a> {
 
 fn check_one_series(slices: &[Slice]) -> Result<(), Fault> {
     let mut series = BTreeMap::<_, Vec<_>>::new();
-    slices.iter().for_each(|slice| series.entry(&slice.series).or_default().push(slice.path));
+    for slice in slices {
+        series.entry(&slice.series).or_default().push(slice.path);
+    }
     if series.len() > 1 {
         let each = series.values().map(|paths| format!("{} with {}", count(paths.len(), "slice"), name(paths[0])));
         let cause = format!("the folder holds {} series: {}", series.len(), list(each));

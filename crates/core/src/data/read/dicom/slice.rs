@@ -27,7 +27,8 @@ pub(super) fn stored(object: &DefaultDicomObject, count: usize) -> Result<Vec<f3
         let cause = format!("its pixels, in the transfer syntax {}, can't be decoded", object.meta().transfer_syntax());
         Fault::unsupported(cause, "unless it is damaged, unpack it: gdcmconv --raw IN OUT")
     })?;
-    let (bytes, bits) = (usize::from(pixels.bits_allocated() / 8), u32::from(pixels.bits_stored()));
+    let bytes = usize::from(pixels.bits_allocated() / 8);
+    let bits = u32::from(pixels.bits_stored());
     let is_plain = match pixels.photometric_interpretation().as_str() {
         "MONOCHROME1" | "MONOCHROME2" => true,
         "RGB" => pixels.planar_configuration() == PlanarConfiguration::Standard,
@@ -63,7 +64,9 @@ pub fn picture(path: &Path) -> Result<Raster, Fault> {
     let mut values = measured(&object)?;
     if own.text(tags::PHOTOMETRIC_INTERPRETATION).as_deref() == Some("MONOCHROME1") {
         let white = own.number(tags::BITS_STORED).unwrap_or(16.0).exp2() as f32 - 1.0;
-        values.iter_mut().for_each(|value| *value = white - *value);
+        for value in &mut values {
+            *value = white - *value;
+        }
     }
     Ok(Raster::new(size, channels, Values::F32(values)))
 }

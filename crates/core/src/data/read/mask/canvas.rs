@@ -23,7 +23,8 @@ pub struct Canvas {
 
 impl Canvas {
     pub fn new(size: Size) -> Self {
-        let (stacks, places) = (vec![vec![]], HashMap::from([(vec![], 0)]));
+        let stacks = vec![vec![]];
+        let places = HashMap::from([(vec![], 0)]);
         Self { size, ids: vec![0; size.pixels()], stacks, places, brush: MaskValue::whole(0), painted: HashMap::new() }
     }
 
@@ -58,7 +59,9 @@ impl Canvas {
     }
 
     pub fn paint_where(&mut self, wanted: impl Iterator<Item = bool>) {
-        wanted.enumerate().filter(|(_, is_wanted)| *is_wanted).for_each(|(pixel, _)| self.paint(pixel..pixel + 1));
+        for (pixel, _) in wanted.enumerate().filter(|(_, is_wanted)| *is_wanted) {
+            self.paint(pixel..pixel + 1);
+        }
     }
 
     pub fn into_mask(mut self, encoding: Encoding, overlaps: &Overlaps) -> Result<Mask, Fault> {

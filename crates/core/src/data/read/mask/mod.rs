@@ -121,8 +121,10 @@ impl Mask {
         encoding: Encoding,
         value: impl Fn(K) -> MaskValue,
     ) -> Result<Self, Fault> {
-        let (mut values, mut runs) = (Vec::new(), Vec::new());
-        let (mut by_key, mut by_value) = (HashMap::new(), HashMap::new());
+        let mut values = Vec::new();
+        let mut runs = Vec::new();
+        let mut by_key = HashMap::new();
+        let mut by_value = HashMap::new();
         for row in keys.chunks_exact(size.width) {
             let mut start = 0;
             while let Some(&key) = row.get(start) {
@@ -170,14 +172,19 @@ impl Mask {
             let on_border = u64::from(y == 0) + u64::from(y + 1 == self.size.height);
             let mut start = 0;
             for run in row {
-                let (extent, len) = (&mut extents[run.id as usize], u64::from(run.end - start));
+                let extent = &mut extents[run.id as usize];
+                let len = u64::from(run.end - start);
                 extent.pixels += len;
                 extent.border +=
                     on_border * len + u64::from(start == 0) + u64::from(run.end as usize == self.size.width);
                 start = run.end;
             }
-            row.array_windows().for_each(|[left, right]| self.touch(&mut extents, [left.id, right.id], 1));
-            let (mut upper, mut lower, mut start) = (previous.iter().peekable(), row.iter().peekable(), 0);
+            for [left, right] in row.array_windows() {
+                self.touch(&mut extents, [left.id, right.id], 1);
+            }
+            let mut upper = previous.iter().peekable();
+            let mut lower = row.iter().peekable();
+            let mut start = 0;
             while let (Some(above), Some(below)) = (upper.peek(), lower.peek()) {
                 let end = above.end.min(below.end);
                 self.touch(&mut extents, [above.id, below.id], end - start);
@@ -190,7 +197,9 @@ impl Mask {
         let shown = |value: &MaskValue| self.palette.as_ref()?.get(usize::try_from(value.as_whole()?).ok()?).copied();
         let mut by_value = BTreeMap::<_, Extent>::new();
         for (value, extent) in self.values.iter().zip(extents) {
-            value.parts().into_iter().for_each(|part| *by_value.entry(part).or_default() += extent);
+            for part in value.parts() {
+                *by_value.entry(part).or_default() += extent;
+            }
         }
         by_value.into_iter().map(|(value, extent)| Tally { shown: shown(&value), value, extent }).collect()
     }

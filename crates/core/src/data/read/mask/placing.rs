@@ -70,7 +70,8 @@ impl Raster {
 
     /// With 0 where it doesn't reach.
     fn onto(self, own: &Grid, target: &Grid) -> Self {
-        let (resampling, channels) = (Resampling::new(own, target), self.channels);
+        let resampling = Resampling::new(own, target);
+        let channels = self.channels;
         let of_pixel = |pixel: Option<usize>| (0..channels).map(move |nth| Some(pixel? * channels + nth));
         Self {
             size: target.size(),

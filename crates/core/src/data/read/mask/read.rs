@@ -21,7 +21,9 @@ impl Mask {
     ) -> Result<Self, Fault> {
         // One bit means black or white. More are class numbers.
         if let (Values::U8(values), 255) = (&mut raster.values, raster.step) {
-            values.iter_mut().for_each(|value| *value *= 255);
+            for value in values.iter_mut() {
+                *value *= 255;
+            }
         }
         if let Values::F32(values) = &raster.values
             && let Some(index) = values.iter().position(|value| !value.is_finite())
@@ -71,7 +73,8 @@ fn channel(raster: &Raster, channel: usize, encoding: Encoding) -> Result<Mask, 
 }
 
 fn from_channels(raster: &Raster, overlaps: &Overlaps) -> Result<Mask, Fault> {
-    let (pixels, stored) = (0..raster.size.pixels(), raster.channels);
+    let pixels = 0..raster.size.pixels();
+    let stored = raster.channels;
     let at = |pixel: usize, channel: usize| raster.values.get(pixel * stored + channel);
     let colours = stored - usize::from(raster.alpha);
     let opacity = |pixel| at(pixel, stored - 1);

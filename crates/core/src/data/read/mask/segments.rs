@@ -56,7 +56,9 @@ impl Segments {
         let mut canvas = Canvas::new(self.size);
         for (name, spans) in segments {
             canvas.take_brush(&category(&name));
-            spans.into_iter().for_each(|span| canvas.paint(span));
+            for span in spans {
+                canvas.paint(span);
+            }
         }
         canvas.into_mask(Encoding::Shapes, overlaps)
     }

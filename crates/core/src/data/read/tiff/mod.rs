@@ -125,7 +125,9 @@ impl Page {
             fields.0.copy_within(start..start + len, first);
         }
         for chunk in self.chunks.iter().filter(|_| self.has_bits_reversed && self.compression != JPEG) {
-            fields.0.get_mut(chunk.clone())?.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+            for byte in fields.0.get_mut(chunk.clone())?.iter_mut() {
+                *byte = byte.reverse_bits();
+            }
         }
         if self.is_packed() && self.bits > 1 {
             // Rows of single bits are just as long.
@@ -165,7 +167,9 @@ impl Page {
             let left = nth % in_plane % across * chunk.width;
             for (y, row) in (top..size.height).zip(buffer.chunks_exact(row_bytes)) {
                 let targets = values[(y * size.width + left) * channels + nth / in_plane..].iter_mut().step_by(planes);
-                targets.take(stored.width * bands).enumerate().for_each(|(nth, target)| *target = value(row, nth));
+                for (nth, target) in targets.take(stored.width * bands).enumerate() {
+                    *target = value(row, nth);
+                }
             }
         }
         Ok(values)

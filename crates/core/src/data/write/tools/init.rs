@@ -62,9 +62,12 @@ pub fn propose_for(
     cache: &Path,
     progress: &dyn Progress,
 ) -> Result<Proposal> {
-    let (mut draft, mut guesses) = (Draft::default(), Vec::<Diagnostic>::new());
+    let mut draft = Draft::default();
+    let mut guesses = Vec::<Diagnostic>::new();
     draft.set_root(root);
-    settings.iter().for_each(|line| draft.set(line));
+    for line in settings {
+        draft.set(line);
+    }
     let wishes = Plan::new(draft.clone())?;
     let inspection = loop {
         let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
@@ -79,7 +82,9 @@ pub fn propose_for(
             is_guessed && answer.is_some() && is_new && !leaves_out && !is_overruled
         };
         let Some(question) = inspection.diagnostics.0.iter().find(is_open) else { break inspection };
-        question.help[0].settings.iter().for_each(|line| draft.set(line));
+        for line in &question.help[0].settings {
+            draft.set(line);
+        }
         guesses.push(question.clone());
     };
 
@@ -96,7 +101,9 @@ pub fn propose_for(
         choices.extend(recipe::derive(&inspection, reading, machine)?);
     }
     choices.retain(|(line, _)| !recipe::is_made(plan, line));
-    choices.iter().for_each(|(line, _)| draft.set(line));
+    for (line, _) in &choices {
+        draft.set(line);
+    }
     // Again, because what it finds depends on the size.
     let inspection = inspect(Plan::new(draft.clone())?, cache, progress);
     draft.set_root(root_as_written);

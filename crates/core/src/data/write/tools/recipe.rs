@@ -262,7 +262,7 @@ impl Facts<'_> {
             choice(setting("train.average", 0.99), "The model is a moving average of the weights."),
             choice(
                 setting("train.tune_masks", true),
-                "Choose the threshold and the tidying of masks on the validation split.",
+                "Choose the threshold and the post-processing of masks on the validation split.",
             ),
         ];
         choices.extend(patches.map(|count| choice(format!("data.patches = {count}"), "From each image in an epoch.")));

@@ -58,7 +58,8 @@ def train(
     **options: object,
 ) -> Run:
     """Checks the data, then trains. Arrays are kept beside the run folder. Ctrl-C raises `Interrupted`."""
-    folder = lasting_folder(data, Path("runs") if out is None else Path(out).absolute().parent)
+    runs = Path("runs") if out is None else Path(out).absolute().parent
+    folder = lasting_folder(data, runs / "saved-arrays")
     words = flags(out=out, device=device, resume=resume, overwrite=overwrite, fold=fold, **options)
     fields = run(["train", *_config(config, folder, settings), *words])
     return Run(Path(fields["folds"][0]["run"]).parent if "folds" in fields else fields["run"])

@@ -199,8 +199,14 @@ impl Session {
         // New data has a layout of its own, but its files and labels are read as the model's were.
         let plan = self.plan(source)?;
         let decoding = card.intake.settings().filter(|(key, _)| plan.origin(key).is_none()).map(|(_, line)| line);
-        let decoding = decoding
-            .chain(StoredModel::read(&Model::file(&members(&[run.into()])[0]))?.spec.image_options().settings());
+        let spec = StoredModel::read(&Model::file(&members(&[run.into()])[0]))?.spec;
+        // A model of volumes brings its patch, which may be too small for the default levels.
+        let widths = spec
+            .image_options()
+            .volumes
+            .filter(|_| plan.backbone().is_none())
+            .map(|_| format!("model.widths = {:?}", spec.architecture.widths));
+        let decoding = decoding.chain(spec.image_options().settings()).chain(widths);
         let labels = card.labels.settings().into_iter().chain(label_settings(source));
         let head = card.architecture.head;
         let task = setting("model.task", head.task().name());

@@ -35,15 +35,24 @@ use terminal::Terminal;
 /// Trains an image-segmentation model, or stops and names the file, the cause and the fix.
 #[derive(Parser)]
 #[command(version, after_help = "Try it: surefoot train --config demo.toml")]
-struct Cli {
+struct Cli<C: Subcommand> {
     #[command(subcommand)]
-    command: Command,
+    command: C,
     /// Print one JSON document on stdout, and everything else on stderr
     #[arg(long, global = true)]
     json: bool,
     /// CPU threads [default: the cores that this process may use]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
+}
+
+// With those that the man page and the completions leave out.
+#[derive(Subcommand)]
+enum AnyCommand {
+    #[command(flatten)]
+    Public(Box<Command>),
+    #[command(subcommand, hide = true)]
+    Hosted(hosted::Command),
 }
 
 #[derive(Subcommand)]
@@ -56,7 +65,7 @@ enum Command {
     Init(init::Args),
     /// Score a model, or a folder of predicted masks
     Eval(eval::Args),
-    /// Write masks for images
+    /// Write masks for images or volumes
     Predict(predict::Args),
     /// Write a model as ONNX
     Export(export::Args),
@@ -76,8 +85,6 @@ enum Command {
     Explain(explain::Args),
     /// Print the config's JSON Schema, the man page or shell completions
     Generate(generate::Args),
-    #[command(subcommand, hide = true)]
-    Hosted(hosted::Command),
 }
 
 /// Surefoot's whole command line, with the registry's models and losses. Call it first in `main`: workers are this same
@@ -85,7 +92,7 @@ enum Command {
 pub fn main_with(registry: Registry) -> ExitCode {
     crate::supervisor::survive_file_size_limit();
     let session = Session::new(registry);
-    let Cli { command, json, threads } = match Cli::try_parse() {
+    let Cli { command, json, threads } = match Cli::<AnyCommand>::try_parse() {
         Ok(cli) => cli,
         Err(error) if hosted::is_hosted() => return fail(&Terminal::new(true), &hosted::usage_error(&error).into()),
         Err(error) => error.exit(),
@@ -109,26 +116,32 @@ pub fn main_with(registry: Registry) -> ExitCode {
         let canceller = session.canceller();
         let session = session.on_event(move |event| events::show(event, &screen, &canceller));
         match command {
-            Command::Train(args) => train::run(args, session, &terminal),
-            Command::Check(args) => check::run(args, session, &terminal),
-            Command::Init(args) => init::run(args, session, &terminal),
-            Command::Eval(args) => eval::run(args, session, &terminal),
-            Command::Predict(args) => predict::run(args, session, &terminal),
-            Command::Export(args) => export::run(args, session, &terminal),
-            Command::Report(args) => report::run(args, session, &terminal),
-            Command::Sweep(args) => sweep::run(args, session, &terminal),
-            Command::Download(args) => download::run(args, &terminal),
-            Command::Generate(args) => generate::run(args, Cli::command()),
-            Command::Bench(args) => bench::run(args, session, &terminal),
-            Command::Doctor(args) => doctor::run(args, session, &terminal),
-            Command::Cache(args) => cache::run(args, &terminal),
-            Command::Explain(args) => explain::run(args, &terminal),
-            Command::Hosted(command) => hosted::run(command, session, &terminal),
+            AnyCommand::Public(command) => run(*command, session, &terminal),
+            AnyCommand::Hosted(command) => hosted::run(command, session, &terminal),
         }
     });
     result
         .and_then(|()| terminal.check_printed())
         .map_or_else(|failure| fail(&terminal, &failure), |()| ExitCode::SUCCESS)
+}
+
+fn run(command: Command, session: Session, terminal: &Terminal) -> Result<()> {
+    match command {
+        Command::Train(args) => train::run(args, session, terminal),
+        Command::Check(args) => check::run(args, session, terminal),
+        Command::Init(args) => init::run(args, session, terminal),
+        Command::Eval(args) => eval::run(args, session, terminal),
+        Command::Predict(args) => predict::run(args, session, terminal),
+        Command::Export(args) => export::run(args, session, terminal),
+        Command::Report(args) => report::run(args, session, terminal),
+        Command::Sweep(args) => sweep::run(args, session, terminal),
+        Command::Download(args) => download::run(args, terminal),
+        Command::Generate(args) => generate::run(args, Cli::<Command>::command()),
+        Command::Bench(args) => bench::run(args, session, terminal),
+        Command::Doctor(args) => doctor::run(args, session, terminal),
+        Command::Cache(args) => cache::run(args, terminal),
+        Command::Explain(args) => explain::run(args, terminal),
+    }
 }
 
 fn fail(terminal: &Terminal, diagnostics: &Diagnostics) -> ExitCode {

@@ -131,7 +131,7 @@ impl Evaluation {
                 images(self.one_sided_images)
             ),
             format!(
-                "Ignored pixels count nowhere, but their rim is an outline of both masks. Brackets are 95% intervals, from {RESAMPLES} resamples of the images."
+                "Ignored pixels count in no score, but their border is an outline of both masks. Brackets are 95% intervals, from {RESAMPLES} resamples of the images."
             ),
         ]
     }

@@ -48,9 +48,11 @@ fn programs_written_against_0_1_compile() {
 
 #[test]
 fn the_rust_in_the_manual_compiles() {
-let programs = Vec::from_iter(crate::manual::blocks("rust").into_iter().flat_map(|(_, own)| own));
-assert!(!programs.is_empty());
-for program in programs { compile_source(&program, &["--emit=metadata", "-Dwarnings"]).exits(0, &[]); }
+    let programs = Vec::from_iter(crate::manual::blocks("rust").into_iter().flat_map(|(_, own)| own));
+    assert!(!programs.is_empty());
+    for program in programs {
+        compile_source(&program, &["--emit=metadata", "-Dwarnings"]).exits(0, &[]);
+    }
 }
 
 #[test]

@@ -176,7 +176,8 @@ fn the_schema_accepts_the_presets_and_what_init_writes_and_refuses_mistakes() {
 fn nibabel_and_simpleitk_find_our_masks_on_their_images_and_scipy_gives_our_distances() {
     let place = crate::volumes::with_scans(8);
     // A coarse spacing leaves errors to measure.
-    place.json("train --config small.toml --set train.epochs=8 --set data.spacing=[2,1.5,1.5]");
+    place
+        .json("train --config small.toml --set train.epochs=8 --set data.spacing=[2,1.5,1.5] --set data.patch=[8,8,8]");
     place.json("predict --run runs/small data/images");
     let ours = place.json("eval --pred predictions --data data");
     let theirs = python(&place, "read_volumes.py", "data/images predictions data/masks");

@@ -76,5 +76,5 @@ fn a_stored_3d_unet_gives_the_score_that_it_gave() {
     let place = crate::volumes::with_scans(4);
     let scores = finish(place.command("eval --data data --json").arg("--run").arg(fixture("run-v4/model.safetensors")));
     let dice = number(&scores.exits(0, &[]).json()["dice"]);
-    assert!((dice - 0.0).abs() < 0.003, "{dice}");
+    assert!((dice - 0.8126).abs() < 0.003, "{dice}");
 }

@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 pub struct NnUnet;
 
 fn number(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok())
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number.fract() == 0.0).then_some(number as i64)
 }
 
 /// Each name with its values. A region has several. The Decathlon writes them the other way round.

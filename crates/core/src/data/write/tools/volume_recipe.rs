@@ -31,7 +31,10 @@ pub fn derive(plan: &Plan, volumes: usize, stored: Size, is_gpu: bool) -> Vec<Ch
         (format!("train.epochs = {epochs}"), "Chosen from the number of training volumes."),
         (setting("train.learning_rate", if plan.backbone().is_some() { 0.001 } else { 0.004 }), ""),
         (setting("train.average", 0.99), "The model is a moving average of the weights."),
-        (setting("train.tune_masks", true), "Choose the threshold and the post-processing of masks on the validation split."),
+        (
+            setting("train.tune_masks", true),
+            "Choose the threshold and the post-processing of masks on the validation split.",
+        ),
     ];
     // CT's values have a meaning, so they are varied less.
     let look = if plan.image_options().window.is_some() { 0.1 } else { 0.25 };

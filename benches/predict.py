@@ -54,7 +54,7 @@ def main() -> None:
                 args.run,
                 args.images,
                 "--out",
-                out,
+                f"{out}/ours",
                 "--overwrite",
                 "--device=cpu",
             ],

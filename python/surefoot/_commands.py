@@ -91,7 +91,9 @@ def predict(
 ) -> Path:
     """Writes masks for files or folders of images or volumes. `load` serves arrays."""
     places = [inputs] if isinstance(inputs, (str, os.PathLike)) else inputs
-    run(["predict", *flags(run=model, out=out, device=device, **options), "--", *(os.fspath(place) for place in places)])
+    run(
+        ["predict", *flags(run=model, out=out, device=device, **options), "--", *(os.fspath(place) for place in places)]
+    )
     return Path(out)
 
 

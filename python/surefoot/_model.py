@@ -71,7 +71,7 @@ def _close(process: Process, owner: int, *pipes: Any) -> None:
 
 
 class Model:
-    """Made by `load`. Threads may share it. After a fault, a fork or `close`, the next call loads it again."""
+    """Made by `load`. Threads may share it. After a fault, a fork or `close`, the next call reads its file again."""
 
     def __init__(self, words: list[str]) -> None:
         self._words = words
@@ -96,11 +96,16 @@ class Model:
     def _apply(self, given: ArrayLike, request: dict[str, bool]) -> NDArray[Any]:
         import numpy
 
-        array = numbers(given)
-        is_list = isinstance(given, (list, tuple)) and array.ndim > 2 and not isinstance(given[0], (list, tuple))
-        if (is_list or array.ndim == 4) and len(array):
-            return numpy.stack([self._apply_to_one(image, request) for image in array])
-        return self._apply_to_one(array, request)
+        # A list of lists is one image's rows.
+        if isinstance(given, (list, tuple)) and given and not isinstance(given[0], (list, tuple)):
+            images = [numbers(image) for image in given]
+        elif (array := numbers(given)).ndim == 4 and len(array):
+            images = list(array)
+        else:
+            return self._apply_to_one(array, request)
+        if len({image.shape for image in images}) > 1:
+            raise error("D009", "the images of a batch differ in their shapes", "pass them one at a time")
+        return numpy.stack([self._apply_to_one(image, request) for image in images])
 
     def _apply_to_one(self, image: NDArray[Any], request: dict[str, bool]) -> NDArray[Any]:
         floats = image.dtype != "uint8"

@@ -50,6 +50,7 @@ def test_any_layout_and_type_of_the_same_pixels_gives_the_same_mask(model):
         (np.ones((9, 9, 4)), "D009", "array[..., :3]"),
         (np.ones((0, 9, 3)), "D006", "no pixels"),
         (np.ones((0, 9, 9, 3)), "D009", "shape"),
+        ([IMAGES[0], IMAGES[0, 1:]], "D009", "one at a time"),
         ("photo.png", "D007", "not of str"),
         (None, "D007", "NoneType"),
         (IMAGES[0] * 1j, "D007", "complex"),

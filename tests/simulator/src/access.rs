@@ -1,46 +1,32 @@
 //! Loads and stores, each checked against the one argument that its pointer came from.
 //!
-//! Inside a kernel, a pointer is a region's number in the top byte and an offset below it. Arithmetic keeps that byte.
+//! Most of a simulation's time goes here. The larger parts aren't inlined, so that each one's loops vectorise cleanly.
 
 use crate::Result;
 use crate::memory::Allocation;
-use crate::races::{Clock, Shadow};
+use crate::regions::{AddressSpace, Region, pointer_to, region_of};
 use crate::registers::{LANES, Mask, Register, Registers, lanes_of};
 use std::array::from_fn;
-use std::ops::Range;
 
-const REGION_SHIFT: u32 = 56;
-/// Region 0 is that of a null pointer. The kernel's buffers follow these.
-pub const PARAMETERS: usize = 1;
-pub const SHARED: usize = 2;
-pub const LOCAL: usize = 3;
+/// A number for each lane. With 32 bits, a row takes half as many vector registers as with 64.
+type Row = [u32; LANES];
 
-pub fn pointer_to(region: usize) -> u64 {
-    (region as u64) << REGION_SHIFT
+/// The lanes of an access whose pointers have the same upper half.
+struct Group {
+    lanes: Mask,
+    first_thread: usize,
+    upper: u32,
+    offsets: Row,
 }
 
-/// What one pointer may reach.
-#[derive(Default)]
-pub struct Region {
-    pub name: String,
-    pub allocation: usize,
-    pub range: Range<usize>,
-    /// Each thread has its own copy, so many bytes after the last one's.
-    pub thread_stride: usize,
-    pub is_writable: bool,
-    /// Whether all of it was written before the launch, so that no load needs that check.
-    pub is_written: bool,
-    /// Set if it overlaps a region that is writable.
-    pub shadow: Option<usize>,
-}
+impl Group {
+    fn pointer(&self, lane: usize) -> u64 {
+        u64::from(self.upper) << 32 | u64::from(self.offsets[lane])
+    }
 
-/// Memory as one launch sees it.
-pub struct AddressSpace<'a> {
-    pub allocations: &'a mut Vec<Allocation>,
-    pub regions: Vec<Region>,
-    pub shadows: Vec<Shadow>,
-    pub clock: Clock,
-    pub is_lenient: bool,
+    fn region(&self) -> usize {
+        region_of(self.pointer(0))
+    }
 }
 
 pub struct Access {
@@ -67,153 +53,178 @@ impl Access {
         first_thread: usize,
         space: &mut AddressSpace,
     ) -> Result<()> {
-        let mut pointers = registers.get::<u64>(self.address);
-        if let Register::Narrow(_) = self.address {
-            // A 32-bit address wraps round.
-            let region = self.offset.wrapping_add(1 << 31) >> 32 << 32;
-            pointers = pointers.map(|pointer| region | u64::from((pointer as u32).wrapping_add(self.offset as u32)));
-        } else {
-            pointers = from_fn(|lane| pointers[lane].wrapping_add(self.offset));
-        }
-
+        let (upper, offsets) = self.pointers(registers);
         // Lanes almost always share a region, and are then done together.
         let mut left = mask;
         while let Some(leader) = lanes_of(left).next() {
-            let region = region_of(pointers[leader]);
-            let is_shared_by_all = left == Mask::MAX && all(|lane| region_of(pointers[lane]) == region);
-            let group =
-                if is_shared_by_all { left } else { left & mask_where(|lane| region_of(pointers[lane]) == region) };
-            // The other lanes repeat the leader, so that nothing below needs the mask.
-            let pointers = match group {
-                Mask::MAX => pointers,
-                _ => from_fn(|lane| if group >> lane & 1 == 1 { pointers[lane] } else { pointers[leader] }),
+            let leading = upper[leader];
+            let lanes = if is_uniform(&upper) { left } else { left & lanes_with(&upper, leading) };
+            // The other lanes repeat the leader, so that loops over all lanes need no mask.
+            let offsets = match lanes {
+                Mask::MAX => offsets,
+                _ => from_fn(|lane| if lanes >> lane & 1 == 1 { offsets[lane] } else { offsets[leader] }),
             };
-            let places = self.check(region, &pointers, group, first_thread, space)?;
-            let allocation = &mut space.allocations[space.regions[region].allocation];
-            match (self.stores, self.size) {
-                (false, 1) => self.load::<1>(registers, group, &places, allocation),
-                (false, 2) => self.load::<2>(registers, group, &places, allocation),
-                (false, 4) => self.load::<4>(registers, group, &places, allocation),
-                (false, _) => self.load::<8>(registers, group, &places, allocation),
-                (true, 1) => self.store::<1>(registers, group, &places, allocation),
-                (true, 2) => self.store::<2>(registers, group, &places, allocation),
-                (true, 4) => self.store::<4>(registers, group, &places, allocation),
-                (true, _) => self.store::<8>(registers, group, &places, allocation),
+            let group = Group { lanes, first_thread, upper: leading, offsets };
+            let places = self.places(&group, &space.regions)?;
+            let is_one_place = is_uniform(&places);
+            if !space.is_lenient {
+                // Two threads at a place find every race that more would.
+                let lanes = if is_one_place { first_two(lanes) } else { lanes };
+                self.check_history(&group, lanes, &places, space)?;
             }
-            left &= !group;
+            let allocation = &mut space.allocations[space.regions[group.region()].allocation];
+            match (self.stores, self.size) {
+                (false, _) if is_one_place => self.broadcast(registers, lanes, places[0], allocation),
+                (false, 1) => self.load::<1>(registers, lanes, &places, allocation),
+                (false, 2) => self.load::<2>(registers, lanes, &places, allocation),
+                (false, 4) => self.load::<4>(registers, lanes, &places, allocation),
+                (false, _) => self.load::<8>(registers, lanes, &places, allocation),
+                (true, 1) => self.store::<1>(registers, lanes, &places, allocation),
+                (true, 2) => self.store::<2>(registers, lanes, &places, allocation),
+                (true, 4) => self.store::<4>(registers, lanes, &places, allocation),
+                (true, _) => self.store::<8>(registers, lanes, &places, allocation),
+            }
+            left &= !lanes;
         }
         Ok(())
     }
 
-    /// Each lane's place in the region's allocation.
-    fn check(
-        &self,
-        number: usize,
-        pointers: &[u64; LANES],
-        mask: Mask,
-        first_thread: usize,
-        space: &mut AddressSpace,
-    ) -> Result<[usize; LANES]> {
-        let region = space.regions.get(number).filter(|_| number != 0).ok_or("out of bounds: a wild pointer")?;
-        let len = self.len();
-        let offsets = from_fn::<_, LANES, _>(|lane| pointers[lane].wrapping_sub(pointer_to(number)) as i64);
-        let blame = |fault: &str, lane: usize| {
-            let Region { name, range, .. } = region;
-            let thread = first_thread + lane;
-            format!("{fault}: thread {thread}, {len} bytes at {} of {name}, which has {}", offsets[lane], range.len())
-        };
-        let first_where = |is_wrong: &dyn Fn(usize) -> bool| lanes_of(mask).find(|&lane| is_wrong(lane)).unwrap_or(0);
+    /// Each lane's pointer, as its upper and lower halves.
+    #[inline(never)]
+    fn pointers(&self, registers: &Registers) -> (Row, Row) {
+        if let Register::Narrow(_) = self.address {
+            // A 32-bit address wraps round.
+            let addresses = registers.get::<u32>(self.address);
+            let upper = (self.offset.wrapping_add(1 << 31) >> 32) as u32;
+            return ([upper; LANES], from_fn(|lane| addresses[lane].wrapping_add(self.offset as u32)));
+        }
+        let addresses = registers.get::<u64>(self.address);
+        let pointer = |lane: usize| addresses[lane].wrapping_add(self.offset);
+        (from_fn(|lane| (pointer(lane) >> 32) as u32), from_fn(|lane| pointer(lane) as u32))
+    }
 
-        let last_offset = region.range.len() as i64 - len as i64;
-        let is_inside = |lane: usize| (offsets[lane] | (last_offset - offsets[lane])) >= 0;
-        if !all(is_inside) {
-            return Err(blame("out of bounds", first_where(&|lane| !is_inside(lane))));
+    /// Each lane's place in the region's allocation.
+    #[inline(always)]
+    fn places(&self, group: &Group, regions: &[Region]) -> Result<Row> {
+        let Group { lanes, first_thread, ref offsets, .. } = *group;
+        let number = group.region();
+        let region = regions.get(number).filter(|_| number != 0).ok_or("out of bounds: a wild pointer")?;
+        let [start, end, len] = [region.range.start, region.range.end, self.len()].map(clamped);
+        let blame = |fault: &str, is_right: &dyn Fn(usize) -> bool| {
+            let lane = lanes_of(lanes).find(|&lane| !is_right(lane)).unwrap_or(0);
+            self.blame(fault, group, lane, region)
+        };
+
+        let is_near = u64::from(group.upper) << 32 == pointer_to(number);
+        let room = if is_near { (end - start).saturating_sub(len - 1) } else { 0 };
+        if offsets.iter().fold(0, |most, &offset| most.max(offset)) >= room {
+            return Err(blame("out of bounds", &|lane| offsets[lane] < room));
         }
-        let mut places: [usize; LANES] = from_fn(|lane| region.range.start + offsets[lane] as usize);
-        if region.thread_stride > 0 {
-            places = from_fn(|lane| places[lane] + region.thread_stride * (first_thread + lane));
-        }
-        let is_aligned = |lane: usize| places[lane] & (len - 1) == 0;
-        if !all(is_aligned) {
-            return Err(blame("misaligned", first_where(&|lane| !is_aligned(lane))));
+        let stride = region.thread_stride as u32;
+        let places: Row = from_fn(|lane| start + offsets[lane] + stride * (first_thread + lane) as u32);
+        if bits_of_any(&places) & (len - 1) != 0 {
+            return Err(blame("misaligned", &move |lane| places[lane] & (len - 1) == 0));
         }
         if self.stores && !region.is_writable {
-            return Err(blame("a write to a constant", mask.trailing_zeros() as usize));
-        }
-        if space.is_lenient {
-            return Ok(places);
-        }
-        if let Some(shadow) = region.shadow {
-            let shadow = &mut space.shadows[shadow];
-            for lane in lanes_of(mask) {
-                let thread = (first_thread + lane) as u32;
-                let touched = match self.stores {
-                    true => shadow.write(places[lane], len, thread, space.clock),
-                    false => shadow.read(places[lane], len, thread, space.clock),
-                };
-                touched.map_err(|race| blame(race, lane))?;
-            }
-        }
-        if !self.stores && !region.is_written {
-            let written = &space.allocations[region.allocation].written;
-            if let Some(lane) = lanes_of(mask).find(|&lane| written[places[lane]..][..len].contains(&false)) {
-                return Err(blame("a read of unwritten memory", lane));
-            }
+            return Err(blame("a write to a constant", &|_| false));
         }
         Ok(places)
     }
 
-    fn load<const SIZE: usize>(
-        &self,
-        registers: &mut Registers,
-        mask: Mask,
-        places: &[usize; LANES],
-        from: &Allocation,
-    ) {
-        let spare_bits = 64 - 8 * SIZE;
-        for (nth, &register) in self.values.iter().enumerate() {
-            let bytes = &from.bytes[nth * SIZE..];
-            let mut values = [0_u64; LANES];
-            for lane in 0..LANES {
-                let mut word = [0; 8];
-                word[..SIZE].copy_from_slice(&bytes[places[lane]..places[lane] + SIZE]);
-                values[lane] = u64::from_le_bytes(word);
+    /// Looks for a race, and for a read of what nothing wrote.
+    #[inline(never)]
+    fn check_history(&self, group: &Group, lanes: Mask, places: &Row, space: &mut AddressSpace) -> Result<()> {
+        let region = &space.regions[group.region()];
+        let len = self.len();
+        if let Some(shadow) = region.shadow {
+            let shadow = &mut space.shadows[shadow];
+            for lane in lanes_of(lanes) {
+                let thread = (group.first_thread + lane) as u32;
+                let touched = match self.stores {
+                    true => shadow.write(places[lane] as usize, len, thread, space.clock),
+                    false => shadow.read(places[lane] as usize, len, thread, space.clock),
+                };
+                touched.map_err(|race| self.blame(race, group, lane, region))?;
             }
-            if self.is_signed {
-                values = values.map(|value| ((value << spare_bits) as i64 >> spare_bits) as u64);
+        }
+        if !self.stores && !region.is_written {
+            let allocation = &space.allocations[region.allocation];
+            if let Some(lane) = lanes_of(lanes).find(|&lane| !allocation.is_written_at(places[lane] as usize, len)) {
+                return Err(self.blame("a read of unwritten memory", group, lane, region));
             }
-            registers.set(register, mask, values);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn blame(&self, fault: &str, group: &Group, lane: usize, Region { name, range, .. }: &Region) -> String {
+        let thread = group.first_thread + lane;
+        let offset = group.pointer(lane).wrapping_sub(pointer_to(group.region())) as i64;
+        format!("{fault}: thread {thread}, {} bytes at {offset} of {name}, which has {}", self.len(), range.len())
+    }
+
+    /// A value as a register holds it.
+    #[inline(always)]
+    fn widened(bytes: &[u8], is_signed: bool) -> u64 {
+        let mut word = [0; 8];
+        word[..bytes.len()].copy_from_slice(bytes);
+        let value = u64::from_le_bytes(word);
+        let spare_bits = 64 - 8 * bytes.len();
+        if is_signed { ((value << spare_bits) as i64 >> spare_bits) as u64 } else { value }
+    }
+
+    #[inline(never)]
+    fn broadcast(&self, registers: &mut Registers, mask: Mask, place: u32, from: &Allocation) {
+        for (&register, bytes) in self.values.iter().zip(from.bytes[place as usize..].chunks(self.size)) {
+            registers.set(register, mask, [Self::widened(bytes, self.is_signed); LANES]);
         }
     }
 
-    fn store<const SIZE: usize>(
-        &self,
-        registers: &Registers,
-        mask: Mask,
-        places: &[usize; LANES],
-        to: &mut Allocation,
-    ) {
+    #[inline(never)]
+    fn load<const SIZE: usize>(&self, registers: &mut Registers, mask: Mask, places: &Row, from: &Allocation) {
+        for (nth, &register) in self.values.iter().enumerate() {
+            let words = from.bytes[nth * SIZE..].as_chunks::<SIZE>().0;
+            // The places are checked, so the clamp changes none. It spares each lane a branch.
+            let last = words.len().checked_sub(1).expect("the places are inside");
+            let word = |lane: usize| &words[(places[lane] as usize / SIZE).min(last)];
+            match register {
+                Register::Narrow(_) if SIZE == 4 => {
+                    registers.set(register, mask, from_fn(|lane| Self::widened(word(lane), false) as u32));
+                }
+                _ => registers.set(register, mask, from_fn(|lane| Self::widened(word(lane), self.is_signed))),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn store<const SIZE: usize>(&self, registers: &Registers, mask: Mask, places: &Row, to: &mut Allocation) {
         for (nth, &register) in self.values.iter().enumerate() {
             let values = registers.get::<u64>(register);
             for lane in lanes_of(mask) {
-                to.write(places[lane] + nth * SIZE, &values[lane].to_le_bytes()[..SIZE]);
+                to.write(places[lane] as usize + nth * SIZE, &values[lane].to_le_bytes()[..SIZE]);
             }
         }
     }
 }
 
-/// A pointer a little before its region still belongs to it.
-fn region_of(pointer: u64) -> usize {
-    (pointer.wrapping_add(1 << (REGION_SHIFT - 1)) >> REGION_SHIFT) as usize
+fn clamped(place: usize) -> u32 {
+    u32::try_from(place).unwrap_or(u32::MAX)
 }
 
-#[inline(always)]
-fn mask_where(holds: impl Fn(usize) -> bool) -> Mask {
-    (0..LANES).fold(0, |mask, lane| mask | Mask::from(holds(lane)) << lane)
+fn first_two(lanes: Mask) -> Mask {
+    lanes_of(lanes).take(2).fold(0, |mask, lane| mask | 1 << lane)
 }
 
-/// Without stopping early, so that it vectorises.
-#[inline(always)]
-fn all(holds: impl Fn(usize) -> bool) -> bool {
-    (0..LANES).fold(true, |all, lane| all & holds(lane))
+#[cold]
+fn lanes_with(row: &Row, value: u32) -> Mask {
+    (0..LANES).fold(0, |mask, lane| mask | Mask::from(row[lane] == value) << lane)
+}
+
+fn bits_of_any(row: &Row) -> u32 {
+    row.iter().fold(0, |bits, value| bits | value)
+}
+
+/// It treats every lane alike and never stops early, so that it vectorises.
+fn is_uniform(row: &Row) -> bool {
+    bits_of_any(row) == row.iter().fold(u32::MAX, |bits, value| bits & value)
 }

@@ -1,8 +1,9 @@
 //! Atomic updates, which Burn's own reductions use.
 
 use crate::Result;
-use crate::access::{Access, AddressSpace};
+use crate::access::Access;
 use crate::arithmetic::Operation;
+use crate::regions::AddressSpace;
 use crate::registers::{Mask, Registers, lanes_of};
 
 pub struct Atomic {

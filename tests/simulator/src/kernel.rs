@@ -1,10 +1,11 @@
 //! A kernel decoded for execution: names become registers, offsets and places in the code.
 
 use crate::Result;
-use crate::access::{Access, LOCAL, PARAMETERS, SHARED, pointer_to};
+use crate::access::Access;
 use crate::arithmetic::{self, Operation};
 use crate::atomic::Atomic;
 use crate::mma::{self, Mma};
+use crate::regions::{LOCAL, PARAMETERS, SHARED, pointer_to};
 use crate::registers::{Register, Registers};
 use crate::syntax::{self, Statement, Variable, bits_of};
 use std::collections::HashMap;

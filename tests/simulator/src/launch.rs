@@ -1,10 +1,10 @@
 //! Runs a kernel's blocks one after another.
 
 use crate::Result;
-use crate::access::{AddressSpace, LOCAL, PARAMETERS, Region, SHARED, pointer_to};
 use crate::kernel::Kernel;
 use crate::memory::{Allocation, Memory};
 use crate::races::{Clock, Shadow};
+use crate::regions::{AddressSpace, LOCAL, PARAMETERS, Region, SHARED, pointer_to};
 use crate::registers::{LANES, Mask};
 use crate::warp::Warp;
 
@@ -61,9 +61,10 @@ impl Launch<'_> {
         }
 
         let shared_size = kernel.static_shared_size + self.dynamic_shared_size;
-        let mut shadows =
-            vec![Shadow::new(0..shared_size, kernel.narrowest_store(|opcode| !opcode.contains("global")))];
-        shadow_writable(&mut buffers, &mut shadows, kernel.narrowest_store(|opcode| !opcode.contains("shared")));
+        let shadows = &mut memory.shadows;
+        shadows.resize_with(shadows.len().max(1 + buffers.len()), Shadow::default);
+        shadows[SHARED_SHADOW].cover(0..shared_size, kernel.narrowest_store(|opcode| !opcode.contains("global")));
+        shadow_writable(&mut buffers, shadows, kernel.narrowest_store(|opcode| !opcode.contains("shared")));
         let mut regions: Vec<Region> = (0..=LOCAL).map(|_| Region::default()).collect();
         let mut temporary = |name: &str, len: usize, allocation: Allocation| {
             memory.allocations.push(allocation);
@@ -149,10 +150,11 @@ impl Launch<'_> {
 }
 
 /// Buffers that overlap share a shadow, so that a race through two arguments is seen too.
-fn shadow_writable(buffers: &mut [Region], shadows: &mut Vec<Shadow>, narrowest_store: usize) {
+fn shadow_writable(buffers: &mut [Region], shadows: &mut [Shadow], narrowest_store: usize) {
     let mut sorted: Vec<_> = buffers.iter_mut().collect();
     sorted.sort_by_key(|buffer| (buffer.allocation, buffer.range.start));
     let mut sorted = sorted.into_iter().peekable();
+    let mut shadow = SHARED_SHADOW;
     while let Some(first) = sorted.next() {
         let allocation = first.allocation;
         let mut range = first.range.clone();
@@ -162,10 +164,11 @@ fn shadow_writable(buffers: &mut [Region], shadows: &mut Vec<Shadow>, narrowest_
             group.push(next);
         }
         if group.iter().any(|buffer| buffer.is_writable) {
+            shadow += 1;
+            shadows[shadow].cover(range, narrowest_store);
             for buffer in group {
-                buffer.shadow = Some(shadows.len());
+                buffer.shadow = Some(shadow);
             }
-            shadows.push(Shadow::new(range, narrowest_store));
         }
     }
 }

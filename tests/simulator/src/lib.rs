@@ -12,6 +12,7 @@ mod memory;
 mod mma;
 mod planted;
 mod races;
+mod regions;
 mod registers;
 mod signature;
 mod syntax;

@@ -1,6 +1,7 @@
 //! The card's memory, which knows of each byte whether anything has written it.
 
 use crate::Result;
+use crate::races::Shadow;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -25,6 +26,16 @@ impl Allocation {
         self.written[start..][..bytes.len()].fill(true);
     }
 
+    /// For the few bytes of one access.
+    #[inline(always)]
+    pub fn is_written_at(&self, start: usize, len: usize) -> bool {
+        let written = &self.written[start..][..len];
+        match written.as_chunks::<4>() {
+            (words, []) => words.iter().all(|word| *word == [true; 4]),
+            _ => !written.contains(&false),
+        }
+    }
+
     pub fn is_written(&self, range: Range<usize>) -> bool {
         self.written[range].chunks(256).all(|chunk| chunk.iter().fold(true, |all, &one| all & one))
     }
@@ -33,6 +44,8 @@ impl Allocation {
 #[derive(Default)]
 pub struct Memory {
     pub allocations: Vec<Allocation>,
+    /// Kept between launches, because fresh pages from the host cost more than many a kernel.
+    pub shadows: Vec<Shadow>,
     /// Places in `allocations`, by the allocations' numbers.
     live: HashMap<u64, usize>,
 }

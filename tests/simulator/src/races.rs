@@ -38,6 +38,7 @@ struct Cell {
 }
 
 /// The last touches of a range of an allocation.
+#[derive(Default)]
 pub struct Shadow {
     start: usize,
     /// The logarithm of the bytes to a cell. No store is narrower than a cell, so no race is imagined.
@@ -46,10 +47,12 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    pub fn new(range: std::ops::Range<usize>, narrowest_store: usize) -> Self {
-        let start = range.start / narrowest_store * narrowest_store;
-        let cells = vec![Cell::default(); (range.end - start).div_ceil(narrowest_store)];
-        Self { start, cell_bits: narrowest_store.ilog2(), cells }
+    /// Forgets all touches, and turns to another range.
+    pub fn cover(&mut self, range: std::ops::Range<usize>, narrowest_store: usize) {
+        self.start = range.start / narrowest_store * narrowest_store;
+        self.cell_bits = narrowest_store.ilog2();
+        self.cells.clear();
+        self.cells.resize((range.end - self.start).div_ceil(narrowest_store), Cell::default());
     }
 
     pub fn clear(&mut self) {

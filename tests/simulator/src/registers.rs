@@ -54,19 +54,24 @@ impl Value for bool {
     }
 }
 
+/// Aligned, so that no vector lies across two cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Aligned<T>([T; LANES]);
+
 #[derive(Clone, Default)]
 pub struct Registers {
-    narrow: Vec<[u32; LANES]>,
-    wide: Vec<[u64; LANES]>,
+    narrow: Vec<Aligned<u32>>,
+    wide: Vec<Aligned<u64>>,
 }
 
 impl Registers {
     pub fn add(&mut self, bits: usize, value: u64) -> Register {
         if bits > 32 {
-            self.wide.push([value; LANES]);
+            self.wide.push(Aligned([value; LANES]));
             Register::Wide(self.wide.len() - 1)
         } else {
-            self.narrow.push([value as u32; LANES]);
+            self.narrow.push(Aligned([value as u32; LANES]));
             Register::Narrow(self.narrow.len() - 1)
         }
     }
@@ -75,11 +80,11 @@ impl Registers {
     pub fn get<T: Value>(&self, register: Register) -> [T; LANES] {
         match register {
             Register::Narrow(index) => {
-                let row = &self.narrow[index];
+                let row = &self.narrow[index].0;
                 from_fn(|lane| T::from_register(row[lane].into()))
             }
             Register::Wide(index) => {
-                let row = &self.wide[index];
+                let row = &self.wide[index].0;
                 from_fn(|lane| T::from_register(row[lane]))
             }
         }
@@ -89,9 +94,9 @@ impl Registers {
     pub fn set<T: Value>(&mut self, register: Register, mask: Mask, values: [T; LANES]) {
         match register {
             Register::Narrow(index) => {
-                blend(&mut self.narrow[index], mask, from_fn(|lane| values[lane].to_register() as u32));
+                blend(&mut self.narrow[index].0, mask, from_fn(|lane| values[lane].to_register() as u32));
             }
-            Register::Wide(index) => blend(&mut self.wide[index], mask, from_fn(|lane| values[lane].to_register())),
+            Register::Wide(index) => blend(&mut self.wide[index].0, mask, from_fn(|lane| values[lane].to_register())),
         }
     }
 

@@ -67,6 +67,17 @@ fn lanes_that_part_come_together_again() {
 }
 
 #[test]
+fn lanes_load_from_one_place_or_from_different_buffers() {
+    let pair = "ld.param.u64 %in, [input]; ld.global.v2.u32 {%r1, %r2}, [%in+8]; st.global.u32 [%out], %r2;";
+    assert_eq!(run(pair).unwrap(), [103; THREADS]);
+    let signed = "ld.param.u64 %in, [input]; ld.global.s8 %r1, [%in+252]; st.global.u32 [%out], %r1;";
+    assert_eq!(run(signed).unwrap(), [(163 - 256) as u32; THREADS]);
+    let mixed = "st.global.u32 [%out], 7; setp.lt.u32 %p1, %thread, 2; selp.b64 %in, %in, %out, %p1;
+        ld.global.u32 %r1, [%in]; st.global.u32 [%out], %r1;";
+    assert_eq!(run(mixed).unwrap()[..4], [100, 101, 7, 7]);
+}
+
+#[test]
 fn atomic_additions_are_all_counted() {
     let count = "st.global.u32 [%out], 0; bar.sync 0; ld.param.u64 %out, [output];
         atom.relaxed.add.f32 %r1, [%out], 0f3F800000;";
@@ -138,6 +149,7 @@ fn mma_multiplies_matrices() {
 fn an_access_outside_its_own_buffer_stops_it() {
     assert_stops(run("ld.global.u32 %r1, [%in+4];"), "out of bounds: thread 63, 4 bytes at 256 of argument 0");
     assert_stops(run("st.global.u32 [%out+-4], 1;"), "out of bounds: thread 0, 4 bytes at -4 of argument 1");
+    assert_stops(run("ld.global.u32 %r1, [%in+4294967296];"), "out of bounds: thread 0, 4 bytes at 4294967296");
     assert_stops(run("st.shared.u32 [%own+4], 1;"), "of shared memory");
     assert_stops(run("ld.global.u32 %r1, [%step];"), "a wild pointer");
     assert_stops(run("st.global.u32 [%in], 1;"), "a write to a constant");
@@ -153,6 +165,13 @@ fn a_race_stops_it() {
     assert_stops(run(&format!("st.shared.u32 [%own], 0; bar.sync 0; {}", REVERSE.replace("bar.sync 0;", ""))), "race");
     assert_stops(run(&format!("{REVERSE} st.shared.u32 [%own], 0;")), "race");
     assert_stops(run("st.shared.u32 [tile], %thread;"), "writes what another thread wrote");
+    // All of a warp read one word, which one of them wrote or then writes.
+    for writer in [0, 1, 31] {
+        let write = format!("setp.eq.u32 %p1, %thread, {writer}; @%p1 st.shared.u32 [tile], 1;");
+        let read = "setp.lt.u32 %p2, %thread, 32; @%p2 ld.shared.u32 %r1, [tile];";
+        assert_stops(run(&format!("{write} {read}")), "reads what another thread wrote");
+        assert_stops(run(&format!("{write} bar.sync 0; {read} {write}")), "writes what another thread read");
+    }
     // A barrier doesn't order two blocks.
     assert_stops(run_blocks(2, &[0; THREADS], "bar.sync 0; st.global.u32 [%out], 1;"), "block 1: a race");
 }

@@ -2,8 +2,8 @@
 //! which brings them together again.
 
 use crate::Result;
-use crate::access::AddressSpace;
 use crate::kernel::{Action, Kernel};
+use crate::regions::AddressSpace;
 use crate::registers::{Mask, Registers};
 use std::collections::BTreeMap;
 

@@ -248,7 +248,7 @@ fn replayed_steps_equal_plain_ones_across_a_nan_a_short_batch_and_a_resume() {
 fn the_script_that_checks_a_machine_passes() {
     let place = Workplace::empty();
     let mut script = on_card(&place, &format!("{ROOT}/benches/gpu.sh"));
-    script.args([SUREFOOT, "cuda", "results"]).env("STAND_IN_LIMIT_KIB", "30000");
+    script.args([SUREFOOT, "cuda", "results"]).env("STAND_IN_LIMIT_KIB", "20000");
     script.envs([("SIZE", "32"), ("WIDTHS", "4,8"), ("EPOCHS", "3"), ("IMAGES", "40"), ("PYTHON", "false")]);
     finish(&mut script).exits(0, &["| out_of_memory | passed", "a batch doesn't fit", "| training | passed"]);
 }

@@ -24,9 +24,10 @@ fn every_gpu_layer_matches_the_cpus() {
         (2, [6, 16], [18, 32, 40, 33]),
         (2, [130, 260], [1, 2, 3, 1]),
     ];
-    for (batch, [height, width], channels) in cases {
+    for (case, (batch, [height, width], channels)) in cases.into_iter().enumerate() {
         let expected = layers::all_layers(&engines()[1], 0, batch, Size { height, width }, channels);
-        for (nth, engine) in on_wgpu()[..if height > 100 { 1 } else { 2 }].iter().enumerate() {
+        // Emulated tensor cores are slow to compile. The simulated card runs the real ones in every variant.
+        for (nth, engine) in on_wgpu()[..if case == 0 { 2 } else { 1 }].iter().enumerate() {
             let found = layers::all_layers(engine, 0, batch, Size { height, width }, channels);
             for (result, (found, expected)) in found.iter().zip(&expected).enumerate() {
                 assert_close(found, expected, 2e-3, &format!("{channels:?}, engine {nth}, result {result}"));

@@ -3,8 +3,9 @@
 #
 #   gpu.sh [BINARY [DEVICE [FOLDER]]]     defaults: surefoot cuda gpu-results
 #
-# SIZE (256), WIDTHS (the default UNet's), EPOCHS (16) and IMAGES (400) make it lighter for a slow device.
-# PYTHON (python3) is asked for PyTorch. SAMPLE is a folder of ISIC's images and masks to try isic2017.toml on.
+# SIZE (256), WIDTHS (the default UNet's), EPOCHS (16, and 20 for the killed run) and IMAGES (400) make it lighter for a
+# slow device. PYTHON (python3) is asked for PyTorch.
+# SAMPLE is a folder of ISIC's images and masks to try isic2017.toml on.
 set -uo pipefail
 export LC_ALL=C
 surefoot=${1:-surefoot} device=${2:-cuda} out=${3:-gpu-results}
@@ -63,11 +64,12 @@ out_of_memory() {
 }
 
 kill_and_resume() {
-    local settings=("${workload[@]}" --set data.size=32 --set data.synthetic=40 --set train.epochs=20)
+    local epochs=${EPOCHS:-20}
+    local settings=("${workload[@]}" --set data.size=32 --set data.synthetic=40 --set "train.epochs=$epochs")
     "$surefoot" train --out "$out/runs/killed" "${settings[@]}" >&2 &
     until [ -s "$out/runs/killed/metrics.jsonl" ] || ! kill -0 $!; do sleep 0.01; done
     kill -9 $! && wait $!
-    train killed "${settings[@]}" --resume && [ "$(logged killed epoch)" = "$(seq 20)" ] &&
+    train killed "${settings[@]}" --resume && [ "$(logged killed epoch)" = "$(seq "$epochs")" ] &&
         grep -o 'resume  from step.*' "$out/kill_and_resume.log"
 }
 

@@ -58,14 +58,18 @@ fn a_new_image_adds_only_itself_and_the_least_recently_used_goes_first() {
     let (image, mask) = disc_pair(10, 32, 32);
     image.save(place.path("data/images/10.png")).unwrap();
     mask.save(place.path("data/masks/10.png")).unwrap();
+    // Facts count towards the bound too, and are kept only of files that are two seconds old.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
     train("--set seed=2", "1");
     assert!((ten + 4096..ten + 4096 + 200).contains(&pack_bytes(&place)));
 
     let at_32 = packs(&place);
+    let facts = number(&place.json("cache")["bytes"]) - pack_bytes(&place) as f64;
+    assert!(facts > 0.0);
     train("--set data.size=30", "1");
     train("--set seed=2", "1");
     // Room for two of the three sizes.
-    train("--set data.size=28", &format!("{}", 2.4 * ten as f64 / f64::from(1 << 30)));
+    train("--set data.size=28", &format!("{}", (facts + 2.4 * ten as f64) / f64::from(1 << 30)));
     assert!(at_32.iter().all(|(path, _)| path.exists()) && pack_bytes(&place) < 5 * ten / 2);
 
     assert!(number(&place.json("cache")["bytes"]) >= pack_bytes(&place) as f64);

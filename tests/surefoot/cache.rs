@@ -58,8 +58,8 @@ fn a_new_image_adds_only_itself_and_the_least_recently_used_goes_first() {
     let (image, mask) = disc_pair(10, 32, 32);
     image.save(place.path("data/images/10.png")).unwrap();
     mask.save(place.path("data/masks/10.png")).unwrap();
-    // Facts count towards the bound too, and are kept only of files that are two seconds old.
-    std::thread::sleep(std::time::Duration::from_millis(2100));
+    // Facts count towards the bound too.
+    let_files_settle();
     train("--set seed=2", "1");
     assert!((ten + 4096..ten + 4096 + 200).contains(&pack_bytes(&place)));
 

@@ -237,8 +237,7 @@ fn a_write_that_fails_leaves_the_last_checkpoint_whole() {
 #[test]
 fn a_file_size_limit_is_reported_even_if_the_data_check_meets_it_first() {
     let place = Workplace::with_discs(10, 32, 32);
-    // The check caches only what it knows of files that are two seconds old.
-    std::thread::sleep(Duration::from_millis(2100));
+    let_files_settle();
     finish(&mut after(&place, "ulimit -f 0", TRAIN)).exits(4, &["S003"]);
 }
 

@@ -205,3 +205,8 @@ impl Finished {
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
+
+/// The check caches its facts only of files that are two seconds old.
+pub fn let_files_settle() {
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+}
